@@ -23,12 +23,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from gpulane.history.store.archive import StoredRun
+from gpulane.history.store.names import name_of
 from gpulane.model.attempts import Collection, Environment, Failure, PieceEnd, Result
 from gpulane.model.plan import Plan
-from gpulane.store.attempts import AttemptWriter, new_manifest
-from gpulane.store.history.archive import StoredRun
-from gpulane.store.history.names import name_of
-from gpulane.store.plans import read_plan, write_plan
+from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.plans import read_plan, write_plan
 
 GPULANE = [sys.executable, "-m", "gpulane"]
 FILES = 500

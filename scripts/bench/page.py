@@ -17,8 +17,8 @@ from pathlib import Path
 from playwright.sync_api import Browser
 
 from gpulane.model.report import Report
-from gpulane.stages.report import report_paths
-from gpulane.stages.report.page import write_page
+from gpulane.report.command import report_paths
+from gpulane.report.page import write_page
 from report import write_results
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))

@@ -16,8 +16,8 @@ from pathlib import Path
 from gpulane.model.attempts import Collection, Failure, PieceEnd, Result
 from gpulane.model.plan import Item, Job, Plan
 from gpulane.model.project import Suite, Target
-from gpulane.store.attempts import AttemptWriter, new_manifest
-from gpulane.store.plans import write_plan
+from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.plans import write_plan
 
 TESTS_PER_FILE = 1000
 

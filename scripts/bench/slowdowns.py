@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpulane.triage.slowdowns import FEWEST_RUNS
+from gpulane.measures.slowdowns import FEWEST_RUNS
 
 PERCENT = 5
 CONFIG = f"""version = 1

@@ -1,9 +1,7 @@
 import pytest
 
 from support.chaos.world import small_disk
-from support.services import engine, unavailable
-
-__all__ = ["engine"]
+from support.services import unavailable
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from gpulane.model.attempts import Note
-from gpulane.stages.run.recording import Recorder
-from gpulane.store.attempts import new_manifest
-from gpulane.store.runs import Reserve
+from gpulane.results.attempts import new_manifest
+from gpulane.results.folder import Reserve
+from gpulane.run.recording import Recorder
 from support.chaos.faults import fill
 from support.cli import gpulane, write_files
 from support.runs import records

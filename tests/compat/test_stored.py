@@ -8,14 +8,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gpulane.model.base import SCHEMA_VERSION
+from gpulane.history.store.archive import StoredRun
 from gpulane.model.images import FinishedBuild, ResolvedImage
-from gpulane.stages.publish.ordering import read_stamp
-from gpulane.store.attempts import read_attempt
-from gpulane.store.handoffs import read_handoff
-from gpulane.store.history.archive import StoredRun
-from gpulane.store.plans import read_plan
-from gpulane.store.runs import read_selection
+from gpulane.publish.ordering import read_stamp
+from gpulane.results.attempts import read_attempt
+from gpulane.results.folder import read_selection
+from gpulane.results.handoffs import read_handoff
+from gpulane.results.plans import read_plan
+from gpulane.util.data import SCHEMA_VERSION
 from support.cli import gpulane
 from support.runs import junit_outcomes, records
 from support.samples import IMAGE, MADE_IN, STAMP, check_out, git

@@ -17,7 +17,7 @@ from gpulane.config.rules import RuleTable
 from gpulane.config.schema import RootTable, json_schema
 from gpulane.config.suites import OverrideTable, SuiteTable
 from gpulane.config.targets import TargetTable
-from gpulane.planning.images import plan_images
+from gpulane.plan.images import plan_images
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "config.md").read_text(encoding="utf-8")

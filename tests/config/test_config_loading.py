@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpulane.config.loading import parse_project
+from gpulane.config.project import load_project, load_rules
 from gpulane.config.suites import SuiteTable
 from gpulane.config.targets import TargetTable
-from gpulane.model.errors import InputError
 from gpulane.model.project import Override, Suite
-from gpulane.stages.project import load_project, load_rules
+from gpulane.util.errors import InputError
 
 
 def parse(text):
@@ -249,8 +249,8 @@ def test_rules_are_loaded(tmp_path):
 def test_without_a_config_pydantic_is_not_imported(tmp_path):
     (tmp_path / "test_a.py").touch()
     code = (
-        "import pathlib, sys; from gpulane.stages import plan, project;"
-        "plan.plan_paths(['.'], root=pathlib.Path());"
+        "import pathlib, sys; from gpulane.plan import command; from gpulane.config import project;"
+        "command.plan_paths(['.'], root=pathlib.Path());"
         "print(project.load_rules(None), 'pydantic' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "() False\n"

@@ -4,12 +4,12 @@ from contextlib import ExitStack
 
 import pytest
 
+from gpulane.doctor.checks import Check, Outcome, run_checks
+from gpulane.doctor.gpu_state import judge_driver
+from gpulane.doctor.preflight import before_build, before_job
+from gpulane.gpus.survey import usable_gpus
 from gpulane.model.gpus import Gpu
-from gpulane.stages.doctor import before_build, before_job
-from gpulane.stages.doctor.checks import Check, Outcome, run_checks
-from gpulane.stages.doctor.gpu_state import judge_driver
-from gpulane.stages.gpus import usable_gpus
-from gpulane.stages.plan import plan_paths
+from gpulane.plan.command import plan_paths
 from support.doctor import SUITE, plan_of, project, torch_that
 from support.gpus import B200, GFX942, H100, NvidiaHost
 

@@ -6,7 +6,9 @@ import sys
 import psutil
 import pytest
 
-from gpulane.stages.gpus import lease, set_aside, usable_gpus
+from gpulane.gpus.faults import set_aside
+from gpulane.gpus.leasing import lease
+from gpulane.gpus.survey import usable_gpus
 from support.cli import GPULANE, gpulane
 from support.doctor import SUITE, causes, doctor, notes, project
 from support.gpus import AmdHost, Host, NvidiaHost

@@ -6,10 +6,10 @@ import sys
 import pytest
 import requests
 
-from gpulane.adapters.registry_credentials import credentials_for
-from gpulane.stages.doctor import before_build, before_job
-from gpulane.stages.gpus import usable_gpus
-from gpulane.stages.image import ensure_images
+from gpulane.clients.registry.credentials import credentials_for
+from gpulane.doctor.preflight import before_build, before_job
+from gpulane.gpus.survey import usable_gpus
+from gpulane.images.stage import ensure_images
 from support.cli import gpulane, write_files
 from support.doctor import causes, doctor, notes, plan_of, project
 from support.gpus import NvidiaHost

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpulane.gpus.visibility import CUDA, HIP, NVIDIA, ROCR, allotted, matches, visibility
 from gpulane.model.gpus import Gpu
 from gpulane.model.project import Architecture
-from gpulane.planning.gpus import CUDA, HIP, NVIDIA, ROCR, allotted, matches, visibility
 
 
 def host(vendor, count=4, target=""):

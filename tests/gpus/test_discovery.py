@@ -4,10 +4,11 @@ import time
 import psutil
 import pytest
 
-from gpulane.model.errors import InputError
+from gpulane.gpus.faults import find_fault, set_aside
+from gpulane.gpus.survey import survey_host, usable_gpus
+from gpulane.gpus.visibility import visibility
 from gpulane.model.findings import FindingError
-from gpulane.stages.gpus import find_fault, set_aside, usable_gpus, visibility
-from gpulane.stages.gpus.survey import survey_host
+from gpulane.util.errors import InputError
 from support.gpus import B200, CPU, GFX90A, GFX942, H100, AmdHost, Host, NvidiaHost
 
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from gpulane.adapters.gpu.leases import SILENCE_LIMIT, holder
-from gpulane.adapters.gpu.locks import lock_folder
+from gpulane.gpus.faults import set_aside
+from gpulane.gpus.leases import SILENCE_LIMIT, holder
+from gpulane.gpus.leasing import lease
+from gpulane.gpus.locks import lock_folder
+from gpulane.gpus.survey import usable_gpus
 from gpulane.model.findings import FindingError
-from gpulane.stages.gpus import lease, set_aside, usable_gpus
 from support.gpus import B200, CPU, GFX942, AmdHost
 
 PRELUDE = """

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure, Fault, Result, Span
 from gpulane.model.project import Suite
-from gpulane.store.junit_writer import write_junit
+from gpulane.results.junit.writer import write_junit
 from support.history import SUITE, A, B, C, D, Fails, error, labels, told
 from support.results import DISK_FULL, Results, all_pass, ended, job, plan_of
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpulane.history.analysis.baseline import Base, Lineage, trusted_runs
+from gpulane.history.analysis.flakes import Flakes
+from gpulane.history.analysis.labels import Failing, rule_on_test
+from gpulane.history.analysis.suspects import find_suspects
 from gpulane.model.history import ABSENT, Booking, HistoryPolicy, Origin, Row, RunSummary, Sheet, Trouble
-from gpulane.triage.history.baseline import Base, Lineage, trusted_runs
-from gpulane.triage.history.flakes import Flakes
-from gpulane.triage.history.labels import Failing, rule_on_test
-from gpulane.triage.history.suspects import find_suspects
 
 GROUP = ("gfx942", "unit")
 

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gpulane.config.quarantine import HEADER, parse_quarantine, to_toml
-from gpulane.model.errors import InputError
+from gpulane.history.analysis.quarantine import Matcher, spellings
+from gpulane.history.disabled_tests import import_disabled
+from gpulane.history.quarantine import load_quarantine
 from gpulane.model.project import Architecture, Target
 from gpulane.model.quarantine import QUARANTINE_FILE, Entry
-from gpulane.stages.history.disabled_tests import import_disabled
-from gpulane.stages.history.quarantine import load_quarantine
-from gpulane.store.plans import read_plan, write_plan
-from gpulane.triage.quarantine import Matcher, spellings
+from gpulane.results.plans import read_plan, write_plan
+from gpulane.util.errors import InputError
 from support.history import SUITE, A, B, C, Fails, labels, told
 
 LATER, EARLIER = date(2999, 1, 1), date(2001, 1, 1)

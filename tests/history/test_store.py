@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpulane.history import commands
+from gpulane.history.analysis.baseline import Base, Lineage
+from gpulane.history.sources import UnreachableError, shown
+from gpulane.history.store import archive
+from gpulane.history.store.backends import Folder, open_shelf
+from gpulane.history.store.names import newest, parse_names
+from gpulane.history.store.records import add_record, read_history
 from gpulane.model.attempts import Failure
-from gpulane.model.errors import InputError
 from gpulane.model.history import DAY, Details, Metric, Origin, Row, RunRecord, RunSummary, Sheet
-from gpulane.stages.history import commands
-from gpulane.stages.history.sources import UnreachableError, shown
-from gpulane.store.history import archive
-from gpulane.store.history.names import newest, parse_names
-from gpulane.store.history.records import add_record, read_history
-from gpulane.store.history.shelves import Folder, open_shelf
-from gpulane.store.plans import read_plan
-from gpulane.triage.history.baseline import Base, Lineage
+from gpulane.results.plans import read_plan
+from gpulane.util.errors import InputError
 from support.cli import gpulane
 from support.history import A, B, Fails, labels, told
 from support.results import Results

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
-from gpulane.store.junit_reader import read_junit
+from gpulane.results.junit.reader import read_junit
 from support.cli import gpulane, write_files
 
 FILE = "-größe 试/test_ä b.py"

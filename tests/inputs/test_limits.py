@@ -9,31 +9,31 @@ from pathlib import Path
 
 import pytest
 
-from gpulane.adapters.github import artifacts
-from gpulane.adapters.github.client import Client
-from gpulane.adapters.retry import ServiceError
-from gpulane.model import limits
-from gpulane.model.errors import InputError
+from gpulane.builds.artifacts import ArtifactError, restore
+from gpulane.clients.github import artifacts
+from gpulane.clients.github.client import Client
+from gpulane.config.project import load_project
+from gpulane.history import commands
+from gpulane.history.quarantine import load_quarantine
+from gpulane.history.store.archive import encode_record
+from gpulane.history.store.backends import open_shelf
+from gpulane.history.store.names import name_of
+from gpulane.history.store.records import read_history
 from gpulane.model.history import Origin, RunRecord, RunSummary
 from gpulane.model.images import Artifact
 from gpulane.model.plan import MAX_SHARDS
-from gpulane.stages.history import commands
-from gpulane.stages.history.quarantine import load_quarantine
-from gpulane.stages.project import load_project
-from gpulane.stages.publish.reading import read_report
-from gpulane.stages.shard import ShardRequest, shard_files
-from gpulane.store.artifacts import ArtifactError, restore
-from gpulane.store.files import read_text
-from gpulane.store.history.archive import encode_record
-from gpulane.store.history.names import name_of
-from gpulane.store.history.records import read_history
-from gpulane.store.history.shelves import open_shelf
-from gpulane.store.junit_parser import DEPTH_LIMIT
-from gpulane.store.junit_reader import read_junit
-from gpulane.store.metrics import read_metrics
-from gpulane.store.plans import read_plan
-from gpulane.store.pytest_settings import read_settings
-from gpulane.store.timings import read_timings
+from gpulane.plan.pytest_settings import read_settings
+from gpulane.plan.shard_command import ShardRequest, shard_files
+from gpulane.publish.reading import read_report
+from gpulane.results.junit.parser import DEPTH_LIMIT
+from gpulane.results.junit.reader import read_junit
+from gpulane.results.metrics import read_metrics
+from gpulane.results.plans import read_plan
+from gpulane.results.timings import read_timings
+from gpulane.util import limits
+from gpulane.util.errors import InputError
+from gpulane.util.files import read_text
+from gpulane.util.retry import ServiceError
 from support.cli import gpulane, write_files
 from support.github import GitHub
 

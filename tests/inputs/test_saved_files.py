@@ -7,16 +7,16 @@ import sys
 
 import pytest
 
-from gpulane.model.errors import InputError
-from gpulane.stages.history.quarantine import load_quarantine
-from gpulane.stages.plan import plan_paths
-from gpulane.stages.project import load_project
-from gpulane.stages.shard import ShardRequest, shard_files
-from gpulane.store.junit_parser import NotJUnitError
-from gpulane.store.junit_reader import read_junit
-from gpulane.store.metrics import read_metrics
-from gpulane.store.plans import read_plan
-from gpulane.store.timings import read_timings
+from gpulane.config.project import load_project
+from gpulane.history.quarantine import load_quarantine
+from gpulane.plan.command import plan_paths
+from gpulane.plan.shard_command import ShardRequest, shard_files
+from gpulane.results.junit.parser import NotJUnitError
+from gpulane.results.junit.reader import read_junit
+from gpulane.results.metrics import read_metrics
+from gpulane.results.plans import read_plan
+from gpulane.results.timings import read_timings
+from gpulane.util.errors import InputError
 from support.cli import gpulane, write_files
 
 JUNIT = """\

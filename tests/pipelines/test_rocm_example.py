@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gpulane.model.planning import PlanRequest
-from gpulane.planning.matrix import make_matrix
-from gpulane.stages.plan import plan_project
+from gpulane.plan.command import plan_project
+from gpulane.plan.matrix import make_matrix
 from support.cli import gpulane, write_files
 from support.gpus import AmdHost
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from gpulane.stages.report import report_run
+from gpulane.report.command import report_run
 from support.cli import gpulane, write_files
 from support.results import Results, all_pass, job, plan_of
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpulane.model.plan import Item
-from gpulane.stages.report import report_paths
+from gpulane.report.command import report_paths
 from support.results import Results, collected, ended, failed, job, passed, plan_of
 
 FILE = "test_a.py"

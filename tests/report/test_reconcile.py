@@ -9,8 +9,9 @@ from gpulane.model.attempts import Failure, Fault, Note
 from gpulane.model.plan import Item
 from gpulane.model.project import Suite
 from gpulane.model.report import Counts
-from gpulane.stages.report import outputs, report_run
-from gpulane.triage.findings import make_finding
+from gpulane.model.root_causes import make_finding
+from gpulane.report import outputs
+from gpulane.report.command import report_run
 from support.results import (
     DISK_FULL,
     Results,

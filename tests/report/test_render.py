@@ -8,10 +8,10 @@ from markdown_it import MarkdownIt
 
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.report import Counts, JobSummary, Report
-from gpulane.render.document import render_json
-from gpulane.render.escape import command_lines
-from gpulane.render.markdown import render_markdown
-from gpulane.render.text import render_text
+from gpulane.report.formats.document import render_json
+from gpulane.report.formats.markdown import render_markdown
+from gpulane.report.formats.text import render_text
+from gpulane.util.escape import command_lines
 
 FRAGMENTS = [
     *("\x1b[31m", "\x1b]0;title\x07", "\x9b", "\r", "\n", "\u2028", "\u202e", "\ud800", " ", "a", "é"),

@@ -7,8 +7,8 @@ import subprocess
 import psutil
 import pytest
 
-from gpulane.stages.run.endings import running_test_failure
-from gpulane.stages.run.protocol import Ended, Task
+from gpulane.run.exit_status import running_test_failure
+from gpulane.run.protocol import Ended, Task
 from support.cli import GPULANE, gpulane, write_files
 from support.runs import processes_in, run, started
 from support.waiting import wait_until

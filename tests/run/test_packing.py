@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpulane.model.plan import Item
-from gpulane.planning.packing import find_seat, priority
+from gpulane.run.packing import find_seat, priority
 
 
 def seat_all(items, workers, gpus):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gpulane.stages.run import progress
+from gpulane.run import progress
 
 
 class Terminal(io.StringIO):

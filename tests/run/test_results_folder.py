@@ -1,6 +1,6 @@
 import pytest
 
-from gpulane.store.runs import readying, set_aside
+from gpulane.results.folder import readying, set_aside
 from support.cli import gpulane, write_files
 from support.engines.machine import git, new_repository
 

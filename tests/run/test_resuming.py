@@ -7,11 +7,11 @@ import pytest
 from gpulane.model.attempts import WORKER_LOST, Failure, Fault
 from gpulane.model.project import Suite
 from gpulane.model.runs import Settings
-from gpulane.stages.explain import Explainer
-from gpulane.stages.report import report_run
-from gpulane.stages.run.choosing import Choice
-from gpulane.stages.run.folder import prepare_folder
-from gpulane.stages.run.resuming import what_is_left
+from gpulane.report.command import report_run
+from gpulane.run.folder import prepare_folder
+from gpulane.run.resuming import what_is_left
+from gpulane.run.selection import Choice
+from gpulane.triage.explain import Explainer
 from support.cli import write_files
 from support.results import (
     DISK_FULL,

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from gpulane.builds.stage import ensure_builds
+from gpulane.images.stage import ensure_images
 from gpulane.model.planning import PlanRequest
-from gpulane.stages.build import ensure_builds
-from gpulane.stages.image import ensure_images
-from gpulane.stages.plan import plan_project
-from gpulane.stages.report import report_run
-from gpulane.store.plans import write_plan
+from gpulane.plan.command import plan_project
+from gpulane.report.command import report_run
+from gpulane.results.plans import write_plan
 from support.cli import GPULANE, gpulane, write_files
 from support.services import BASE_IMAGE, HOST_PYTHON_MOUNTS
 from support.waiting import wait_until

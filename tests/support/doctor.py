@@ -3,7 +3,7 @@
 import json
 
 from gpulane.model.planning import PlanRequest
-from gpulane.stages.plan import plan_project
+from gpulane.plan.command import plan_project
 from support.cli import gpulane, write_files
 
 SUITE = '[suite.unit]\npaths = ["tests"]\n'

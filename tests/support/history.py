@@ -5,11 +5,11 @@ import json
 import subprocess
 from dataclasses import dataclass
 
+from gpulane.history import adding, commands
+from gpulane.history.hooks import make_reviewers
 from gpulane.model.attempts import Environment, Failure, Result
 from gpulane.model.project import Suite
-from gpulane.stages.history import adding, commands
-from gpulane.stages.history.reviewers import make_reviewers
-from gpulane.stages.report import read_paths
+from gpulane.report.command import read_paths
 from support.results import Results, collected, ended, job, plan_of
 
 SUITE = Suite(name="unit", paths=("tests",))

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from gpulane.model.findings import Evidence, overall_verdict, ranked
 from gpulane.model.report import Counts, JobSummary, Report
-from gpulane.render.document import render_json
-from gpulane.stages.publish import Request, publish_report
-from gpulane.triage.findings import make_finding
+from gpulane.model.root_causes import make_finding
+from gpulane.publish.command import Request, publish_report
+from gpulane.report.formats.document import render_json
 
 OLD, HEAD, NEWER = "a1" * 20, "b2" * 20, "c3" * 20
 

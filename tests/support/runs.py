@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from gpulane.adapters.python import find_python
+from gpulane.executors.python import find_python
 from support.cli import GPULANE, Done, gpulane, write_files
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gpulane.model.images import ResolvedImage
 from gpulane.model.publishing import Stamp
-from gpulane.stages.publish.ordering import stamped
-from gpulane.store.handoffs import write_handoff
+from gpulane.publish.ordering import stamped
+from gpulane.results.handoffs import write_handoff
 from support.cli import gpulane
 
 MADE_IN = Path("/tmp/sample")

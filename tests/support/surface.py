@@ -9,17 +9,17 @@ from msgspec import inspect
 
 from gpulane.cli.app import make_app
 from gpulane.config.schema import json_schema
+from gpulane.investigate.compare.results import OutcomeChange, VersionChange
 from gpulane.model.attempts import AnyRecord
 from gpulane.model.findings import CAUSES, EXIT_CODES
 from gpulane.model.history import Attribution, Overview
 from gpulane.model.matrix import Matrix
-from gpulane.model.passes import ComparedFinding
 from gpulane.model.plan import Plan
 from gpulane.model.report import Counts, JobSummary
 from gpulane.model.timings import Sharding
-from gpulane.stages.compare.results import OutcomeChange, VersionChange
-from gpulane.stages.jenkins.offline import Decision
-from gpulane.stages.publish.outcome import Outcome
+from gpulane.publish.outcome import Outcome
+from gpulane.remote.jenkins.offline import Decision
+from gpulane.report.passes import ComparedFinding
 
 SNAPSHOT = Path(__file__).parents[1] / "compat/surface.txt"
 DOCUMENTS = {

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from gpulane.model.errors import InputError
-from gpulane.model.limits import MEBIBYTE, shown
-from gpulane.stages.triage import triage_paths
-from gpulane.store import log_archives, log_streams, logs
+from gpulane.cli.commands.triage import triage_paths
+from gpulane.triage import log_archives, log_files, log_streams
+from gpulane.util.errors import InputError
+from gpulane.util.limits import MEBIBYTE, shown
 
 BUG = b"ValueError: odd shape\n"
 FINE = b"Finished: SUCCESS\n"
@@ -53,7 +53,7 @@ FAILURES = {
     "a folder/größe 1.Txt": BUG,
     "logs\\console": BUG,
     "b.log.GZ": gzip.compress(BUG),
-    "inner.ZIP": nested(logs.DEEPEST_ZIP - 1),
+    "inner.ZIP": nested(log_files.DEEPEST_ZIP - 1),
     "out.XML": JUNIT.encode(),
     "bom.xml": JUNIT.encode("utf-8-sig"),
     "wide.xml": JUNIT.encode("utf-16"),
@@ -121,7 +121,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "a.log").open("wb") as file:
         file.truncate(log_streams.LARGEST_LOG + 1)
     with pytest.raises(InputError, match="limit of 16 GiB"):
-        next(logs.open_inputs([str(tmp_path / "a.log")]))
+        next(log_files.open_inputs([str(tmp_path / "a.log")]))
 
 
 @pytest.mark.parametrize("limit", ["MOST_MEMBERS", "LARGEST_INDEX"])
@@ -134,7 +134,7 @@ def test_too_many_members_are_refused(triage, monkeypatch, limit):
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
-        (nested(logs.DEEPEST_ZIP + 1), "limit of 3 ZIPs"),
+        (nested(log_files.DEEPEST_ZIP + 1), "limit of 3 ZIPs"),
         (gzip.compress(gzip.compress(BUG)), "within an archive"),
         (gzip.compress(nested(1)), "within an archive"),
         (zipped(("a.log", BUG), method=zipfile.ZIP_BZIP2), "another method"),
@@ -166,5 +166,9 @@ def test_a_damaged_archive_is_read_or_refused(triage):
 def test_the_manual_gives_the_limits():
     page = (Path(__file__).parents[2] / "docs" / "triage.md").read_text(encoding="utf-8")
     sizes = log_streams.LARGEST_LOG, log_streams.SMALL_UNPACKED, log_archives.LARGEST_INDEX
-    counts = f"{log_streams.HIGHEST_RATIO} times its size", f"{log_archives.MOST_MEMBERS:,}", logs.DEEPEST_ZIP
+    counts = (
+        f"{log_streams.HIGHEST_RATIO} times its size",
+        f"{log_archives.MOST_MEMBERS:,}",
+        log_files.DEEPEST_ZIP,
+    )
     assert [limit for limit in (*map(shown, sizes), *counts) if f"| {limit} |" not in page] == []

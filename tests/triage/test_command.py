@@ -9,10 +9,9 @@ import pytest
 import typer
 
 from gpulane.cli.app import make_app
-from gpulane.cli.commands.triage import SWITCHES
-from gpulane.model.errors import InputError
-from gpulane.stages.triage import triage_paths
-from gpulane.store.junit_reader import read_junit
+from gpulane.cli.commands.triage import SWITCHES, triage_paths
+from gpulane.results.junit.reader import read_junit
+from gpulane.util.errors import InputError
 from support.cli import gpulane, write_files
 
 DISK = "unpacking é\n\ntar: a: No space left on device\n"

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure
 from gpulane.model.findings import Evidence
+from gpulane.model.root_causes import MAX_EVIDENCE, fold, make_finding
 from gpulane.triage.failures import explain_failure
-from gpulane.triage.findings import MAX_EVIDENCE, fold, make_finding
-from gpulane.triage.secrets import mask
+from gpulane.util.secrets import mask
 
 
 def explain(stage="test", **fields):

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from gpulane.model.findings import overall_verdict
-from gpulane.stages.explain import findings_for_cases
-from gpulane.store.junit_reader import read_junit
+from gpulane.results.junit.reader import read_junit
+from gpulane.triage.explain import findings_for_cases
 from gpulane.triage.logs import triage_log
 from support.cli import gpulane, write_files
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from gpulane.config.rules import RuleTable
+from gpulane.model.advice import default_action
 from gpulane.model.findings import CAUSES
-from gpulane.triage.advice import default_action
 from gpulane.triage.prefilter import fragments, spellings
 from gpulane.triage.rulebook import built_in_rules, contains, markers, matches, rulebook
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from gpulane.model.rules import Rule
 from gpulane.triage import cleaning, scan
+from gpulane.triage.hyperscan_filter import Sieve, sieve_for
 from gpulane.triage.logs import analyse_log
 from gpulane.triage.prefilter import fragments
 from gpulane.triage.rulebook import Rulebook, built_in_rules, contains, markers, rulebook
-from gpulane.triage.sieve import Sieve, sieve_for
 
 PREFIXES = ["", "", "2030-01-02T03:04:05.1Z ", "[rank3]: ", "\x1b[31m", "#7 1.25 ", "E   ", "50%\r", "é "]
 ENDINGS = ["\n", "\n", "\r\n", "  \n", "\x1b[0m\n", " ", " x" * 1100 + "\n"]

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpulane.worker
-from gpulane.adapters import trust
-from gpulane.stages.run import protocol
+from gpulane.engines import trust
+from gpulane.run import protocol
 from gpulane.worker import redaction
 from gpulane.worker.collection import piece_of
 from gpulane.worker.frames import FrameReader, FrameWriter, new_mark

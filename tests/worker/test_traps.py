@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpulane.store.junit_reader import read_junit
+from gpulane.results.junit.reader import read_junit
 from support.cli import gpulane
 from support.runs import plain_pytest_outcomes, processes_in, run
 from support.services import CACHE, unavailable

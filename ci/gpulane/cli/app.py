@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from gpulane import __version__
-from gpulane.model.errors import InputError
+from gpulane.util.errors import InputError
 
 OWN_FAULT = 4
 
@@ -65,7 +65,7 @@ def _restart_in_utf8() -> None:
 
 
 def _complain(message: str) -> None:
-    from gpulane.stages.output import print_error
+    from gpulane.util.console import print_error
 
     print_error(message)
 

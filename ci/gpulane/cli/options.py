@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gpulane.model.durations import to_seconds
+from gpulane.util.durations import to_seconds
 
 DEFAULT_OUT = Path("gpulane-results")
 

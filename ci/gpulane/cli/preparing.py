@@ -17,8 +17,8 @@ def run_preparation(
 ) -> None:
     from gpulane.model.planning import PlanRequest
     from gpulane.model.runs import RunRequest
-    from gpulane.stages.output import print_report
-    from gpulane.stages.prepare import prepare
+    from gpulane.report.printing import print_report
+    from gpulane.run.prepare import prepare
 
     request = RunRequest(out=out, planning=PlanRequest(config=config, targets=targets), plan_file=plan)
     report, exit_code = prepare(request, with_builds=with_builds)

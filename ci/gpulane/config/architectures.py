@@ -12,7 +12,7 @@ from pydantic import AfterValidator, model_validator
 from gpulane.config.problems import Key, Problems
 from gpulane.config.tables import Strings, Table, Version
 from gpulane.model.project import Architecture, Vendor
-from gpulane.model.spelling import folded
+from gpulane.util.spelling import folded
 
 _AMD_FEATURES = re.compile(r"(?::(?:xnack|sramecc)[+-])+$")
 

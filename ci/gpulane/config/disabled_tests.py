@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from datetime import date
 from typing import NamedTuple
 
-from gpulane.model.errors import InputError
 from gpulane.model.quarantine import Entry
+from gpulane.util.errors import InputError
 
 _PYTORCH_NAME = re.compile(r"(\S+) \(__main__\.(\w+)\)")
 _PYTORCH_FORMAT = 'expected PyTorch\'s {"test_a (__main__.TestB)": ["URL", ["rocm"]]}'

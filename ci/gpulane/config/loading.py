@@ -14,8 +14,8 @@ from gpulane.config.suites import check_gpus, resolve_targets, to_suite
 from gpulane.config.syntax import parse_toml
 from gpulane.config.targets import to_targets
 from gpulane.model.config import Project
-from gpulane.model.errors import InputError
 from gpulane.model.project import LOCAL_TARGET
+from gpulane.util.errors import InputError
 
 _SECTIONS = ("arch", "image", "build", "target", "suite", "rule")
 

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gpulane.model.errors import InputError
-from gpulane.model.spelling import closest, suggestion
+from gpulane.util.errors import InputError
+from gpulane.util.spelling import closest, suggestion
 
 Key = Sequence[str | int]
 Schema = Mapping[str, Any]

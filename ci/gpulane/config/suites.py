@@ -10,7 +10,7 @@ from gpulane.config.problems import Problems
 from gpulane.config.tables import Count, Duration, Env, PositiveCount, Strings, Table, Text
 from gpulane.model.plan import MAX_SHARDS
 from gpulane.model.project import Isolation, Suite, SuiteKind, Target, matching_targets
-from gpulane.model.spelling import suggestion
+from gpulane.util.spelling import suggestion
 
 _KIND_BY_KEY: dict[str, SuiteKind] = {"paths": "pytest", "script": "script", "command": "command"}
 _PYTEST_KEYS = (

@@ -4,7 +4,7 @@ import re
 import tomllib
 from typing import Any
 
-from gpulane.model.errors import InputError
+from gpulane.util.errors import InputError
 
 # Tried in turn on the line that TOML refuses, which is not shown, since it may hold a secret.
 _ADVICE = (

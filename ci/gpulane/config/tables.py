@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from gpulane.model.durations import DURATION, to_seconds
+from gpulane.util.durations import DURATION, to_seconds
 
 _VARIABLE = r"^[A-Za-z_][A-Za-z0-9_]*$"
 _NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"

@@ -1,1 +1,1 @@
-"""Typed, frozen data that every other layer shares."""
+"""Frozen data that several packages share."""

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from gpulane.model.base import SCHEMA_VERSION, Data
 from gpulane.model.findings import Finding
 from gpulane.model.measures import CompileEvent, Measurement
 from gpulane.model.project import Isolation
+from gpulane.util.data import SCHEMA_VERSION, Data
 
 Outcome = Literal["passed", "failed", "error", "skipped"]
 Stage = Literal["doctor", "image", "build", "run"]

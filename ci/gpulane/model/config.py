@@ -1,10 +1,10 @@
 """All that one gpulane.toml says."""
 
-from gpulane.model.base import Data
 from gpulane.model.history import HistoryPolicy
 from gpulane.model.images import BuildSpec, ImageSpec
 from gpulane.model.project import Architecture, Suite, Target
 from gpulane.model.rules import Rule
+from gpulane.util.data import Data
 
 
 class Project(Data, frozen=True, kw_only=True):

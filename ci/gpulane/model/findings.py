@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from gpulane.model.base import Data
+from gpulane.util.data import Data
 
 Verdict = Literal["build", "test", "unknown", "infra", "cancelled", "passed"]
 

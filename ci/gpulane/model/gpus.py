@@ -1,7 +1,7 @@
 """A host's GPUs, as its driver and the vendor's tools describe them. Memory is in bytes."""
 
-from gpulane.model.base import Data
 from gpulane.model.project import Vendor
+from gpulane.util.data import Data
 
 CROWDED_SHARE = 0.1
 

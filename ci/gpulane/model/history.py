@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Literal, Protocol
 
-from gpulane.model.base import SCHEMA_VERSION, Data
 from gpulane.model.timings import Timing
+from gpulane.util.data import SCHEMA_VERSION, Data
 
 NEW = "new"
 ON_BASE = "on-base"

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from gpulane.model.base import SCHEMA_VERSION, Data
 from gpulane.model.project import Architecture
+from gpulane.util.data import SCHEMA_VERSION, Data
 
 Refresh = Literal["daily", "weekly", "monthly"]
 

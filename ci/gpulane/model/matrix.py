@@ -1,6 +1,6 @@
 """A plan as a CI engine needs it: what to start, after what, and where."""
 
-from gpulane.model.base import SCHEMA_VERSION, Data
+from gpulane.util.data import SCHEMA_VERSION, Data
 
 
 class Slot(Data, frozen=True, kw_only=True):

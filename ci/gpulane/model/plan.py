@@ -1,8 +1,8 @@
 """The plan: made once, and read by every job and rerun."""
 
-from gpulane.model.base import SCHEMA_VERSION, Data
 from gpulane.model.images import Build, Image
 from gpulane.model.project import Isolation, Suite, Target
+from gpulane.util.data import SCHEMA_VERSION, Data
 
 # Rule 1: sort a file's node ids, and deal them to its pieces in turn.
 PIECE_RULE = 1

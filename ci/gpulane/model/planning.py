@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpulane.model.base import Data
+from gpulane.util.data import Data
 
 
 class FoundFile(Data, frozen=True, kw_only=True):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from gpulane.model.base import Data
-from gpulane.model.spelling import folded
+from gpulane.util.data import Data
+from gpulane.util.spelling import folded
 
 Vendor = Literal["amd", "nvidia", "cpu"]
 SuiteKind = Literal["pytest", "script", "command"]

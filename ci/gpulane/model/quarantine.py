@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from gpulane.model.base import Data
+from gpulane.util.data import Data
 
 QUARANTINE_FILE = "gpulane-quarantine.toml"
 

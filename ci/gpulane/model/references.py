@@ -2,7 +2,7 @@
 
 import re
 
-from gpulane.model.base import Data
+from gpulane.util.data import Data
 
 DOCKER_HUB = "docker.io"
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from gpulane.model.base import Data
 from gpulane.model.report import Case
+from gpulane.util.data import Data
 
 # The engine's own word. "unstable": marked as failed, but allowed to go on. "running" includes waiting.
 Ending = Literal["passed", "failed", "unstable", "cancelled", "running", "skipped"]

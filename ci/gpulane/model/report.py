@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gpulane.model.attempts import Failure, Outcome
-from gpulane.model.base import Data
 from gpulane.model.findings import Finding, Verdict
 from gpulane.model.history import Attribution
 from gpulane.model.measures import CompileEvent
 from gpulane.model.timeline import Booking
+from gpulane.util.data import Data
 
 SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "failed": 2, "error": 3}
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpulane.model.base import Data
+from gpulane.util.data import Data
 
 RuleVerdict = Literal["infra", "test", "build", "unknown", "cancelled", "ignore"]
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from gpulane.model.base import Data
 from gpulane.model.planning import PlanRequest
 from gpulane.model.project import Isolation
+from gpulane.util.data import Data
 
 
 class Settings(Data, frozen=True, kw_only=True, omit_defaults=True):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from gpulane.model.attempts import Attempt, Span, Stage
-from gpulane.model.base import Data
+from gpulane.util.data import Data
 
 
 class Booking(Data, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """How long test files took, and how they are shared out."""
 
-from gpulane.model.base import SCHEMA_VERSION, Data
+from gpulane.util.data import SCHEMA_VERSION, Data
 
 # The target or suite of times that were not recorded for any in particular.
 ANY = "default"

@@ -1,1 +1,1 @@
-"""Pure logic that turns logs and failures into findings."""
+"""Turns logs and failures into findings."""

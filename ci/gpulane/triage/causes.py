@@ -10,7 +10,7 @@ from gpulane.triage.neighbours import MESSAGE, TRACEBACK, read_together, reports
 from gpulane.triage.recognise import is_in_passing
 from gpulane.triage.rulebook import built_in_rules
 from gpulane.triage.signals import MACHINE_FAULTS, Signal, explains
-from gpulane.triage.staging import is_made_up_refusal, provokes
+from gpulane.triage.simulated_faults import is_made_up_refusal, provokes
 from gpulane.triage.steps import REACH, FailedTest, Step
 
 _UNEXPLAINED_TEST = Rule(name="failed-test", pattern="", verdict="test", cause="assertion", role="symptom")

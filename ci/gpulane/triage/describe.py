@@ -5,11 +5,11 @@ import re
 from msgspec.structs import replace
 
 from gpulane.model.findings import Evidence, Finding
-from gpulane.triage.findings import make_finding
-from gpulane.triage.fingerprints import normalise, without_quoted
+from gpulane.model.fingerprints import normalise, without_quoted
+from gpulane.model.root_causes import make_finding
 from gpulane.triage.lines import Line
-from gpulane.triage.secrets import mask
 from gpulane.triage.signals import Signal
+from gpulane.util.secrets import mask
 
 _HOST = re.compile(r"://(?:[^/@\s]*@)?([\w.-]+)|host='([\w.-]+)'")
 _OWN_MESSAGE = re.compile(r"raise [\w.]+\(\s*f?[\"']")

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure
 from gpulane.model.findings import CAUSES, Evidence, Finding
+from gpulane.model.fingerprints import normalise
+from gpulane.model.root_causes import make_finding
 from gpulane.model.rules import Rule
 from gpulane.triage.causes import explain_test, own_failure
 from gpulane.triage.describe import describe
-from gpulane.triage.findings import make_finding
-from gpulane.triage.fingerprints import normalise
 from gpulane.triage.lines import Line
 from gpulane.triage.logs import triage_log
 from gpulane.triage.reader import read_log

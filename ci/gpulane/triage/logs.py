@@ -7,18 +7,18 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from gpulane.model.findings import Finding
+from gpulane.model.root_causes import fold, make_finding
 from gpulane.model.rules import Rule
 from gpulane.triage.causes import explain_test, root_causes
 from gpulane.triage.describe import describe, evidence_of
-from gpulane.triage.endings import errors_near, reconsidered
-from gpulane.triage.findings import fold, make_finding
+from gpulane.triage.fallback import errors_near, reconsidered
 from gpulane.triage.lines import Line
 from gpulane.triage.reader import read_log
 from gpulane.triage.rulebook import Rulebook, rulebook
 from gpulane.triage.scan import Aids
-from gpulane.triage.secrets import mask
 from gpulane.triage.signals import MACHINE_FAULTS, Signal
 from gpulane.triage.steps import Outline, Step
+from gpulane.util.secrets import mask
 
 _MAX_REASONS = 100
 _EMPTY, _UNEXPLAINED, _CUT_OFF = (

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from gpulane.model.rules import Rule
-from gpulane.triage.endings import is_quiet
+from gpulane.triage.cursor import Spot
+from gpulane.triage.fallback import is_quiet
 from gpulane.triage.recognise import recognise, signal_for
 from gpulane.triage.rulebook import Rulebook, contains
 from gpulane.triage.scan import Aids, Scan
 from gpulane.triage.sessions import Sessions, captured
 from gpulane.triage.signals import MACHINE_FAULTS, Signal
-from gpulane.triage.spots import Spot
 from gpulane.triage.steps import Outline, Step
 from gpulane.triage.tracebacks import end_of_traceback
 

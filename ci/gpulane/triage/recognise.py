@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from gpulane.model.findings import Verdict
 from gpulane.model.rules import Rule
 from gpulane.triage.activity import is_testing, latest_activity
+from gpulane.triage.cursor import Spot
 from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import Rulebook, contains
 from gpulane.triage.signals import Signal, can_be_infra
-from gpulane.triage.spots import Spot
-from gpulane.triage.staging import is_a_foreign_test_s_own, is_arranged, is_made_up_refusal, is_staged
+from gpulane.triage.simulated_faults import (
+    is_a_foreign_test_s_own,
+    is_arranged,
+    is_made_up_refusal,
+    is_staged,
+)
 from gpulane.triage.tracebacks import NO_DRIVER, Frame, Raised, innermost_frame, parse_exception
 
 _LABELLED = (

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 import re2
 
-from gpulane.model.errors import InputError
 from gpulane.model.rules import Rule
+from gpulane.triage.hyperscan_filter import Cache, Sieve, sieve_for
 from gpulane.triage.prefilter import fragments
-from gpulane.triage.sieve import Cache, Sieve, sieve_for
+from gpulane.util.errors import InputError
 
 _FOLDER = Path(__file__).with_name("rules")
 

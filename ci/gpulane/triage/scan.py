@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpulane.triage.cleaning import is_longer, pieces, plain
+from gpulane.triage.cleaning import PIECE, is_longer, pieces, plain
+from gpulane.triage.cursor import LONGEST_LINE, Block, Spot
+from gpulane.triage.hyperscan_filter import Cache, Sieve
 from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import Meaning, Rulebook
-from gpulane.triage.sieve import Cache, Sieve
-from gpulane.triage.spots import LONGEST_LINE, Block, Spot
+from gpulane.triage.sidecar import map_ahead
+from gpulane.util.cache import FileCache
 
 LARGE_LOG = 16 << 20  # about where the sieve starts to repay its cost
 CONTEXT = 1 << 16  # how far a line can see beyond its piece
@@ -32,6 +34,9 @@ class Aids(NamedTuple):
 
     cache: Cache | None = None
     map: Callable[[Callable[[Any], _Survey], Iterable[memoryview]], Iterable[_Survey]] = map
+
+
+AIDS = Aids(FileCache("rules"), partial(map_ahead, largest=PIECE))
 
 
 class Scan:

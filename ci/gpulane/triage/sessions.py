@@ -3,11 +3,11 @@
 import re
 
 from gpulane.model.rules import Rule
+from gpulane.triage.cursor import Spot
 from gpulane.triage.lines import Line
 from gpulane.triage.recognise import classify_exception
 from gpulane.triage.rulebook import Rulebook, expression
 from gpulane.triage.signals import MACHINE_FAULTS, Signal, chained
-from gpulane.triage.spots import Spot
 from gpulane.triage.steps import MAX_TESTS, FailedTest, Step
 from gpulane.triage.tracebacks import parse_exception
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from gpulane.model.findings import Verdict
 from gpulane.model.rules import Role, Rule
 from gpulane.triage.lines import Line
-from gpulane.triage.staging import is_raised_by_a_test, is_staged
+from gpulane.triage.simulated_faults import is_raised_by_a_test, is_staged
 from gpulane.triage.tracebacks import Frame, Raised
 
 # These break whatever is running at the time, so they account for any symptom.

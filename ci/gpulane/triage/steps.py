@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from gpulane.triage.fingerprints import normalise
+from gpulane.model.fingerprints import normalise
+from gpulane.triage.cursor import Spot
 from gpulane.triage.lines import Line
 from gpulane.triage.signals import Signal
-from gpulane.triage.spots import Spot
 
 # An error that stops a job is followed by at most this many lines of unwinding and summaries.
 REACH = 200

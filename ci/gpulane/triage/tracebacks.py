@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from gpulane.triage.cursor import Spot
 from gpulane.triage.lines import Line
-from gpulane.triage.spots import Spot
 
 _SUFFIXES = "Error|Exception|Failed|Failure|Timeout|Expired|Interrupt|Exit|Unsupported|Denied|NotFound"
 _KNOWN = re.compile(

@@ -8,11 +8,11 @@ from typing import Literal
 
 import msgspec
 
-from gpulane.model.base import Data
 from gpulane.model.rules import Rule
 from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import contains
 from gpulane.triage.signals import Signal
+from gpulane.util.data import Data
 
 # A line with these words is about the code's own checks or servers, whatever outage it seems to describe.
 _OF_THE_CODE = (

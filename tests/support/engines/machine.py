@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import chdir
 
-from gpulane.stages.init import InitRequest, initialise
+from gpulane.init.command import InitRequest, initialise
 from support.cli import write_files
 from support.services import CACHE, unavailable
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpulane.cli import options, search_options
-from gpulane.model.errors import InputError
+from gpulane.util.errors import InputError
 
 if TYPE_CHECKING:
-    from gpulane.model.searches import BisectRequest
+    from gpulane.investigate.options import BisectRequest
 
 DEFAULT_OUT = Path("gpulane-bisect")
 
@@ -47,9 +47,9 @@ def bisect(
     json: options.Json = False,
 ) -> None:
     """Find the first commit, version or image at which a test fails."""
-    from gpulane.model.searches import BisectRequest, Sought
-    from gpulane.stages import bisect as stage
-    from gpulane.stages.answers import print_answer
+    from gpulane.investigate.answers import print_answer
+    from gpulane.investigate.bisect import command as stage
+    from gpulane.investigate.options import BisectRequest, Sought
 
     sought = Sought(
         test=test or "",

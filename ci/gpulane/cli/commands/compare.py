@@ -16,9 +16,9 @@ def compare(
 
     Looks at outcomes, graph breaks, recompiles and metrics.
     """
+    from gpulane.investigate.answers import print_answer
+    from gpulane.investigate.compare.command import compare_paths
     from gpulane.model.findings import EXIT_CODES
-    from gpulane.stages.answers import print_answer
-    from gpulane.stages.compare import compare_paths
 
     answer = compare_paths(old, new, config)
     print_answer(answer, as_json=json)

@@ -26,9 +26,9 @@ def doctor(
 
     Looks at the engine, the registry, the disk, the GPUs and torch.
     """
+    from gpulane.doctor.command import DoctorRequest, examine
     from gpulane.model.findings import EXIT_CODES
-    from gpulane.stages.doctor.command import DoctorRequest, examine
-    from gpulane.stages.output import print_report
+    from gpulane.report.printing import print_report
 
     # An exception, so that the tools and containers of the checks are ended on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -31,7 +31,7 @@ def _overview(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    from gpulane.model.errors import InputError
+    from gpulane.util.errors import InputError
 
     if context.invoked_subcommand:
         if location or branch or config or json:
@@ -39,7 +39,7 @@ def _overview(
         return
     if location is None:
         raise InputError("name the history with --history H; `gpulane history --help` lists the commands")
-    from gpulane.stages.history import commands
+    from gpulane.history import commands
 
     sys.stdout.write(commands.overview(location, config, branch, top, as_json=json))
 
@@ -61,7 +61,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Record a run. Adding it twice changes nothing."""
-    from gpulane.stages.history import adding
+    from gpulane.history import adding
 
     request = adding.AddRequest(
         paths=paths, history=location, config=config, commit=commit, branch=branch, target=target
@@ -79,7 +79,7 @@ def fetch(
     config: Config = None,
 ) -> None:
     """Copy recent records, for steps with no credentials."""
-    from gpulane.stages.history import commands
+    from gpulane.history import commands
 
     sys.stdout.write(commands.fetch(location, out, config, base))
 
@@ -97,7 +97,7 @@ def prune(
     config: Config = None,
 ) -> None:
     """Remove old records."""
-    from gpulane.stages.history import commands
+    from gpulane.history import commands
 
     sys.stdout.write(commands.prune(location, config, days=days, keep=keep, dry_run=dry_run))
 
@@ -112,7 +112,7 @@ def issues(
     config: Config = None,
 ) -> None:
     """Keep a GitHub issue for each cause of a red branch."""
-    from gpulane.stages.history.issues import sync_issues
+    from gpulane.history.issues import sync_issues
 
     sys.stdout.write(sync_issues(location, repo, config, branch))
 
@@ -130,6 +130,6 @@ def import_disabled(
     config: Config = None,
 ) -> None:
     """Add PyTorch's disabled tests to gpulane-quarantine.toml."""
-    from gpulane.stages.history.disabled_tests import import_disabled as import_stage
+    from gpulane.history.disabled_tests import import_disabled as import_stage
 
     print(import_stage(file, config, platform or (), days))

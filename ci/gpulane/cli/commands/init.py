@@ -36,7 +36,7 @@ def init(
     ] = False,
 ) -> None:
     """Write a gpulane.toml and a pipeline for this project. Overwrites nothing."""
-    from gpulane.stages.init import InitRequest, initialise
+    from gpulane.init.command import InitRequest, initialise
 
     request = InitRequest(engine=ci.value, targets=target or (), runner=runner, source=source, rerun=rerun)
     for line in initialise(request):

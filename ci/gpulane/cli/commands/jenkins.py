@@ -27,7 +27,7 @@ def build(
     as_json: options.Json = False,
 ) -> None:
     """Start a build, show its log, and exit by its verdict."""
-    from gpulane.stages.jenkins.builds import build_job
+    from gpulane.remote.jenkins.builds import build_job
 
     log = sys.stderr if as_json else sys.stdout
     _finish(build_job(job, parameters or [], timeout=wait or _DAY, log=log), as_json)
@@ -40,7 +40,7 @@ def follow(
     as_json: options.Json = False,
 ) -> None:
     """Show a build's log to its end, and exit by its verdict."""
-    from gpulane.stages.jenkins.builds import follow_build
+    from gpulane.remote.jenkins.builds import follow_build
 
     _finish(follow_build(url, timeout=wait or _DAY, log=sys.stderr if as_json else sys.stdout), as_json)
 
@@ -52,13 +52,13 @@ def offline(
     as_json: options.Json = False,
 ) -> None:
     """Take a faulty node offline, if others can do its work."""
-    from gpulane.stages.jenkins.offline import take_nodes_offline
+    from gpulane.remote.jenkins.offline import take_nodes_offline
 
     take_nodes_offline(paths, dry_run=dry_run, as_json=as_json)
 
 
 def _finish(report: Report, as_json: bool) -> NoReturn:
-    from gpulane.stages.output import print_report
+    from gpulane.report.printing import print_report
 
     print_report(report, "json" if as_json else "text")
     raise typer.Exit(EXIT_CODES[report.verdict])

@@ -15,9 +15,9 @@ def orphans(
     json: options.Json = False,
 ) -> None:
     """List the test files that no suite runs."""
+    from gpulane.investigate.answers import print_answer
+    from gpulane.investigate.orphans.command import find_orphans
     from gpulane.model.findings import EXIT_CODES
-    from gpulane.stages.answers import print_answer
-    from gpulane.stages.orphans.command import find_orphans
 
     answer = find_orphans(results or (), config)
     print_answer(answer, as_json=json)

@@ -27,8 +27,8 @@ def plan(
 ) -> None:
     """Show the jobs that gpulane.toml calls for. Needs no GPU or torch."""
     from gpulane.model.planning import PlanRequest
-    from gpulane.stages.matrix import writing_matrix
-    from gpulane.stages.plan import plan_file_in, run_plan
+    from gpulane.plan.command import plan_file_in, run_plan
+    from gpulane.plan.matrix_command import writing_matrix
 
     request = PlanRequest(
         config=config,

@@ -24,9 +24,9 @@ def pollution(
     json: options.Json = False,
 ) -> None:
     """Find the earlier tests that break one which passes alone."""
-    from gpulane.model.searches import Sought
-    from gpulane.stages.answers import print_answer
-    from gpulane.stages.pollution import find_pollution
+    from gpulane.investigate.answers import print_answer
+    from gpulane.investigate.options import Sought
+    from gpulane.investigate.pollution.command import find_pollution
 
     sought = Sought(
         test=test,

@@ -35,7 +35,7 @@ def publish(
     json: options.Json = False,
 ) -> None:
     """Post a report to GitHub, as one comment and a check. Reads GITHUB_TOKEN and GITHUB_API_URL."""
-    from gpulane.stages.publish import Request, publish_report
+    from gpulane.publish.command import Request, publish_report
 
     request = Request(
         folder=folder,

@@ -21,12 +21,12 @@ def report(
 
     Writes junit.xml, report.json, summary.md and report.html.
     """
+    from gpulane.config.project import load_rules
+    from gpulane.history.hooks import make_reviewers
     from gpulane.model.findings import EXIT_CODES
-    from gpulane.stages.actions import show_in_step
-    from gpulane.stages.history.reviewers import make_reviewers
-    from gpulane.stages.output import print_report
-    from gpulane.stages.project import load_rules
-    from gpulane.stages.report import report_paths
+    from gpulane.report.actions import show_in_step
+    from gpulane.report.command import report_paths
+    from gpulane.report.printing import print_report
 
     rules = load_rules(config)
     reviewers = make_reviewers(config, rules, history=history, base=base, target=target)

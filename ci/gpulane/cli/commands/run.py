@@ -18,7 +18,7 @@ from gpulane.cli.options import (
     time_option,
 )
 from gpulane.cli.plan_options import Base, Branch, History, Labels, Timings
-from gpulane.model.errors import InputError
+from gpulane.util.errors import InputError
 
 
 class Isolation(StrEnum):
@@ -74,9 +74,9 @@ def run(
     """Run tests, and say what happened to each."""
     from gpulane.model.planning import PlanRequest
     from gpulane.model.runs import RunRequest, Settings
-    from gpulane.stages.actions import show_in_step
-    from gpulane.stages.output import print_report
-    from gpulane.stages.run import run as run_stage
+    from gpulane.report.actions import show_in_step
+    from gpulane.report.printing import print_report
+    from gpulane.run.command import run as run_stage
 
     paths = tuple(itertools.takewhile(lambda argument: not argument.startswith("-"), arguments or ()))
     pytest_args = tuple((arguments or ())[len(paths) :])

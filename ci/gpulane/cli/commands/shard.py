@@ -37,7 +37,7 @@ def shard(
     json: Json = False,
 ) -> None:
     """Balance a list of test files over shards, by their past times."""
-    from gpulane.stages.shard import ShardRequest, run_shard
+    from gpulane.plan.shard_command import ShardRequest, run_shard
 
     request = ShardRequest(
         files=files, timings=timings or (), shards=shards, startup=startup, target=target, suite=suite

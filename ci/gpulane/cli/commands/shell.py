@@ -27,7 +27,7 @@ def shell(
     out: options.Out = options.DEFAULT_OUT,
 ) -> None:
     """Open the container that a target's tests run in."""
-    from gpulane.stages.shell import ShellRequest, open_shell
+    from gpulane.run.shell import ShellRequest, open_shell
 
     request = ShellRequest(
         target=target, suite=suite, image=image, gpus=gpus, command=command, config=config, out=out

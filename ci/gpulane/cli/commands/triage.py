@@ -1,10 +1,15 @@
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpulane.cli import options
-from gpulane.model.errors import InputError
+from gpulane.util.errors import InputError
+
+if TYPE_CHECKING:
+    from gpulane.model.report import Report
 
 SWITCHES = {"--json": "as_json", "--markdown": "markdown", "--explain": "explain", "--exit-code": "exit_code"}
 
@@ -34,16 +39,40 @@ def triage(
 ) -> None:
     """Say why a CI job failed, and whose fault it is."""
     from gpulane.model.findings import EXIT_CODES
-    from gpulane.stages.actions import show_in_step
-    from gpulane.stages.output import print_report
-    from gpulane.stages.triage import triage_paths, write_out
+    from gpulane.report.actions import show_in_step
+    from gpulane.report.printing import print_report
 
     if as_json and markdown:
         raise InputError("--json and --markdown cannot be combined; choose one")
     report = triage_paths(paths or [], config=config, junit=junit, explain=explain)
-    if out:
-        write_out(report, out)
+    if junit or out:
+        from gpulane.report.triage_outputs import write_triage_folder, write_triage_junit
+
+        if junit:
+            write_triage_junit(report, junit)
+        if out:
+            write_triage_folder(report, out)
     print_report(report, "json" if as_json else "markdown" if markdown else "text")
     show_in_step(report)
     if exit_code:
         raise typer.Exit(EXIT_CODES[report.verdict])
+
+
+def triage_paths(paths: Sequence[str], *, config: Path | None, junit: Path | None, explain: bool) -> "Report":
+    """Triages each argument as a URL or as a local path, and joins the reports."""
+    from gpulane.config.project import load_rules
+    from gpulane.triage.inputs import triage_files
+
+    if not paths and (sys.stdin is None or sys.stdin.isatty()):
+        raise InputError("name a log, a JUnit file or a folder, or pipe a log in")
+    if junit and any(Path(path).resolve() == junit.resolve() for path in paths):
+        raise InputError(f"{junit}: is also an input; give --junit another file")
+    rules = load_rules(config)
+    urls = [path for path in paths if path.lower().startswith(("http://", "https://"))]
+    if not urls:
+        return triage_files(paths or ["-"], rules, junit, explain)
+    from gpulane.remote.urls import combine, triage_urls
+
+    files = [path for path in paths if path not in urls]
+    local = [triage_files(files, rules, junit, explain)] if files else []
+    return combine([triage_urls(urls, rules, explain=explain), *local])

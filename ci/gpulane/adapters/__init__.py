@@ -1,1 +1,0 @@
-"""Processes, Docker, registries, GPUs, git, GitHub and Jenkins."""

@@ -1,1 +1,0 @@
-"""Finds this host's GPUs, and shares them between jobs."""

@@ -1,0 +1,1 @@
+"""Builds the project once per architecture, and carries its artifacts to the jobs."""

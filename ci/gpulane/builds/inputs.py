@@ -1,0 +1,71 @@
+"""What a build depends on, so that it runs again when any of that changes."""
+
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from gpulane.builds import artifacts
+from gpulane.builds.checkout import uncommitted_files
+from gpulane.model.images import Build, ResolvedImage
+from gpulane.model.plan import Plan
+from gpulane.results.handoffs import read_handoff
+from gpulane.util.git import tracked_files
+
+Stamps = dict[str, list[int]]
+
+# A build on the host inherits every variable. These steer compilers and torch's extensions.
+_STEERING = re.compile(
+    r"CC|CXX|DEBUG|VIRTUAL_ENV|CONDA_PREFIX|\w*FLAGS|(CMAKE|USE)_\w+|(CUDA|ROCM|HIP)_(HOME|PATH)"
+)
+
+
+def image_reference(plan: Plan, build: Build, out: Path) -> str | None:
+    record = read_handoff(out, ResolvedImage, build.image, plan.id) if build.image else None
+    return record.reference if record else None
+
+
+def inputs_hash(plan: Plan, build: Build, root: Path, out: Path) -> str:
+    sources = source_stamps(root, out)
+    state = [
+        plan.commit,
+        to_builtins(build.spec),
+        image_reference(plan, build, out),
+        to_builtins(plan.images[build.image].spec.container) if build.image else None,
+        plan.targets[build.targets[0]].python,
+        _variables(plan, build),
+        sources,
+    ]
+    return hashlib.sha256(json.dumps(state).encode()).hexdigest()
+
+
+def _variables(plan: Plan, build: Build) -> dict[str, str]:
+    if build.image:
+        names = set(plan.images[build.image].spec.container.pass_env)
+    else:
+        names = set(re.findall(r"\$\{?(\w+)", " ".join(build.spec.run)))
+        names |= set(filter(_STEERING.fullmatch, os.environ))
+    return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+
+
+def source_stamps(root: Path, out: Path) -> Stamps:
+    """Of the files that the commit does not account for. A deleted one has an empty stamp."""
+    products = artifacts.Leftovers(root).untouched()
+    names = [
+        name
+        for name in uncommitted_files(root)
+        if name not in products and not (root / name).is_relative_to(out)
+    ]
+    stamps = artifacts.stamps(root, names)
+    return {name: stamps.get(name, []) for name in names}
+
+
+def settle_sources(before: Stamps, root: Path, out: Path) -> list[str]:
+    """After a build: notes the files that it made, and returns the sources that changed under it."""
+    after, leftovers = source_stamps(root, out), artifacts.Leftovers(root)
+    changed = {name for name in {*before, *after} if before.get(name) != after.get(name)}
+    leftovers.add(changed - before.keys() - tracked_files(root) - leftovers.names())
+    return sorted(changed - leftovers.names())

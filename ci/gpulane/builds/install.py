@@ -1,0 +1,65 @@
+"""Puts a build's artifacts back into the checkout, verified, for a job to install."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpulane.builds import artifacts
+from gpulane.builds.wheels import compiled_packages, is_wheel
+from gpulane.images.attempt import file_finding
+from gpulane.model.findings import FindingError
+from gpulane.model.images import Build, FinishedBuild
+from gpulane.model.plan import Job, Plan
+from gpulane.model.root_causes import make_finding
+from gpulane.plan.images import build_of
+from gpulane.results.handoffs import read_handoff
+
+_HAND_ON = "CI owner: hand the whole results folder of `gpulane build` on to this job. A retry can pass."
+
+
+@dataclass(frozen=True)
+class Installation:
+    commands: Sequence[str] = ()
+    wheels: Sequence[str] = ()  # those that the commands may install
+    shadowed: Sequence[str] = ()  # their compiled packages, which a folder in the project's root would hide
+
+    def steps(self, python: str, worker_folder: str) -> tuple[str, ...]:
+        clear = shlex.join([python, f"{worker_folder}/launch.py", "stale", *self.wheels])
+        return (clear, *self.commands) if self.wheels else tuple(self.commands)
+
+
+def installation_for(plan: Plan, job: Job, *, root: Path, out: Path) -> Installation:
+    """Raises FindingError."""
+    build = build_of(plan.builds, job.target)
+    if build is None:
+        return Installation()
+    record = read_handoff(out, FinishedBuild, build.name, plan.id)
+    if record is None:
+        summary = f"The results folder does not hold the build {build.name}"
+        raise FindingError(make_finding("infra", "workspace", summary, action=_HAND_ON))
+    return put_in_place(build, record, root.absolute(), out.absolute())
+
+
+def put_in_place(build: Build, record: FinishedBuild, root: Path, out: Path) -> Installation:
+    try:
+        leftovers = artifacts.Leftovers(root)
+        own = {artifact.path for artifact in record.artifacts}
+        leftovers.remove(name for name in artifact_files(build, root, out) if name not in own)
+        leftovers.add(artifacts.restore(record.artifacts, root, out))
+    except artifacts.ArtifactError as error:
+        summary = f"The build {build.name} cannot be installed: {error}"
+        raise FindingError(make_finding("infra", "workspace", summary, action=_HAND_ON)) from None
+    except OSError as error:
+        raise FindingError(file_finding(error)) from None
+    with_pip = any("pip" in command for command in build.spec.install)
+    wheels = [name for name in sorted(own) if with_pip and is_wheel(root / name)]
+    compiled = {package for name in wheels for package in compiled_packages(root / name)}
+    shadowed = [package for package in sorted(compiled) if (root / package / "__init__.py").is_file()]
+    return Installation(build.spec.install, wheels, shadowed)
+
+
+def artifact_files(build: Build, root: Path, out: Path) -> list[str]:
+    return sorted(
+        {name for glob in build.spec.artifacts for name in artifacts.matching_files(root, glob, out)}
+    )

@@ -1,0 +1,1 @@
+"""Talks to Docker, registries, GitHub and Jenkins."""

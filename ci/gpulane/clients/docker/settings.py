@@ -1,0 +1,117 @@
+"""What to ask the engine for: a container's mounts, limits and GPUs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpulane.clients.docker.engine import EngineInfo
+from gpulane.model.gpus import Gpu
+from gpulane.model.images import ContainerOptions, Mount
+
+_KFD = "/dev/kfd"
+_CDI_KIND = "nvidia.com/gpu"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContainerRequest:
+    image: str  # present on this machine
+    purpose: str  # goes into the container's name
+    options: ContainerOptions = field(default_factory=ContainerOptions)
+    root: Path | None = None  # mounted at its own path, and where commands start
+    mounts: Sequence[Mount] = ()  # besides the root and the options' own
+    gpus: Sequence[Gpu] = ()
+
+
+def host_config(request: ContainerRequest, engine: EngineInfo) -> dict[str, Any]:
+    options = request.options
+    amd_devices = _amd_devices(request.gpus)
+    config: dict[str, Any] = {
+        "Init": True,
+        "AutoRemove": True,  # for when gpulane is killed
+        "Mounts": _mounts(request),
+        "Tmpfs": {path: f"exec,mode=1777,size={size}" for path, size in options.tmpfs.items()},
+        "Devices": [_device(device) for device in (*amd_devices, *options.devices)],
+        "DeviceRequests": _nvidia_requests(request, engine),
+        "GroupAdd": _device_groups(amd_devices, engine),
+        "Ulimits": [
+            {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in options.ulimits.items()
+        ],
+        "CapAdd": list(options.cap_add),
+        "SecurityOpt": list(options.security_opt),
+    }
+    if options.network:
+        config["NetworkMode"] = options.network
+    if options.ipc:
+        config["IpcMode"] = options.ipc
+    if options.ipc != "host":
+        config["ShmSize"] = options.shm_size
+    if options.memory:
+        # Equal limits forbid swap, so running out is a prompt kill and not a crawl.
+        config["Memory"] = config["MemorySwap"] = options.memory
+    return config
+
+
+def gpu_variables(request: ContainerRequest, engine: EngineInfo) -> dict[str, str]:
+    """NVIDIA's images ask for every GPU, and get them wherever NVIDIA's runtime is the default one."""
+    ids = () if _uses_cdi(request, engine) else _nvidia_ids(request.gpus)
+    return {"NVIDIA_VISIBLE_DEVICES": ",".join(ids) or "void"}
+
+
+def _mounts(request: ContainerRequest) -> list[dict[str, Any]]:
+    root = request.root
+    own = [Mount(source=str(root), target=str(root))] if root else []
+    by_target = {mount.target: mount for mount in (*request.options.mounts, *own, *request.mounts)}
+    return [
+        {
+            "Type": "bind",
+            "Source": os.path.normpath(Path(root or ".").absolute() / os.path.expanduser(mount.source)),
+            "Target": mount.target,
+            "ReadOnly": mount.read_only,
+        }
+        for mount in by_target.values()
+    ]
+
+
+def _amd_devices(gpus: Sequence[Gpu]) -> list[str]:
+    nodes = [gpu.render_node for gpu in gpus if gpu.vendor == "amd" and gpu.render_node]
+    return [_KFD, *nodes] if nodes else []
+
+
+def _device(text: str) -> dict[str, str]:
+    source, target, permissions = [*text.split(":"), "", ""][:3]
+    return {
+        "PathOnHost": source,
+        "PathInContainer": target or source,
+        "CgroupPermissions": permissions or "rwm",
+    }
+
+
+def _device_groups(devices: Sequence[str], engine: EngineInfo) -> list[str]:
+    """By number, since "render" and "video" are other groups in the image, or none."""
+    if devices and engine.podman and engine.rootless:
+        return ["keep-groups"]
+    groups = {os.stat(device).st_gid for device in devices if os.path.exists(device)}
+    return [str(group) for group in sorted(groups - {0})]
+
+
+def _nvidia_ids(gpus: Sequence[Gpu]) -> list[str]:
+    return [gpu.uuid or str(gpu.index) for gpu in gpus if gpu.vendor == "nvidia"]
+
+
+def _uses_cdi(request: ContainerRequest, engine: EngineInfo) -> bool:
+    if request.options.cdi is not None:
+        return request.options.cdi
+    # Podman ignores any other kind of request, silently.
+    offered = all(f"{_CDI_KIND}={gpu}" in engine.cdi_devices for gpu in _nvidia_ids(request.gpus))
+    return engine.podman or offered
+
+
+def _nvidia_requests(request: ContainerRequest, engine: EngineInfo) -> list[dict[str, Any]]:
+    ids = _nvidia_ids(request.gpus)
+    if not ids:
+        return []
+    if _uses_cdi(request, engine):
+        return [{"Driver": "cdi", "DeviceIDs": [f"{_CDI_KIND}={gpu}" for gpu in ids]}]
+    return [{"Driver": "", "DeviceIDs": ids, "Capabilities": [["gpu"]]}]

@@ -1,0 +1,107 @@
+"""Fetches an Actions run, a job or a pull request's runs for triage."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from gpulane.clients.github import runs
+from gpulane.clients.github.client import Client, Refused, require_same_host
+from gpulane.clients.github.records import Job, Pull, Run
+from gpulane.model.remote import Ending, RemoteBuild, RemoteJob
+from gpulane.util.errors import InputError
+
+_PAGE = re.compile(
+    r"/(?P<repo>[^/]+/[^/]+)/(?:pull/(?P<pull>\d+)(?:/.*)?"
+    r"|actions/runs/(?P<run>\d+)(?:/attempts/(?P<attempt>\d+))?(?:/jobs?/(?P<job>\d+))?(?:/[a-z]*)?)"
+)
+_ENDINGS: dict[str | None, Ending] = {
+    None: "running",
+    "action_required": "running",  # it waits for a maintainer's approval
+    "success": "passed",
+    "neutral": "passed",
+    "skipped": "skipped",
+    "cancelled": "cancelled",
+    "stale": "cancelled",
+}
+
+
+def ending(conclusion: str | None) -> Ending:
+    return _ENDINGS.get(conclusion, "failed")
+
+
+def fetch_builds(url: str, env: Mapping[str, str]) -> list[RemoteBuild]:
+    parts = urlsplit(url)
+    page = _PAGE.fullmatch(parts.path)
+    if page is None:
+        raise InputError(f"{parts.path}: not the address of an Actions run, a job or a pull request")
+    require_same_host(env, url)
+    # Even a public repository's logs need a token.
+    client = Client.from_env(env, page["repo"])
+    try:
+        return _fetch(client, page)
+    except Refused as refusal:
+        hint = "check the address, and that GITHUB_TOKEN may read the repository's actions"
+        raise InputError(f"{refusal.summary}; {hint}") from None
+
+
+def _fetch(client: Client, page: re.Match[str]) -> list[RemoteBuild]:
+    if page["job"]:
+        job = client.get(f"actions/jobs/{page['job']}", Job)
+        run = runs.get_run(client, job.run_id)
+        alone = _remote_job(client, job)
+        build = RemoteBuild(name=job.name, ending=alone.ending, url=alone.url, jobs=(alone,))
+        return [replace(build, commit=run.head_sha, notes=("Only one job of the run was read.",))]
+    if page["run"]:
+        run = runs.get_run(client, int(page["run"]), int(page["attempt"] or 0))
+        return [remote_build(client, run, runs.attempt_jobs(client, run))]
+    commit = client.get(f"pulls/{page['pull']}", Pull).head.sha
+    builds = [
+        remote_build(client, run, runs.attempt_jobs(client, run)) for run in runs.latest_runs(client, commit)
+    ]
+    if not builds:
+        raise InputError(f"pull request {page['pull']} has no Actions run for its commit {commit[:7]}")
+    note = "Only the pull request's Actions runs were read, and not its other checks."
+    return [replace(builds[0], notes=(note,)), *builds[1:]]
+
+
+def remote_build(client: Client, run: Run, jobs: Sequence[Job]) -> RemoteBuild:
+    return RemoteBuild(
+        name=run.name or f"run {run.id}",
+        ending=ending(run.conclusion),
+        url=run.html_url,
+        jobs=tuple(_remote_job(client, job) for job in jobs),
+        commit=run.head_sha,
+    )
+
+
+def _remote_job(client: Client, job: Job) -> RemoteJob:
+    stopped = ending(job.conclusion) in ("failed", "cancelled")
+    message = "\n".join(runs.failure_messages(client, job)) if stopped else ""
+    return RemoteJob(
+        name=job.name,
+        ending=ending(job.conclusion),
+        url=job.html_url or "",
+        read_log=partial(_read_log, client, job, may_be_missing=bool(message)),
+        message=message,
+        seconds=_seconds(job),
+    )
+
+
+def _read_log(client: Client, job: Job, *, may_be_missing: bool) -> Iterator[bytes]:
+    """A lost runner uploaded no log, so GitHub's message is all there is. An expired log is a 410."""
+    try:
+        yield from client.download(f"actions/jobs/{job.id}/logs")
+    except Refused as refusal:
+        if not (may_be_missing and refusal.status == 404):
+            raise
+
+
+def _seconds(job: Job) -> float:
+    if not (job.started_at and job.completed_at):
+        return 0.0
+    span = datetime.fromisoformat(job.completed_at) - datetime.fromisoformat(job.started_at)
+    return max(span.total_seconds(), 0.0)

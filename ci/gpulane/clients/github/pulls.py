@@ -1,0 +1,68 @@
+"""Pull requests and their comments."""
+
+from collections.abc import Callable
+
+from gpulane.clients.github.client import Client, Refused
+from gpulane.clients.github.records import Comment, Commit, Pull, Run
+from gpulane.util.data import Data
+
+
+class ChangedFile(Data, frozen=True):
+    filename: str
+
+
+def get_pull(client: Client, number: int) -> Pull | None:
+    return client.find(f"pulls/{number}", Pull)
+
+
+def get_commit(client: Client, sha: str) -> Commit | None:
+    """None also where the token may not read the repository's contents."""
+    try:
+        return client.find(f"git/commits/{sha}", Commit)
+    except Refused:
+        return None
+
+
+def pull_of_run(client: Client, run: Run) -> Pull | None:
+    """The open one whose head the run tested. The event lists none for a fork, and may list others' too."""
+    if not (run.event.startswith("pull_request") and run.head_repository and run.head_branch):
+        return None
+    # Anyone can push the same commit to a branch of their own, so the commit alone is not enough.
+    head = f"{run.head_repository.full_name.partition('/')[0]}:{run.head_branch}"
+    found = [
+        pull for pull in client.pages("pulls", Pull, state="open", head=head) if pull.head.sha == run.head_sha
+    ]
+    # One branch may be offered to several bases. A run bears its pull request's title.
+    return max(found, key=lambda pull: pull.title == run.display_title, default=None)
+
+
+def changed_files(client: Client, number: int) -> tuple[str, ...]:
+    return tuple(file.filename for file in client.pages(f"pulls/{number}/files", ChangedFile))
+
+
+def comments(client: Client, number: int) -> list[Comment]:
+    """Oldest first."""
+    return list(client.pages(f"issues/{number}/comments", Comment))
+
+
+def create_comment(client: Client, number: int, body: str, arrived: Callable[[], Comment | None]) -> Comment:
+    return client.write_once("POST", f"issues/{number}/comments", {"body": body}, Comment, arrived)
+
+
+def edit_comment(client: Client, comment: Comment, body: str) -> Comment:
+    """Returns what the comment says now. A retry does not write over an edit made while it waited."""
+    path = f"issues/comments/{comment.id}"
+
+    def changed() -> Comment | None:
+        now = client.get(path, Comment)
+        return now if now.body != comment.body else None
+
+    return client.write_once("PATCH", path, {"body": body}, Comment, changed)
+
+
+def delete_comment(client: Client, comment: Comment) -> None:
+    try:
+        client.write("DELETE", f"issues/comments/{comment.id}", None, object)
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise

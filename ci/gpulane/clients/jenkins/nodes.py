@@ -1,0 +1,56 @@
+"""A controller's nodes."""
+
+from urllib.parse import quote
+
+import msgspec
+
+from gpulane.clients.jenkins.client import Controller
+from gpulane.clients.jenkins.replies import Reply
+from gpulane.model.remote import Node
+from gpulane.util.retry import ServiceError
+
+_FIELDS = "computer[displayName,offline,temporarilyOffline,numExecutors,assignedLabels[name]]"
+
+
+class _Label(Reply):
+    name: str
+
+
+class _Computer(Reply):
+    display_name: str
+    offline: bool
+    temporarily_offline: bool
+    num_executors: int = 1
+    assigned_labels: list[_Label] = []
+    java_class: str = msgspec.field(name="_class", default="")
+
+
+class _Computers(Reply):
+    computer: list[_Computer]
+
+
+def list_nodes(controller: Controller) -> list[Node]:
+    """Without the built-in node."""
+    listing = controller.get(f"{controller.root}computer/api/json", _Computers, tree=_FIELDS)
+    if listing is None:
+        raise ServiceError(None, f"{controller.root} lists no nodes", action="Check JENKINS_URL.")
+    return [
+        Node(
+            name=node.display_name,
+            labels=tuple(label.name for label in node.assigned_labels if label.name != node.display_name),
+            takes_jobs=not node.offline and not node.temporarily_offline and node.num_executors > 0,
+            taken_offline=node.temporarily_offline,
+        )
+        for node in listing.computer
+        if not node.java_class.endswith("MasterComputer")
+    ]
+
+
+def take_offline(controller: Controller, node: str, reason: str) -> None:
+    """Running builds go on. Unlike `toggleOffline`, this request is safe to repeat."""
+    url = f"{controller.root}computer/{quote(node, safe='')}/changeOfflineCause"
+    controller.fetch_crumb()
+    controller.retrying(lambda: controller.post(url, {"offlineMessage": reason}))
+    # A sign-in page also answers a POST with a redirect.
+    if not any(listed.name == node and listed.taken_offline for listed in list_nodes(controller)):
+        raise ServiceError(None, f"{node} is still online, though Jenkins accepted the request")

@@ -1,0 +1,1 @@
+"""Checks a machine before time is spent on it."""

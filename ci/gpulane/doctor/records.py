@@ -1,0 +1,46 @@
+"""Leaves the checks' findings in a results folder, where they explain the jobs that never started."""
+
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.doctor.checks import Check, Results
+from gpulane.model.attempts import Fault
+from gpulane.model.plan import Plan
+from gpulane.results import folder as results_folder
+from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.plans import write_plan
+
+
+def record(results: Results, plan: Plan, out: Path) -> None:
+    """One attempt a check, since each stops other jobs."""
+    for check, outcome in results:
+        manifest = new_manifest("doctor", plan.id, _file_name(check), plan.commit)
+        writer = AttemptWriter(out, replace(manifest, serves=check.serves))
+        for finding in outcome.findings:
+            writer.append(Fault(step="doctor", finding=finding))
+        writer.end()
+
+
+def worth_recording(results: Results, out: Path) -> Results:
+    """A check that passed matters only as the successor of one that did not."""
+    return [
+        (check, outcome)
+        for check, outcome in results
+        if outcome.findings or any(out.glob(f"attempts/{_file_name(check)}-*"))
+    ]
+
+
+def _file_name(check: Check) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", check.name)[:200]
+
+
+def start_folder(out: Path, plan: Plan) -> None:
+    """Results of another plan move to `previous/`, as they do for a run."""
+    others = [
+        path for path, manifest in results_folder.attempt_files(out) if manifest and manifest.plan != plan.id
+    ]
+    results_folder.set_aside(out, others)
+    results_folder.remove_reports(out)
+    write_plan(out / results_folder.PLAN, plan)

@@ -1,0 +1,1 @@
+"""Reads what the CI engine says about the build."""

@@ -1,0 +1,1 @@
+"""Runs commands and workers on the host or in a container."""

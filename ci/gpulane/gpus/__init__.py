@@ -1,0 +1,1 @@
+"""Finds, leases and checks the host's GPUs."""

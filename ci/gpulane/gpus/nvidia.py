@@ -1,0 +1,64 @@
+"""Finds NVIDIA GPUs by running nvidia-smi, which can be killed when it hangs, as NVML could not."""
+
+from msgspec.structs import replace
+
+from gpulane.gpus import nvidia_output
+from gpulane.gpus.discovery import Answer, ToolError, ask, check_timeout, find_tool, system_path
+from gpulane.model.gpus import Gpu, Health
+
+FOLDERS = ("/usr/bin", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib")
+QUERY = (f"--query-gpu={','.join(nvidia_output.FIELDS)}", "--format=csv")
+
+
+def discover() -> list[Gpu]:
+    tool = find_tool("nvidia-smi", *FOLDERS)
+    if tool is None:
+        if _has_device_nodes():
+            raise ToolError("this host has NVIDIA devices, but nvidia-smi is not on PATH")
+        return []
+
+    answer = _run(tool, *QUERY)
+    if "No devices were found" in answer.text and not _has_device_nodes():
+        return []
+    gpus, lost = nvidia_output.parse_query(answer.stdout), nvidia_output.parse_lost(answer.text)
+    if lost and not gpus:
+        gpus = _query_survivors(tool)
+    if not gpus and not lost:
+        raise ToolError(f"nvidia-smi failed: {answer.gist}")
+
+    selection = ("-i", ",".join(gpu.id for gpu in gpus)) if lost else ()
+    found = _with_details(tool, gpus, selection) if gpus else []
+    found = nvidia_output.with_lost(found, lost)
+    return nvidia_output.mark_unsafe_indices(found)
+
+
+def _run(tool: str, *args: str) -> Answer:
+    return ask([tool, *args], timeout=check_timeout())
+
+
+def _has_device_nodes() -> bool:
+    return any(system_path("/dev").glob("nvidia[0-9]*"))
+
+
+def _query_survivors(tool: str) -> list[Gpu]:
+    """Older drivers answer no query about all GPUs while one is lost, but still list the others."""
+    uuids = list(nvidia_output.parse_listing(_run(tool, "-L").stdout))
+    return nvidia_output.parse_query(_run(tool, *QUERY, "-i", ",".join(uuids)).stdout) if uuids else []
+
+
+def _with_details(tool: str, gpus: list[Gpu], selection: tuple[str, ...]) -> list[Gpu]:
+    """Health comes from the XML report, since a query fails whole on a field that the driver lacks."""
+    answer = _run(tool, "-q", "-x", *selection)
+    details = nvidia_output.parse_report(answer.stdout)
+    unknown = nvidia_output.Details(Health(concerns=(f"nvidia-smi does not tell its health: {answer.gist}",)))
+    partitioned = any(entry.partitioned for entry in details.values())
+    listing = nvidia_output.parse_listing(_run(tool, "-L").stdout) if partitioned else {}
+
+    found = []
+    for gpu in gpus:
+        entry = details.get(gpu.pci or "", unknown)
+        whole = replace(gpu, health=replace(entry.health, faults=gpu.health.faults or entry.health.faults))
+        found += (
+            nvidia_output.instances(whole, entry, listing.get(gpu.id, [])) if entry.partitioned else [whole]
+        )
+    return found

@@ -1,0 +1,90 @@
+"""What keeps a branch red, by root cause."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpulane.history.analysis.baseline import Base, lately
+from gpulane.history.analysis.flakes import Flakes
+from gpulane.history.analysis.labels import Spell, spell_of_fault, spell_of_test
+from gpulane.model.history import Breakage, Gist, Group, PastRun
+
+
+class _Sighting(NamedTuple):
+    fingerprint: str
+    group: Group
+    test: str | None
+    run: PastRun
+
+
+class BranchState(NamedTuple):
+    breakages: list[Breakage]  # the widest first
+    unsettled: set[str]  # fingerprints that the latest runs neither show as blocking nor clear
+
+
+def branch_state(base: Base, flakes: Flakes) -> BranchState:
+    groups = sorted({group for run in lately(base.runs, len(base.runs)) for group in run.sheets})
+    by_fingerprint = defaultdict(list)
+    unsettled: set[str] = set()
+    for group in groups:
+        for sighting in _sightings(base, group):
+            if not _is_chance(base, flakes, sighting):
+                by_fingerprint[sighting.fingerprint].append(sighting)
+        unsettled.update(_unsettled(list(base.past(group)), group))
+    breakages = [_breakage(base, sightings) for sightings in by_fingerprint.values()]
+    return BranchState(sorted(breakages, key=lambda one: (-len(one.tests), one.fingerprint)), unsettled)
+
+
+def _sightings(base: Base, group: Group) -> Iterator[_Sighting]:
+    """In the latest complete run, and in the partial ones since. Only a complete run clears a failure."""
+    for run in base.past(group):
+        sheet = run.sheets[group]
+        yield from (_Sighting(fingerprint, group, None, run) for fingerprint in sheet.faults)
+        for trouble in sheet.troubles:
+            if trouble.blocking and not trouble.passed and trouble.kind.startswith("test/"):
+                yield _Sighting(trouble.fingerprint, group, trouble.test, run)
+        if sheet.complete:
+            return
+
+
+def _is_chance(base: Base, flakes: Flakes, sighting: _Sighting) -> bool:
+    """A flaky test counts as broken from the second commit in a row on which it never passes."""
+    if sighting.test is None or not flakes.find(sighting.group, sighting.test, sighting.fingerprint):
+        return False
+    return _spell(base, sighting).first_bad == sighting.run.summary.origin.commit
+
+
+def _unsettled(runs: Sequence[PastRun], group: Group) -> Iterator[str]:
+    """A test that the machine spoilt, or whose whole file failed, has not been seen to recover."""
+    complete = [run for run in runs if run.sheets[group].complete]
+    for earlier in complete[1:]:
+        for trouble in earlier.sheets[group].troubles:
+            if trouble.blocking and not trouble.passed:
+                row = complete[0].row(group, trouble.test)
+                whole_file = complete[0].row(group, trouble.test.partition("::")[0])
+                hidden = row.status == "absent" and (row.fingerprints or whole_file.fingerprints)
+                if hidden or (row.status == "failed" and trouble.fingerprint in row.fingerprints):
+                    yield trouble.fingerprint
+
+
+def _breakage(base: Base, sightings: Sequence[_Sighting]) -> Breakage:
+    first = sightings[0]
+    order = {run.summary.origin.commit: position for position, run in enumerate(base.line)}
+    one_per_group = {sighting.group: sighting for sighting in reversed(sightings)}.values()
+    spell = max((_spell(base, one) for one in one_per_group), key=lambda s: order.get(s.first_bad or "", -1))
+    return Breakage(
+        fingerprint=first.fingerprint,
+        gist=first.run.summary.gists.get(first.fingerprint) or Gist(kind="test", summary=first.fingerprint),
+        targets=tuple(dict.fromkeys(one.group[0] for one in sightings if one.group[0])),
+        tests=tuple(dict.fromkeys(one.test for one in sightings if one.test)),
+        first_bad=spell.first_bad or first.run.summary.origin.commit,
+        last_good=spell.last_good,
+    )
+
+
+def _spell(base: Base, sighting: _Sighting) -> Spell:
+    runs = list(base.past(sighting.group))
+    runs = runs[runs.index(sighting.run) :]
+    if sighting.test is None:
+        return spell_of_fault(runs, sighting.group, sighting.fingerprint)
+    return spell_of_test(runs, sighting.group, sighting.test, sighting.fingerprint)

@@ -1,0 +1,85 @@
+"""A test is flaky only if it passed and failed on one commit, in one environment, on sound machines."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpulane.history.analysis.baseline import lately
+from gpulane.history.analysis.suspects import suspect_at
+from gpulane.model.history import PASSING, FlakyTest, Group, PastRun, Suspect, Trouble
+
+RECENT_RUNS = 100
+
+_Key = tuple[str, str]  # test and fingerprint
+
+
+class Flake(NamedTuple):
+    test: FlakyTest
+    chance: float  # that one try fails
+
+
+class Flakes:
+    def __init__(self, runs: Sequence[PastRun], suspects: Sequence[Suspect]) -> None:
+        """`runs` are those of one trusted branch, newest first."""
+        self._all = runs
+        self._suspects = suspects
+        self._groups: dict[Group, _OfGroup] = {}
+
+    def find(self, group: Group, test: str, fingerprint: str) -> Flake | None:
+        return self._of(group).flake((test, fingerprint))
+
+    def all(self) -> Iterator[FlakyTest]:
+        for group in sorted({group for run in self._all for group in run.sheets}):
+            own = self._of(group)
+            # In order, so that neighbours in a record are read together.
+            yield from (flake.test for key in sorted(own.troubles) if (flake := own.flake(key)))
+
+    def _of(self, group: Group) -> "_OfGroup":
+        if group not in self._groups:
+            runs = [run for run in lately(self._all, len(self._all)) if group in run.sheets]
+            self._groups[group] = _OfGroup(group, runs[:RECENT_RUNS], self._suspects)
+        return self._groups[group]
+
+
+class _OfGroup:
+    def __init__(self, group: Group, runs: Sequence[PastRun], suspects: Sequence[Suspect]) -> None:
+        self._group = group
+        self._runs = runs
+        self._alike: dict[object, list[PastRun]] = defaultdict(list)
+        self.troubles: dict[_Key, dict[int, Trouble]] = defaultdict(dict)  # by the run's position
+        for position, run in enumerate(runs):
+            self._alike[self._conditions(run)].append(run)
+            for trouble in run.sheets[group].troubles:
+                if trouble.kind.startswith("test/") and not suspect_at(suspects, trouble.node, trouble.gpus):
+                    self.troubles[trouble.test, trouble.fingerprint][position] = trouble
+
+    def flake(self, key: _Key) -> Flake | None:
+        troubles = self.troubles.get(key, {})
+        proven = [at for at, trouble in troubles.items() if trouble.passed or self._passed_too(at, key[0])]
+        if not proven:
+            return None
+        # A failure with no second try counts towards the rate, unless it is part of a red spell.
+        by_chance = [at for at in troubles if at in proven or troubles.keys().isdisjoint((at - 1, at + 1))]
+        passes = sum(run.row(self._group, key[0]).status in PASSING for run in self._runs)
+        runs = max(len(by_chance), passes + sum(not troubles[at].passed for at in by_chance))
+        failed_tries = sum(max(1, troubles[at].tries) for at in by_chance)
+        test = FlakyTest(
+            target=self._group[0],
+            suite=self._group[1],
+            test=key[0],
+            fingerprint=key[1],
+            failures=len(by_chance),
+            runs=runs,
+            rate=round(len(by_chance) / runs, 4),
+            commit=self._runs[proven[0]].summary.origin.commit,
+        )
+        return Flake(test, failed_tries / (failed_tries + max(1, passes)))
+
+    def _conditions(self, run: PastRun) -> object:
+        sheet = run.sheets[self._group]
+        return (run.summary.origin.commit, sheet.environment, sheet.selection)
+
+    def _passed_too(self, position: int, test: str) -> bool:
+        run = self._runs[position]
+        others = (other for other in self._alike[self._conditions(run)] if other is not run)
+        return any(other.row(self._group, test).status in PASSING for other in others)

@@ -1,0 +1,85 @@
+"""`gpulane history`, and its `fetch` and `prune`."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.history.analysis.baseline import trusted_runs
+from gpulane.history.analysis.overview import make_overview
+from gpulane.history.context import branch_name, load_checkout, wanted_branch
+from gpulane.history.sources import (
+    load_history,
+    read_or_fail,
+    shown,
+    warn,
+    warnings_of,
+    writable_shelf,
+    writing_to,
+)
+from gpulane.history.store.backends import Folder, ShelfError
+from gpulane.history.store.names import Name, parse_names, slug
+from gpulane.history.tables import overview_tables
+from gpulane.model.history import DAY, HistoryPolicy
+from gpulane.model.phrases import plural
+from gpulane.util.documents import json_text
+from gpulane.util.escape import one_line
+
+
+def overview(location: str, config: Path | None, branch: str | None, top: int, *, as_json: bool) -> str:
+    policy = load_checkout(config).policy
+    branch = branch_name(branch) if branch else None
+    history = read_or_fail(location, policy, branch)
+    branches = trusted_runs(history.runs, HistoryPolicy(branches=(branch,)) if branch else policy)
+    branch = branch or max(sorted(branches), key=lambda name: len(branches[name]), default=None)
+    made = make_overview(history.runs, branch, branches.get(branch or "", []), top)
+    warnings = warnings_of(history, location)
+    if not branches:
+        warnings.append(shown(f"{location} holds no run of {branch or 'a trusted branch'}"))
+    warn(warnings)
+    return json_text(replace(made, warnings=tuple(warnings))) if as_json else overview_tables(made)
+
+
+def fetch(location: str, out: Path, config: Path | None, base: str | None) -> str:
+    """Gets nothing rather than fail, since it is a step of a pipeline."""
+    policy = load_checkout(config).policy
+    branch = wanted_branch(policy, base)
+    history = load_history(location, policy, branch)
+    warn(warnings_of(history, location))
+    folder, copied = Folder(out), 0
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for run in history.runs:
+            folder.put(run.path.name, run.path.read_bytes())
+            copied += 1
+    except (OSError, ShelfError) as error:
+        warn([f"{out}: cannot be written: {error}"])
+    return f"Fetched {plural(copied, 'run')} into {one_line(str(out))}.\n"
+
+
+def prune(location: str, config: Path | None, *, days: float, keep: int, dry_run: bool) -> str:
+    policy, shelf = load_checkout(config).policy, writable_shelf(location)
+    with writing_to(location):
+        names = parse_names(shelf.files())
+        old = list(_expendable(names, policy, time.time() - days * DAY, keep))
+        for name in () if dry_run else old:
+            shelf.remove(name.file)
+    return f"{'Would remove' if dry_run else 'Removed'} {len(old)} of {plural(len(names), 'record')}.\n"
+
+
+def _expendable(names: Sequence[Name], policy: HistoryPolicy, before: float, keep: int) -> Iterator[Name]:
+    """A quiet release branch keeps its baseline."""
+    patterns = [
+        "*".join(slug(part) if part else "" for part in re.split(r"\*|\?|\[.*?\]", one))
+        for one in policy.branches
+    ]
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[name.branch] += 1
+        is_trusted = any(fnmatchcase(name.branch, pattern) for pattern in patterns)
+        if name.time < before and not (is_trusted and seen[name.branch] <= keep):
+            yield name

@@ -1,0 +1,42 @@
+"""Puts together what a report passes through: history, if it is given, and the quarantine file."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpulane.config.project import quarantine_path
+from gpulane.model.rules import Rule
+from gpulane.report.builder import Reviewer
+from gpulane.util.errors import InputError
+
+
+def make_reviewers(
+    config: Path | None,
+    rules: Sequence[Rule],
+    *,
+    history: str | None,
+    base: str | None,
+    target: str | None = None,
+) -> Sequence[Reviewer]:
+    """Mistakes in the call or in the files show here, before any test runs. History is read only later."""
+    if history is not None and not history.strip():
+        raise InputError("--history is empty; name a folder or a URL")
+    if history is None and not os.path.lexists(quarantine_path(config)):
+        return ()
+    # Imported late, so that a run with neither does not pay for them.
+    from gpulane.history.action_notes import Remarks
+    from gpulane.history.comparison import Comparison
+    from gpulane.history.context import load_checkout
+    from gpulane.history.observing import Observer
+    from gpulane.history.quarantine import QuarantineReview
+    from gpulane.history.review import HistoryReview
+
+    observer, remarks = Observer(rules, target), Remarks()
+    quarantine = QuarantineReview(config, observer, remarks)
+    if history is None:
+        return (observer, quarantine, remarks)
+    checkout = load_checkout(config)
+    review = HistoryReview(
+        lambda: Comparison(history, base, checkout, observer), observer, quarantine, remarks
+    )
+    return (observer, quarantine, review, remarks)

@@ -1,0 +1,217 @@
+"""Turns a ledger into what history knows of a run: for its record, or to compare it with others."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from gpulane.history.metrics import history_metrics
+from gpulane.model.attempts import Attempt, Environment, Result, Span
+from gpulane.model.findings import Finding
+from gpulane.model.history import Booking, Group, Metric, Row, Status
+from gpulane.model.plan import Job, Plan
+from gpulane.model.report import FINDING_CLASS, Case, finding_kind
+from gpulane.model.rules import Rule
+from gpulane.report.builder import JobAccount, Ledger, Reviewer
+from gpulane.report.faults import attempt_findings
+
+Place = tuple[str, tuple[str, ...]]  # node and GPUs
+
+_RANK: dict[Status, int] = {"skipped": 0, "passed": 1, "flaky": 2, "absent": 3, "failed": 4}
+# What gpulane's own JUnit adds to a failure's text.
+_OWN_FOOTER = re.compile(r"\n\n(?:Log|Reproduce): .*")
+
+
+@dataclass
+class Observed:
+    """One suite on one target."""
+
+    cases: list[Case] = field(default_factory=list)
+    rows: dict[str, Row] = field(default_factory=dict)
+    accounts: list[JobAccount] = field(default_factory=list)
+    complete: bool = True
+    cut_short: set[str] = field(default_factory=set)  # jobs whose command may have stopped at a failure
+    selection: str | None = ""  # as `Sheet.selection`
+    values: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Shards on different nodes may have different drivers."""
+        return {name: ", ".join(sorted(values)) for name, values in sorted(self.values.items())}
+
+
+@dataclass
+class Try:
+    """What one attempt at a job cost."""
+
+    booking: Booking
+    follows: str | None
+    ended: float
+    result_seconds: float
+    failed_seconds: dict[str, float]  # GPU-seconds, by test
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()[:16]
+
+
+def is_attributable(case: Case) -> bool:
+    """Whether it is a test that ran."""
+    return case.classname != FINDING_CLASS and not (case.failure and case.failure.kind == "not-run")
+
+
+class Observer(Reviewer):
+    def __init__(self, rules: Sequence[Rule], target: str | None = None) -> None:
+        """`target` is that of the JUnit files that name none."""
+        self.groups: dict[Group, Observed] = defaultdict(Observed)
+        self.tries: dict[str, list[Try]] = defaultdict(list)  # by job
+        self.metrics: list[Metric] = []
+        self.commits: list[str] = []
+        self._rules = rules
+        self._target = target or ""
+        self._places: dict[tuple[str, str], Place] = {}  # by job and test
+        self._junit_digest = ""
+        self._ended_badly: set[str] = set()  # jobs
+
+    def group_of(self, case: Case) -> Group:
+        """Other tools name their suites after classes, files or the time of day."""
+        return (case.target, case.suite) if case.target or case.job else (self._target, "")
+
+    def place_of(self, case: Case) -> Place:
+        """Where it first failed."""
+        return self._places.get((case.job, case.id), ("", ()))
+
+    def may_hide_tests(self, case: Case) -> bool:
+        return case.failed and case.job in self.groups[self.group_of(case)].cut_short
+
+    def attempt_ids(self, commit: str) -> list[str]:
+        """JUnit files have no id, so their results stand for one."""
+        ids = sorted(one.booking.attempt for tries in self.tries.values() for one in tries)
+        return [*ids, f"junit-{digest([commit, self._junit_digest])}"] if self._junit_digest else ids
+
+    def fingerprint(self, finding: Finding, case: Case) -> str:
+        """With no traceback, the finding's own rests on the file's path and on how the file was written."""
+        failure = case.failure or case.earlier[-1]
+        details = _OWN_FOOTER.sub("", failure.details)
+        if details.strip() in ("", failure.message.strip()):
+            details = ""
+        if details and details == failure.details:
+            return finding.fingerprint
+        bare = replace(failure, details=details, log="")
+        alone = replace(case, source="", outcome="failed", failure=bare, earlier=())
+        return (self._explainer.explain_case(alone) or finding).fingerprint
+
+    def see_attempts(self, job: Job, attempts: Sequence[Attempt]) -> None:
+        values = self.groups[job.target, job.suite].values
+        spans = (one for attempt in attempts[-1:] for one in attempt.records if isinstance(one, Span))
+        if any(span.kind == "tests" and span.ending != "passed" for span in spans):
+            self._ended_badly.add(job.id)
+        for attempt in attempts:
+            self.tries[job.id].append(self._see_try(job, attempt))
+            if attempt.manifest.image:
+                values["image"].add(attempt.manifest.image)
+            for record in attempt.records:
+                if isinstance(record, Environment):
+                    found = {**record.packages, "python": record.python, "driver": record.driver}
+                    for name, value in found.items():
+                        if value:
+                            values[name].add(value)
+
+    def begin(self, ledger: Ledger) -> None:
+        self._explainer = ledger.explainer
+        self.commits = list(ledger.commits)
+        for account in ledger.accounts:
+            observed = self.groups[account.job.target, account.job.suite]
+            observed.accounts.append(account)
+            if (
+                account.suite.kind == "command"
+                and account.suite.junit
+                and account.job.id in self._ended_badly
+            ):
+                observed.cut_short.add(account.job.id)
+            self.metrics += history_metrics(account)
+            observed.cases += [*account.cases, *account.not_run]
+        for case in ledger.junit:
+            self.groups[self.group_of(case)].cases.append(case)
+        if ledger.junit:
+            self._junit_digest = digest(sorted((c.id, c.outcome, c.seconds) for c in ledger.junit))
+        for group, observed in self.groups.items():
+            observed.rows = _rows(observed.cases)
+            observed.complete = _is_complete(group, observed, ledger)
+            if observed.accounts:
+                observed.selection = _selection(observed.accounts)
+
+    def _see_try(self, job: Job, attempt: Attempt) -> Try:
+        manifest = attempt.manifest
+        result_seconds, failed_seconds = 0.0, defaultdict[str, float](float)
+        for result in (record for record in attempt.records if isinstance(record, Result)):
+            result_seconds += result.seconds
+            if result.outcome in ("failed", "error"):
+                test = Case(test=result.test, classname=result.classname, outcome=result.outcome).id
+                self._places.setdefault((job.id, test), (manifest.node, result.gpus))
+                failed_seconds[test] += result.seconds * len(result.gpus or manifest.gpus)
+        # An attempt that was killed lasted at least as long as its tests, shared among its GPUs.
+        started = manifest.leased or manifest.started
+        ended = attempt.end.ended if attempt.end else started + result_seconds / max(1, len(manifest.gpus))
+        stopper = attempt_findings(attempt, self._rules)[1]
+        spans = [one for one in attempt.records if isinstance(one, Span) and one.kind in ("tests", "retry")]
+        used = {gpu for span in spans for gpu in span.gpus}
+        booking = Booking(
+            attempt=manifest.id,
+            node=manifest.node,
+            gpus=manifest.gpus,
+            idle=tuple(gpu for gpu in manifest.gpus if used and gpu not in used),
+            seconds=round(max(0.0, ended - started), 3),
+            stopped_by=finding_kind(stopper) if stopper else "",
+        )
+        return Try(booking, manifest.follows, ended, result_seconds, failed_seconds)
+
+
+def _rows(cases: Iterable[Case]) -> dict[str, Row]:
+    """Where one name stands for several tests, the worst of them counts."""
+    rows: dict[str, Row] = {}
+    for case in cases:
+        if case.classname != FINDING_CLASS:
+            test, row = case.id, Row(_status(case), case.seconds)
+            if test not in rows or _RANK[row.status] > _RANK[rows[test].status]:
+                rows[test] = row
+    return rows
+
+
+def _status(case: Case) -> Status:
+    if case.outcome == "skipped":
+        return "skipped"
+    if case.outcome == "passed":
+        return "flaky" if case.earlier else "passed"
+    return "failed" if is_attributable(case) else "absent"
+
+
+def _is_complete(group: Group, observed: Observed, ledger: Ledger) -> bool:
+    """A file that could not be read, or a job that did not end, may have held anything."""
+    here = {account.job.id for account in observed.accounts}
+    planned = _planned(group, ledger.plans)
+    findings = [*ledger.findings, *(f for account in observed.accounts for f in account.findings)]
+    return (
+        bool(observed.rows)
+        and here == planned
+        and all(is_attributable(case) or case.test.startswith("test/regression ") for case in observed.cases)
+        and not any(finding.blocking and finding.cause != "regression" for finding in findings)
+    )
+
+
+def _planned(group: Group, plans: Iterable[Plan]) -> set[str]:
+    return {job.id for plan in plans for job in plan.jobs if (job.target, job.suite) == group}
+
+
+def _selection(accounts: Sequence[JobAccount]) -> str | None:
+    suite = accounts[0].suite
+    if suite.kind == "command":
+        return ""  # it may stop at its first failure
+    if suite.kind != "pytest" or suite.paths:
+        return None
+    picked = {(item.file, item.select) for account in accounts for item in account.job.items if item.select}
+    return digest([suite.args, sorted(picked)])

@@ -1,0 +1,153 @@
+"""Where records are kept. A writer only ever adds a file of its own, so writers need no lock."""
+
+import atexit
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from gpulane.history.store.names import SUFFIX
+from gpulane.util import limits
+from gpulane.util.cache import cache_folder
+from gpulane.util.errors import InputError
+from gpulane.util.files import replacing, write_bytes
+
+# These show an object only once it is whole, and have no cheap rename.
+_OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "oci"})
+
+
+class ShelfError(Exception):
+    """The place cannot be read or written."""
+
+
+class Source(Protocol):
+    def files(self) -> list[str]: ...
+    def fetch(self, file: str) -> Path: ...
+    def forget(self, file: str) -> None: ...  # drops a copy that `fetch` made
+
+
+class Shelf(Source, Protocol):
+    def put(self, file: str, data: bytes) -> None: ...
+    def remove(self, file: str) -> None: ...
+
+
+def open_shelf(location: str) -> Shelf:
+    if not location.strip():
+        raise InputError("--history is empty; name a folder or a URL")
+    if "://" in location and not location.startswith("file://"):
+        return Bucket(location)
+    return Folder(Path(os.path.expanduser(location.removeprefix("file://"))))
+
+
+def copies_folder(location: str) -> Path:
+    """For copies of one remote history's records. It may be deleted at any time."""
+    folder = cache_folder() / "history" / hashlib.sha256(os.fsencode(location)).hexdigest()[:16]
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        folder = Path(tempfile.mkdtemp(prefix="gpulane-history-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def files(self) -> list[str]:
+        with _shelf_errors(), contextlib.suppress(FileNotFoundError):
+            return [entry.name for entry in os.scandir(self._path) if entry.is_file()]
+        return []
+
+    def fetch(self, file: str) -> Path:
+        return self._path / file
+
+    def forget(self, file: str) -> None:
+        pass
+
+    def put(self, file: str, data: bytes) -> None:
+        with _shelf_errors(), replacing(self._path / file) as written:
+            written.write(data)
+            written.flush()
+            os.fsync(written.fileno())
+
+    def remove(self, file: str) -> None:
+        with _shelf_errors():
+            (self._path / file).unlink(missing_ok=True)
+
+
+class Bucket:
+    """Any fsspec URL. Records never change, so a copy that was fetched once stays good."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._cache = copies_folder(url)
+        self._connection: tuple[Any, str] | None = None
+
+    def files(self) -> list[str]:
+        with _shelf_errors():
+            system, root = self._connect()
+            system.invalidate_cache()
+            try:
+                paths = system.ls(root, detail=False)
+            except FileNotFoundError:
+                paths = []
+            files = {path.rstrip("/").rpartition("/")[2] for path in paths}
+            for copy in self._cache.glob(f"*{SUFFIX}"):
+                if copy.name not in files:
+                    self.forget(copy.name)
+        return sorted(files)
+
+    def fetch(self, file: str) -> Path:
+        copy = self._cache / file
+        with _shelf_errors():
+            if not copy.exists():
+                system, root = self._connect()
+                # One byte over is enough for the reader to refuse it.
+                write_bytes(copy, system.cat_file(f"{root}/{file}", start=0, end=limits.HISTORY_RECORD + 1))
+        return copy
+
+    def forget(self, file: str) -> None:
+        with contextlib.suppress(OSError):
+            (self._cache / file).unlink()
+
+    def put(self, file: str, data: bytes) -> None:
+        with _shelf_errors():
+            system, root = self._connect()
+            if self._url.partition("://")[0] in _OBJECT_STORES:
+                system.pipe_file(f"{root}/{file}", data)
+            else:
+                partial = f"{root}/.{file}.{os.urandom(4).hex()}.partial"
+                system.makedirs(root, exist_ok=True)
+                system.pipe_file(partial, data)
+                system.mv(partial, f"{root}/{file}")
+        self.forget(file)
+
+    def remove(self, file: str) -> None:
+        with _shelf_errors(), contextlib.suppress(FileNotFoundError):
+            system, root = self._connect()
+            system.rm_file(f"{root}/{file}")
+        self.forget(file)
+
+    def _connect(self) -> tuple[Any, str]:
+        if self._connection is None:
+            try:
+                from fsspec.core import url_to_fs
+            except ImportError:
+                raise ShelfError("a URL needs fsspec: pip install it beside gpulane") from None
+            system, root = url_to_fs(self._url)
+            self._connection = (system, root.rstrip("/"))
+        return self._connection
+
+
+@contextlib.contextmanager
+def _shelf_errors() -> Iterator[None]:
+    """Each of fsspec's back ends raises errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        raise ShelfError(str(getattr(error, "strerror", None) or error) or type(error).__name__) from None

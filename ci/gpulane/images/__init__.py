@@ -1,0 +1,1 @@
+"""Finds each image, or builds and pushes it."""

@@ -1,0 +1,61 @@
+"""Reaches an image's registry, and explains what the engine or the registry refused."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpulane.clients.docker import transfers
+from gpulane.clients.docker.engine import Engine
+from gpulane.clients.registry.client import NoRouteError, Registry
+from gpulane.clients.registry.credentials import credentials_for
+from gpulane.model.findings import Evidence, Finding, FindingError
+from gpulane.model.images import Image
+from gpulane.model.references import Reference, parse_reference
+from gpulane.model.root_causes import make_finding
+from gpulane.util.retry import ServiceError
+
+
+def registry_of(image: Image, root: Path, engine: Engine | None, timeout: float = 20) -> Registry | None:
+    """None for an image that never leaves this machine."""
+    name = image.spec.ref or image.spec.repository
+    if name is None or (image.spec.ref and engine and is_homemade(engine, name)):
+        return None
+    reference = parse_reference(name)
+    credentials = credentials_for(reference.registry, image.spec.login, root)
+    insecure = engine is not None and reference.registry in engine.info.insecure_registries
+    return Registry(reference, credentials, insecure=insecure, timeout=timeout)
+
+
+def digest_through_engine(
+    engine: Engine, registry: Registry, reference: Reference, direct: NoRouteError
+) -> str | None:
+    """The engine may have a proxy, mirror or certificate that we lack. If it fails too, `direct` says why."""
+    try:
+        return transfers.remote_digest(engine, reference, registry.credentials)
+    except ServiceError as error:
+        raise (error if error.cause in ("registry-auth", "rate-limit") else direct) from None
+
+
+def is_homemade(engine: Engine, name: str) -> bool:
+    """Whether the image is here under a name that it got here, and not from a registry."""
+    local = engine.find_image(name)
+    return local is not None and local.digest_in(parse_reference(name)) is None
+
+
+def service_finding(error: ServiceError) -> Finding:
+    lines = error.detail.splitlines()[-3:] or [error.summary]
+    return make_finding(
+        "infra" if error.cause else "unknown",
+        error.cause,
+        error.summary,
+        evidence=[Evidence("gpulane", 0, line) for line in lines],
+        action=error.action,
+    )
+
+
+@contextmanager
+def as_findings() -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        raise FindingError(service_finding(error)) from None

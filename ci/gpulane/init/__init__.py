@@ -1,0 +1,1 @@
+"""Writes a config and a pipeline for a project."""

@@ -1,0 +1,84 @@
+"""What a config asks of its pipeline: events to run on, secrets and submodules."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpulane.model.config import Project
+from gpulane.plan.triggers import MANUAL, asks_for
+from gpulane.util.errors import InputError
+from gpulane.util.patterns import fixed_folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Triggers:
+    """In the terms of GitHub's filters."""
+
+    branches: list[str]
+    tags: list[str]
+    labels: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Secrets:
+    """Names of variables."""
+
+    for_preparing: list[str]
+    for_testing: list[str]
+    logins: dict[str, str]  # a password's -> its user name's
+
+    @property
+    def github_token(self) -> bool:
+        return "GITHUB_TOKEN" in self.for_preparing
+
+    @property
+    def stored(self) -> list[str]:
+        """Those that someone has to give to the CI engine."""
+        return [name for name in self.for_preparing if name != "GITHUB_TOKEN"]
+
+
+def triggers_of(project: Project, default_branch: str) -> Triggers:
+    suites = project.suites.values()
+    entries = [entry for suite in suites for entry in suite.on if entry != MANUAL]
+    return Triggers(
+        branches=_filters([default_branch, *(entry for entry in entries if ":" not in entry)]),
+        tags=_filters(entry.removeprefix("tag:") for entry in entries if entry.startswith("tag:")),
+        labels=asks_for("label", suites),
+    )
+
+
+def _filters(patterns: Iterable[str]) -> list[str]:
+    """GitHub's `*` stops at a slash, and its `?`, `+` and `!` are not a shell's. Too wide does no harm."""
+    widened = (re.sub(r"(?:[*?]|\[[^]]*\])+", "**", pattern) for pattern in patterns)
+    return list(dict.fromkeys(re.sub(r"\+|^!", r"\\\g<0>", pattern) for pattern in widened))
+
+
+def may_test_submodules(project: Project, root: Path, submodules: Sequence[Path]) -> bool:
+    """If not, planning can do without them, and they are slow to fetch with their history."""
+    paths = (path.partition("::")[0] for suite in project.suites.values() for path in suite.paths)
+    starts = [Path(os.path.normpath(root / fixed_folder(path))) for path in paths]
+    return any(a.is_relative_to(b) or b.is_relative_to(a) for a in starts for b in submodules)
+
+
+def secrets_of(project: Project, *, on_github: bool) -> Secrets:
+    preparing, testing, logins = [], [], {}
+    for image in project.images.values():
+        user, password = (image.login.username_env, image.login.password_env) if image.login else (None, None)
+        if user and password:
+            logins[password] = user
+        always = [*filter(None, (user, password)), *image.container.secrets]
+        preparing += [*always, *image.secrets]
+        # With no repository, a test job builds the image itself.
+        testing += always if image.repository else [*always, *image.secrets]
+    for name in preparing:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise InputError(f"gpulane.toml: {name!r} cannot be the name of a pipeline's secret; rename it")
+
+    def given(names: list[str]) -> list[str]:
+        # The runner sets GITHUB_ACTOR and its like, and no secret may have such a name.
+        own = (n for n in names if not (on_github and n.startswith("GITHUB_") and n != "GITHUB_TOKEN"))
+        return sorted(set(own))
+
+    return Secrets(for_preparing=given(preparing), for_testing=given(testing), logins=logins)

@@ -1,0 +1,1 @@
+"""Tools that look for the cause of a failure."""

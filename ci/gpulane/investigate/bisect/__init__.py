@@ -1,0 +1,1 @@
+"""Finds the first commit, version or image at which a test fails."""

@@ -1,0 +1,80 @@
+"""What each run of a bisection showed, and whether that is the failure that it looks for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from gpulane.investigate.bisect.bisection import Mark, Range
+from gpulane.investigate.options import BisectRequest
+from gpulane.model.findings import Finding
+from gpulane.model.report import finding_kind
+from gpulane.util.data import SCHEMA_VERSION, Data
+from gpulane.util.errors import InputError
+from gpulane.util.files import read_text, write_bytes
+
+JOURNAL = "bisect.json"
+
+
+class Run(Data, frozen=True, kw_only=True):
+    candidate: str
+    passed: tuple[str, ...] = ()
+    skipped: dict[str, str] = {}  # with pytest's reasons
+    failures: tuple[Finding, ...] = ()  # of the test itself
+    obstacles: tuple[Finding, ...] = ()  # of the machine, the build or the set-up
+
+
+class Journal(Data, frozen=True, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    request: BisectRequest
+    runs: tuple[Run, ...] = ()
+
+
+def write_journal(out: Path, journal: Journal) -> None:
+    write_bytes(out / JOURNAL, msgspec.json.encode(journal))
+
+
+def read_journal(out: Path) -> Journal:
+    """Steps that the machine spoilt are left out, and so get another chance."""
+    if not (out / JOURNAL).is_file():
+        raise InputError(f"{out}: nothing to resume, as it holds no {JOURNAL}; name a bisection's --out")
+    try:
+        journal = msgspec.json.decode(read_text(out / JOURNAL), type=Journal)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{out / JOURNAL}: is damaged ({error}); start the bisection again") from None
+    if journal.schema_version > SCHEMA_VERSION:
+        raise InputError(f"{out / JOURNAL}: was written by a newer gpulane; upgrade to resume it")
+    runs = [run for run in journal.runs if run.failures or all(f.verdict != "infra" for f in run.obstacles)]
+    return Journal(request=journal.request, runs=tuple(runs))
+
+
+def sought_failure(span: Range, runs: Sequence[Run]) -> Finding | None:
+    """The bad end's first failure that the good end does not share."""
+    failures = [failure for run in runs if run.candidate == span.bad for failure in run.failures]
+    at_good_end = [run for run in runs if run.candidate == span.good]
+    new = (failure for failure in failures if all(mark(run, failure) == "good" for run in at_good_end))
+    return next(new, failures[0] if failures else None)
+
+
+def mark(run: Run, sought: Finding | None) -> Mark:
+    """Another failure may hide the one that is sought, so it shows nothing."""
+    if sought and any(failure.fingerprint == sought.fingerprint for failure in run.failures):
+        return "bad"
+    if tests := [test for test in (sought.tests if sought else ()) if "::" in test]:
+        return "good" if set(tests) <= set(run.passed) else "skip"
+    return "good" if run.passed and not run.failures and not run.obstacles else "skip"
+
+
+def marks(runs: Sequence[Run], sought: Finding | None) -> dict[str, list[Mark]]:
+    by_candidate = defaultdict(list)
+    for run in runs:
+        by_candidate[run.candidate].append(mark(run, sought))
+    return dict(by_candidate)
+
+
+def why_skipped(run: Run) -> str:
+    if problem := next(iter((*run.obstacles, *run.failures)), None):
+        return f"{finding_kind(problem)}: {problem.summary}"
+    reason = next(iter(run.skipped.values()), None)
+    return "the test did not run" if reason is None else f"pytest skipped it: {reason}"

@@ -1,0 +1,75 @@
+"""Makes a test import something other than what is installed, and leaves the installation as it is."""
+
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import replace as changed
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.executors.workers import WORKER_FOLDER
+from gpulane.investigate.subject import Subject
+from gpulane.model.images import Mount
+
+
+def with_install(subject: Subject, pip_arguments: Sequence[str], scratch: Path) -> Subject:
+    folder = scratch / "installed"
+    pip = [_python(subject), "-m", "pip", "install", "--disable-pip-version-check", "--target", str(folder)]
+    # A step's repeats install nothing again. pip makes the folder only once it has succeeded.
+    command = f"test -d {shlex.quote(str(folder))} || {shlex.join([*pip, *pip_arguments])}"
+    suite = replace(subject.suite, setup=(command, *subject.suite.setup))
+    return with_import_paths(changed(subject, suite=suite), [folder])
+
+
+def with_overlay(subject: Subject, package: Path, changed_files: Sequence[str], scratch: Path) -> Subject:
+    """It comes last in the set-up, which may be what installs the package."""
+    order = {
+        "package": package.name,
+        "source": str(package),
+        "folder": str(scratch),
+        "changed": changed_files,
+    }
+    (scratch / "overlay.json").write_text(json.dumps(order))
+    shutil.copy(WORKER_FOLDER / "overlay.py", scratch)
+    command = shlex.join([_python(subject), str(scratch / "overlay.py"), str(scratch / "overlay.json")])
+    suite = replace(subject.suite, setup=(*subject.suite.setup, command))
+    return with_import_paths(changed(subject, suite=suite), [scratch / "path"])
+
+
+def with_import_paths(subject: Subject, folders: Sequence[Path]) -> Subject:
+    if not folders:
+        return subject
+    inherited = {} if subject.target.image else os.environ
+    own = {**inherited, **subject.target.env, **subject.suite.env}.get("PYTHONPATH")
+    return _with_variable(subject, "PYTHONPATH", os.pathsep.join(filter(None, [*map(str, folders), own])))
+
+
+def with_own_caches(subject: Subject, scratch: Path) -> Subject:
+    """Inductor's cache would serve one step with code that another step compiled."""
+    subject = _with_variable(subject, "TORCHINDUCTOR_CACHE_DIR", str(scratch / "inductor"))
+    return with_mounts(subject, writable=[scratch])
+
+
+def with_mounts(subject: Subject, *, writable: Iterable[Path], read_only: Iterable[Path] = ()) -> Subject:
+    folders = {**dict.fromkeys(sorted(read_only), True), **dict.fromkeys(writable, False)}
+    mounts = [
+        Mount(source=str(folder), target=str(folder), read_only=locked)
+        for folder, locked in folders.items()
+        if not folder.is_relative_to(subject.root)
+    ]
+    images = {
+        name: replace(spec, container=replace(spec.container, mounts=(*spec.container.mounts, *mounts)))
+        for name, spec in subject.project.images.items()
+    }
+    return changed(subject, project=replace(subject.project, images=images))
+
+
+def _with_variable(subject: Subject, name: str, value: str) -> Subject:
+    return changed(subject, suite=replace(subject.suite, env={**subject.suite.env, name: value}))
+
+
+def _python(subject: Subject) -> str:
+    return subject.target.python or "python3"

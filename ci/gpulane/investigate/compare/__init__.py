@@ -1,0 +1,1 @@
+"""Finds what got worse between two runs."""

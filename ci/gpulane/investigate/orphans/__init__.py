@@ -1,0 +1,1 @@
+"""Finds tests that never run."""

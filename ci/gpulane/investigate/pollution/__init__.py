@@ -1,0 +1,1 @@
+"""Finds the earlier tests that make a test fail."""

@@ -1,0 +1,1 @@
+"""Finds graph breaks, recompiles and slower benchmarks."""

@@ -1,0 +1,1 @@
+"""Turns the config and timings into plan.json."""

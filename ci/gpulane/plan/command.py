@@ -1,0 +1,148 @@
+"""The plan stage: from a config, or from bare paths, to a plan."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.config.project import DEFAULT_CONFIG, load_project
+from gpulane.engines.change import read_change
+from gpulane.model.config import Project
+from gpulane.model.plan import Plan
+from gpulane.model.planning import Change, FoundFile, PlanRequest
+from gpulane.model.project import LOCAL_TARGET, Suite
+from gpulane.model.timings import TimedRun
+from gpulane.plan.discovery import Finder
+from gpulane.plan.images import plan_images
+from gpulane.plan.orphans.files import orphan_warnings
+from gpulane.plan.plans import make_plan, sealed
+from gpulane.plan.selection import Selection, select
+from gpulane.plan.sharding import check_shard_count
+from gpulane.plan.suite_files import find_suite
+from gpulane.plan.tables import plan_table, warning_lines
+from gpulane.plan.triggers import asks_for
+from gpulane.results.folder import PLAN, readying
+from gpulane.results.plans import write_plan
+from gpulane.results.timings import read_timings
+from gpulane.util import git
+from gpulane.util.documents import json_text
+from gpulane.util.errors import InputError
+
+UNNAMED_SUITE = "tests"
+
+
+def plan_project(request: PlanRequest) -> tuple[Plan, Path]:
+    """The plan for a gpulane.toml, and the project's root."""
+    project, root = load_project(request.config)
+    config = request.config or DEFAULT_CONFIG
+    if request.shards is not None:
+        check_shard_count(request.shards)
+        suites = {name: replace(suite, shards=request.shards) for name, suite in project.suites.items()}
+        project = replace(project, suites=suites)
+    selection = select(project, request.targets, request.suites, _change(request, project, root))
+    found = _find_all(selection, root, config)
+    runs = [*map(read_timings, request.timings), *_configured_timings(project, root, selection.warnings)]
+    selection.warnings.extend(orphan_warnings(project, root))
+    # Hosts that each plan for their own shard may see different histories, and must still agree.
+    if request.history is None or request.shards is not None:
+        plan = make_plan(selection, found, runs)
+    else:
+        from gpulane.plan.history import Recall
+
+        recall = Recall(request.history, request.base, root, project)
+        plan = recall.make_plan(selection, found, runs, with_timings=not request.timings)
+    try:
+        images, builds = plan_images(plan.targets.values(), project.images, project.builds)
+    except InputError as error:
+        raise InputError(f"{config}: {error}") from None
+    return sealed(replace(plan, images=images, builds=builds, commit=git.head_commit(root))), root
+
+
+def plan_paths(
+    paths: Sequence[str],
+    *,
+    root: Path,
+    shards: int = 1,
+    args: Sequence[str] = (),
+    timings: Sequence[Path] = (),
+    workers: int | None = None,
+    history: str | None = None,
+    base: str | None = None,
+) -> Plan:
+    """The plan for `pytest ARGS PATHS` in `root`. It rests only on the checkout and these arguments."""
+    check_shard_count(shards)
+    paths = paths or ["."]
+    finder = Finder(root, paths, args)
+    files = finder.merged(file for path in paths for file in finder.find(path))
+    if not files:
+        raise InputError(f"no test file in {', '.join(paths)}; {finder.rule}")
+    # The suite keeps no paths, so that the plan's id does not depend on how they were spelt.
+    suite = Suite(name=UNNAMED_SUITE, args=tuple(args), shards=shards, workers=workers)
+    selection = Selection([(LOCAL_TARGET, suite)], {}, [])
+    found, runs = {suite.name: files}, [read_timings(path) for path in timings]
+    if history is None or shards > 1:
+        plan = make_plan(selection, found, runs)
+    else:
+        from gpulane.plan.history import Recall
+
+        recall = Recall(history, base, root, Project(targets={}, suites={}))
+        plan = recall.make_plan(selection, found, runs, with_timings=not timings)
+    return sealed(replace(plan, commit=git.head_commit(root)))
+
+
+def plan_file_in(out: Path) -> Path:
+    if out.suffix.lower() == ".json":
+        raise InputError(f"--out {out}: name a folder, such as --out {out.parent}; the plan is its {PLAN}")
+    return out / PLAN
+
+
+def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool) -> tuple[str, str]:
+    """What `gpulane plan` prints, and its warnings."""
+    plan, _ = plan_project(request)
+    if out:
+        with readying(out.parent):
+            write_plan(out, plan)
+    return json_text(plan) if as_json else plan_table(plan), warning_lines(plan.warnings)
+
+
+def _change(request: PlanRequest, project: Project, root: Path) -> Change:
+    """The command line, then the CI engine, then git, which is asked only what a trigger needs."""
+    change = read_change(os.environ)
+    suites = [] if request.suites else project.suites.values()
+    if request.branch is not None:
+        change = replace(change, branch=request.branch.removeprefix("refs/heads/"))
+    elif change.branch is None and asks_for("branch", suites):
+        change = replace(change, branch=git.current_branch(root))
+    if request.labels is not None:
+        change = replace(change, labels=tuple(request.labels))
+    if request.base:
+        change = replace(change, bases=(request.base,))
+    if asks_for("path", suites):
+        change = replace(change, paths=git.changed_paths(root, change.bases))
+    return change
+
+
+def _find_all(selection: Selection, root: Path, config: Path) -> dict[str, list[FoundFile]]:
+    found, errors = {}, []
+    for suite in {suite.name: suite for _, suite in selection.pairs}.values():
+        if suite.kind == "pytest":
+            found[suite.name], faults = find_suite(suite, root)
+            errors += [f"{config}: suite.{suite.name}.paths: {fault}" for fault in faults]
+        elif suite.script and not os.path.isfile(root / suite.script):
+            # A build or a set-up command may yet make it.
+            selection.warnings.append(f"suite.{suite.name}.script: {suite.script} does not exist yet")
+    if errors:
+        raise InputError("\n  ".join(errors))
+    return found
+
+
+def _configured_timings(project: Project, root: Path, warnings: list[str]) -> list[TimedRun]:
+    """These are often fetched from an earlier run, and their loss must not stop this one."""
+    runs = []
+    for name in project.timings:
+        try:
+            runs.append(read_timings(Path(os.path.relpath(root / name))))
+        except InputError as error:
+            warnings.append(f"timings left out: {error}")
+    return runs

@@ -1,0 +1,78 @@
+"""Brings history to a plan."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.history.context import Checkout, changed_paths, find_base, find_origin, wanted_branch
+from gpulane.history.sources import load_history, warnings_of
+from gpulane.measures.slowdowns import MOST_RUNS
+from gpulane.model.config import Project
+from gpulane.model.history import Group, PastRun
+from gpulane.model.measures import BENCHMARK
+from gpulane.model.plan import Job, Plan
+from gpulane.model.planning import FoundFile
+from gpulane.model.timings import TimedRun
+from gpulane.plan.history_timings import failed_lately, recorded_timings, with_urgent
+from gpulane.plan.plans import make_plan
+from gpulane.plan.selection import Selection
+from gpulane.report.formats.history import NO_RUN_YET
+
+
+class Recall:
+    def __init__(self, location: str, base: str | None, root: Path, project: Project) -> None:
+        self._location = location
+        self._root = root
+        self._targets = project.targets
+        self._history = load_history(location, project.history, wanted_branch(project.history, base))
+        self._origin = find_origin(root, None)
+        self._base = find_base(Checkout(root, project.history), self._history.runs, self._origin, base)
+        self._on_base = self._base.runs if self._base else []
+
+    def make_plan(
+        self,
+        selection: Selection,
+        found: Mapping[str, Sequence[FoundFile]],
+        runs: Sequence[TimedRun],
+        *,
+        with_timings: bool,
+    ) -> Plan:
+        """Files that the change touches, or that failed lately on it or on its base, run first."""
+        plan = make_plan(selection, found, runs, self._timings(selection) if with_timings else None)
+        touched, lines = self._touched(), (self._runs_of_this_change(), self._on_base)
+        files = {
+            suite: touched.union(*(failed_lately(line, suite) for line in lines)) for suite in plan.suites
+        }
+        plan = replace(plan, jobs=tuple(self._with_base_metrics(plan, job) for job in plan.jobs))
+        return replace(with_urgent(plan, files), warnings=(*plan.warnings, *self._warnings()))
+
+    def _with_base_metrics(self, plan: Plan, job: Job) -> Job:
+        if not (self._base and plan.suites[job.suite].metrics):
+            return job
+        past = self._base.recent_metrics(job.target, job.suite, BENCHMARK, runs=MOST_RUNS)
+        return replace(job, base_metrics={series: tuple(values) for series, values in past.items()})
+
+    def _timings(self, selection: Selection) -> dict[Group, list[TimedRun]]:
+        """From the base branch where it has any. Other runs will do too: times never change what runs."""
+        return {
+            (target.name, suite.name): recorded_timings(target, suite, self._on_base, self._targets)
+            or recorded_timings(target, suite, self._history.runs, self._targets)
+            for target, suite in selection.pairs
+            if suite.kind == "pytest"
+        }
+
+    def _warnings(self) -> list[str]:
+        if not self._history.runs and not self._history.problems:
+            return [NO_RUN_YET]
+        return warnings_of(self._history, self._location)
+
+    def _touched(self) -> set[str]:
+        return set(changed_paths(self._root, self._base, self._origin)) if self._base else set()
+
+    def _runs_of_this_change(self) -> Sequence[PastRun]:
+        change = (self._origin.branch, self._origin.pull_request)
+        origins = ((run, run.summary.origin) for run in self._history.runs)
+        return [
+            run for run, origin in origins if any(change) and (origin.branch, origin.pull_request) == change
+        ]

@@ -1,0 +1,56 @@
+"""Applies a suite's `exclude` and overrides to its files."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import asdict, replace
+
+from gpulane.model.plan import Item
+from gpulane.model.planning import FoundFile
+from gpulane.model.project import Suite
+from gpulane.util.errors import InputError
+from gpulane.util.patterns import matching
+
+
+class SuiteFiles:
+    """What a pytest suite runs, on whichever target."""
+
+    def __init__(self, suite: Suite, found: Sequence[FoundFile]) -> None:
+        self.warnings: list[str] = []
+        self._suite = suite
+        self._paths = [file.path for file in found]
+        excluded = self._matching("exclude", suite.exclude)
+        self.files = [file for file in found if file.path not in excluded]
+        if not self.files:
+            raise InputError(
+                f"suite.{suite.name}.exclude leaves none of the suite's {len(found)} files; narrow it"
+            )
+        self.items = {file.path: _whole_item(file, suite) for file in self.files}
+        self.may_split = dict.fromkeys(self.items, suite.split)
+        for number, override in enumerate(suite.overrides, 1):
+            changes = {key: value for key, value in asdict(override).items() if value is not None}
+            patterns, split = changes.pop("paths"), changes.pop("split", None)
+            for path in self._matching(f"override[{number}].paths", patterns) - excluded:
+                self.items[path] = replace(self.items[path], **changes)
+                if split is not None:
+                    self.may_split[path] = split
+
+    def _matching(self, key: str, patterns: Sequence[str]) -> set[str]:
+        matches: set[str] = set()
+        for pattern in patterns:
+            paths = matching([pattern], self._paths)
+            if not paths:
+                self.warnings.append(f'suite.{self._suite.name}.{key}: "{pattern}" matches none of its files')
+            matches |= paths
+        return matches
+
+
+def _whole_item(file: FoundFile, suite: Suite) -> Item:
+    return Item(
+        file=file.path,
+        named=file.named,
+        select=file.select,
+        gpus=suite.gpus,
+        exclusive=suite.exclusive,
+        isolation=suite.isolation,
+        timeout=suite.timeout,
+    )

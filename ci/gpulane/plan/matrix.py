@@ -1,0 +1,104 @@
+"""Sorts a plan's jobs into lanes, within the number of jobs that a CI engine takes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from gpulane.model.matrix import Lane, Matrix, Slot
+from gpulane.model.plan import Job, Plan
+from gpulane.plan.images import build_of, image_of
+from gpulane.util.errors import InputError
+
+MOST_SLOTS = 256  # GitHub Actions' limit on a matrix
+
+
+def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
+    """Every job of the plan is in exactly one slot."""
+    jobs: dict[str, list[Job]] = defaultdict(list)
+    for job in plan.jobs:
+        jobs[job.target].append(job)
+    if len(jobs) > most:
+        raise InputError(
+            f"the plan has jobs on {len(jobs)} targets, and a pipeline takes {most}; "
+            "divide them among pipelines with --target"
+        )
+    counts = _share_slots(jobs, most)
+    groups = _by_preparation(plan, list(jobs))
+    lanes = []
+    for targets in groups:
+        slots = [_pack(jobs[target], counts[target], plan.targets[target].runner) for target in targets]
+        has_build = build_of(plan.builds, targets[0]) is not None
+        lanes.append(
+            Lane(
+                name=_name(targets),
+                prepare=tuple(targets) if has_build or image_of(plan.images, targets[0]) else (),
+                build=has_build,
+                jobs=tuple(slot for own in slots for slot in own),
+            )
+        )
+    return Matrix(plan=plan.id, images=_shared_images(plan, groups), lanes=tuple(lanes))
+
+
+def _by_preparation(plan: Plan, targets: Sequence[str]) -> list[list[str]]:
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for target in targets:
+        if build := build_of(plan.builds, target):
+            groups["build", build.name].append(target)
+        elif image := image_of(plan.images, target):
+            groups["image", image.name].append(target)
+        else:
+            groups["host", target].append(target)
+    return list(groups.values())
+
+
+def _shared_images(plan: Plan, groups: Sequence[Sequence[str]]) -> tuple[Lane, ...]:
+    pushed = {target: _pushed_images(plan, target) for group in groups for target in group}
+    users = Counter(name for group in groups for name in {n for target in group for n in pushed[target]})
+    # An image is asked for through a target, which may bring another image with it.
+    makers: list[dict[str, str]] = []  # each: image -> target
+    for target, names in pushed.items():
+        shared = {name: target for name in names if users[name] > 1}
+        if shared.keys() - {name for maker in makers for name in maker}:
+            for maker in [maker for maker in makers if maker.keys() & shared.keys()]:
+                makers.remove(maker)
+                shared |= maker
+            makers.append(shared)
+    return tuple(
+        Lane(name=f"image {_name(sorted(maker))}", prepare=tuple(sorted(set(maker.values()))))
+        for maker in makers
+    )
+
+
+def _pushed_images(plan: Plan, target: str) -> list[str]:
+    """Only a registry lets one machine's work on an image save another's."""
+    own, build = image_of(plan.images, target), build_of(plan.builds, target)
+    images = (own, plan.images.get(build.image or "") if build else None)
+    return [image.name for image in images if image and image.spec.dockerfile and image.spec.repository]
+
+
+def _share_slots(jobs: Mapping[str, Sequence[Job]], most: int) -> dict[str, int]:
+    """One for each target, and each further one for the target whose slots are longest."""
+    counts = dict.fromkeys(jobs, 1)
+    loads = {target: sum(map(_weight, own)) for target, own in jobs.items()}
+    for _ in range(min(most, sum(map(len, jobs.values()))) - len(jobs)):
+        crowded = (target for target in jobs if counts[target] < len(jobs[target]))
+        counts[max(crowded, key=lambda target: loads[target] / counts[target])] += 1
+    return counts
+
+
+def _pack(jobs: Sequence[Job], count: int, runner: tuple[str, ...]) -> list[Slot]:
+    """The longest come first, since engines start jobs in order as runners become free."""
+    held: list[list[str]] = [[] for _ in range(count)]
+    loads = [0.0] * count
+    for job in sorted(jobs, key=_weight, reverse=True):
+        lightest = loads.index(min(loads))
+        held[lightest].append(job.id)
+        loads[lightest] += _weight(job)
+    return [Slot(name=_name(ids), ids=tuple(ids), runner=runner) for ids in held]
+
+
+def _weight(job: Job) -> float:
+    return max(job.seconds, 1.0)
+
+
+def _name(members: Sequence[str]) -> str:
+    return members[0] if len(members) == 1 else f"{members[0]} +{len(members) - 1}"

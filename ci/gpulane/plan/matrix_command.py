@@ -1,0 +1,62 @@
+"""`gpulane plan --matrix`: the first step of a pipeline."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from gpulane.model.attempts import Fault
+from gpulane.model.findings import Evidence
+from gpulane.model.plan import Plan
+from gpulane.model.root_causes import make_finding
+from gpulane.plan.matrix import make_matrix
+from gpulane.plan.plans import sealed
+from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.plans import read_plan, write_plan
+from gpulane.util import git
+from gpulane.util.errors import InputError
+from gpulane.util.files import write_bytes
+
+
+@contextmanager
+def writing_matrix(path: Path | None, plan_file: Path | None) -> Iterator[None]:
+    """Goes around the making of `plan_file`. If that fails, its folder says why, for `gpulane report`."""
+    if path is None:
+        yield
+        return
+    if plan_file is None or plan_file.resolve() == path.resolve():
+        raise InputError("--matrix needs --out DIR, and a file other than DIR/plan.json, which the jobs read")
+    try:
+        yield
+        matrix = make_matrix(read_plan(plan_file))
+    except InputError as error:
+        with suppress(OSError, InputError):
+            _record(error, plan_file)
+        raise
+    try:
+        # On one line, as an output of a step.
+        write_bytes(path, json.dumps(msgspec.to_builtins(matrix), separators=(",", ":")).encode() + b"\n")
+    except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it names no file"
+        raise InputError(
+            f"{path}: the matrix cannot be written there: {reason}; choose another --matrix"
+        ) from None
+
+
+def _record(error: InputError, plan_file: Path) -> None:
+    plan = sealed(Plan(id="", commit=git.head_commit(Path.cwd()), targets={}, suites={}, jobs=()))
+    lines = [line.strip() for line in str(error).splitlines()]
+    finding = make_finding(
+        "build",
+        "configure",
+        f"No plan could be made: {' '.join(lines[:2])}",
+        evidence=[Evidence("gpulane plan", 0, line) for line in lines],
+        action="Author: correct this. `gpulane plan` shows it on any machine.",
+    )
+    # The fault comes first: alone, a plan with no jobs would pass.
+    writer = AttemptWriter(plan_file.parent, new_manifest("doctor", plan.id, "plan", plan.commit))
+    writer.append(Fault(step="plan", finding=finding))
+    writer.end()
+    write_plan(plan_file, plan)

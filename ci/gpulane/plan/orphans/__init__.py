@@ -1,0 +1,1 @@
+"""Finds the test files that no suite runs."""

@@ -1,0 +1,67 @@
+"""Puts a plan together."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from gpulane.model.plan import Job, Plan
+from gpulane.model.planning import FoundFile
+from gpulane.model.timings import TimedRun
+from gpulane.plan.items import SuiteFiles
+from gpulane.plan.jobs import opaque_jobs, pytest_jobs
+from gpulane.plan.selection import Selection
+from gpulane.util.errors import InputError
+
+
+def make_plan(
+    selection: Selection,
+    found: Mapping[str, Sequence[FoundFile]],
+    runs: Sequence[TimedRun],
+    recorded: Mapping[tuple[str, str], Sequence[TimedRun]] | None = None,
+) -> Plan:
+    """`found` holds the files of each pytest suite. The plan gets its id from `sealed`.
+
+    `recorded` holds history's timings by target and suite, which stand in for `runs` where there are any.
+    """
+    suites = {suite.name: suite for _, suite in selection.pairs}
+    files = {name: SuiteFiles(suites[name], found[name]) for name in found}
+    warnings = [*selection.warnings, *(warning for each in files.values() for warning in each.warnings)]
+    jobs: list[Job] = []
+    for target, suite in selection.pairs:
+        if suite.kind == "pytest":
+            own = (recorded or {}).get((target.name, suite.name))
+            made = pytest_jobs(target, suite, files[suite.name], own or runs)
+        else:
+            made = opaque_jobs(target, suite)
+        jobs += made.jobs
+        warnings += made.warnings
+    _check_ids(jobs)
+    return Plan(
+        id="",
+        targets={target.name: target for target, _ in selection.pairs},
+        suites=suites,
+        jobs=tuple(jobs),
+        untriggered=selection.untriggered,
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def sealed(plan: Plan) -> Plan:
+    """Sets the id. Warnings are no part of it, since they change nothing that runs."""
+    content = msgspec.structs.replace(plan, id="", warnings=())
+    digest = hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()
+    return msgspec.structs.replace(plan, id=digest[:16])
+
+
+def _check_ids(jobs: Sequence[Job]) -> None:
+    counts = Counter(job.id.casefold() for job in jobs)
+    if clashing := [job for job in jobs if counts[job.id.casefold()] > 1]:
+        first = clashing[0]
+        both = [
+            f"{job.suite} on {job.target}" for job in clashing if job.id.casefold() == first.id.casefold()
+        ]
+        raise InputError(
+            f'{" and ".join(both)} would share the job id "{first.id}"; rename a suite or target'
+        )

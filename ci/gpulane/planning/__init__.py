@@ -1,1 +1,0 @@
-"""Pure logic that decides which job runs what."""

@@ -1,0 +1,1 @@
+"""Takes a report to GitHub: the comment, the check and reruns."""

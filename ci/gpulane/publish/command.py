@@ -1,0 +1,103 @@
+"""Takes a report to GitHub: the pull request's comment, the commit's check, and reruns."""
+
+import re
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpulane.clients.github.client import Client, check_repository
+from gpulane.model.findings import EXIT_CODES
+from gpulane.model.publishing import DEFAULT_NAME
+from gpulane.model.report import Report
+from gpulane.publish import rerun_wait
+from gpulane.publish.comment.render import render_comment
+from gpulane.publish.destination import Origin, find_origin, of_run
+from gpulane.publish.missing_jobs import within_conclusion, without_report
+from gpulane.publish.ordering import claimed_commit
+from gpulane.publish.outcome import Outcome, Step
+from gpulane.publish.publisher import Publisher, setting_of
+from gpulane.publish.reading import read_report
+from gpulane.util.errors import InputError
+from gpulane.util.retry import ServiceError
+
+_NAME = re.compile(r"\w[\w./-]{0,59}", re.ASCII)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    folder: Path
+    repo: str | None = None
+    pull: int | None = None
+    commit: str | None = None
+    name: str = DEFAULT_NAME
+    rerun: bool = False
+    wait_seconds: float = 0.0
+    dry_run: bool = False
+
+
+class NotPublishedError(InputError):
+    exit_code = EXIT_CODES["infra"]
+
+
+def publish_report(request: Request, env: Mapping[str, str]) -> Outcome:
+    origin = find_origin(env, request.repo, request.pull, request.commit)
+    _check_usage(request, origin)
+    token = env.get("GITHUB_TOKEN", "").strip()
+    report = _read(request.folder, origin, token)
+    if request.dry_run:
+        return _preview(report, origin)
+    if not origin.repo:
+        raise InputError("name the repository with --repo OWNER/NAME")
+    if not (origin.pull or origin.commit or origin.built):
+        raise InputError("name the pull request with --pr N, or the commit with --commit SHA")
+    client = Client.from_env(env, origin.repo)
+    try:
+        return _publish_and_follow(client, request, origin, report)
+    except ServiceError as error:
+        hint = "; check GITHUB_TOKEN" if error.cause == "credentials" else ""
+        raise NotPublishedError(f"{error.summary}{hint}. The report and its verdict stand.") from None
+
+
+def _check_usage(request: Request, origin: Origin) -> None:
+    if not _NAME.fullmatch(request.name) or "--" in request.name:
+        raise InputError("--name takes up to 60 letters, digits, dots, slashes and single hyphens")
+    if request.repo is not None:
+        check_repository(request.repo)
+    if request.rerun and origin.run is None:
+        raise InputError("--rerun works only under the workflow_run event: GitHub reruns completed runs only")
+    if request.wait_seconds and not request.rerun:
+        raise InputError("--wait waits for reruns; add --rerun")
+
+
+def _read(folder: Path, origin: Origin, token: str) -> Report:
+    """In CI, saying nothing would leave the last comment standing, which may be green."""
+    try:
+        return read_report(folder, token)
+    except InputError as error:
+        if not (origin.run or origin.run_url):
+            raise
+        return without_report(str(error), origin.run)
+
+
+def _preview(report: Report, origin: Origin) -> Outcome:
+    report = within_conclusion(report, origin.run) if origin.run else report
+    commit = claimed_commit(origin, report.commit)
+    body = render_comment(report, setting_of(origin, commit))
+    skipped = Step("skipped", "a dry run")
+    return Outcome(report.verdict, origin.repo, origin.pull, commit, body, skipped, skipped, skipped)
+
+
+def _publish_and_follow(client: Client, request: Request, origin: Origin, report: Report) -> Outcome:
+    deadline = time.monotonic() + request.wait_seconds
+    while True:
+        outcome = Publisher(client, origin, request.name).publish(report, rerun=request.rerun)
+        if not (origin.run and request.wait_seconds and outcome.rerun.result == "started"):
+            return outcome
+        print(f"{outcome.as_text()}Waiting for the rerun to end", file=sys.stderr, flush=True)
+        run = rerun_wait.next_attempt(client, origin.run, deadline)
+        if run is None:
+            print("The rerun is still going, and --wait is over", file=sys.stderr)
+            return outcome
+        origin, report = of_run(origin, run), rerun_wait.report_of(client, run)

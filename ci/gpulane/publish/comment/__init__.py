@@ -1,0 +1,1 @@
+"""Renders a report as the comment on a pull request."""

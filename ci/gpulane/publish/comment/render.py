@@ -1,0 +1,130 @@
+"""A report as the comment on a pull request."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gpulane.model import phrases
+from gpulane.model.findings import ADVISORY, FLAKY, RECOVERED, Finding
+from gpulane.model.history import NEW, ON_BASE
+from gpulane.model.publishing import Setting
+from gpulane.model.quarantine import QUARANTINED
+from gpulane.model.report import Report
+from gpulane.publish.comment.findings import FindingWriter, link, rerun_fates
+from gpulane.publish.comment.grid import render_grid
+from gpulane.publish.comment.headline import ICONS, answer, in_words, is_real
+from gpulane.util.escape import code, prose
+
+# In bytes. GitHub takes 65,535 in a check's summary, and a comment also gets a stamp.
+SIZE_LIMIT = 64_000
+
+
+class _Detail(NamedTuple):
+    """How many findings of each section are shown."""
+
+    full: int
+    brief: int
+
+
+_DETAILS = (_Detail(5, 30), _Detail(3, 15), _Detail(1, 8), _Detail(1, 0), _Detail(0, 2), _Detail(0, 0))
+_SECTIONS: dict[str, Callable[[Finding], bool]] = {
+    "failure": is_real,
+    "unexplained failure": lambda finding: finding.verdict == "unknown",
+    "infrastructure fault": lambda finding: finding.verdict == "infra",
+    "cancellation": lambda finding: finding.verdict == "cancelled",
+}
+
+
+def render_comment(report: Report, setting: Setting) -> str:
+    """Shows less of every section until it fits, so that no kind of finding crowds another out."""
+    line, besides = answer(report)
+    top = [
+        f"### {ICONS[report.verdict]} {line}",
+        besides,
+        _facts(report, setting),
+        render_grid(report),
+        _other_reruns(report, setting),
+    ]
+    writer = FindingWriter(report.jobs, setting)
+    for detail in _DETAILS:
+        blocks = [
+            *top,
+            *_findings(report.findings, writer, detail),
+            _passed_jobs(report),
+            _notes(report, detail),
+        ]
+        comment = "\n\n".join(filter(None, blocks))
+        if len(comment.encode()) <= SIZE_LIMIT:
+            break
+    return comment + "\n"
+
+
+def _facts(report: Report, setting: Setting) -> str:
+    facts = [
+        f"Commit {code(setting.commit[:7])}" if setting.commit else "",
+        phrases.totals(report) if report.counts and phrases.tally(report.counts) != "no tests" else "",
+        link("Full run", setting.run_url) if setting.run_url else "",
+    ]
+    line = " · ".join(filter(None, facts))
+    if setting.unplaced:
+        return f"{line}\n\n**This may not be the pull request's latest commit.**"
+    return f"{line}\n\n**This is not the pull request's latest commit.**" if setting.outdated else line
+
+
+def _other_reruns(report: Report, setting: Setting) -> str:
+    """Of jobs that the report does not know, such as one that builds an image."""
+    known = {job.id for job in report.jobs} | {job for finding in report.findings for job in finding.jobs}
+    return rerun_fates([job for job in setting.reruns if job not in known], setting, named=True)
+
+
+def _findings(findings: Sequence[Finding], writer: FindingWriter, detail: _Detail) -> list[str]:
+    blocking = sorted(
+        (finding for finding in findings if finding.blocking),
+        key=lambda finding: (ON_BASE in finding.labels, NEW not in finding.labels),
+    )
+    blocks = []
+    for noun, belongs in _SECTIONS.items():
+        blocks += _section(noun, list(filter(belongs, blocking)), writer, detail)
+    if others := [finding for finding in findings if not finding.blocking]:
+        blocks.append(_folded(f"Not blocking: {_kinds(others)}", _listed(others, writer, detail.brief)))
+    return blocks
+
+
+def _section(noun: str, findings: Sequence[Finding], writer: FindingWriter, detail: _Detail) -> list[str]:
+    blocks = [writer.full(finding) for finding in findings[: detail.full]]
+    if rest := findings[detail.full :]:
+        title = phrases.plural(len(rest), f"more {noun}" if blocks else noun)
+        blocks.append(_folded(title, _listed(rest, writer, detail.brief)))
+    return blocks
+
+
+def _listed(findings: Sequence[Finding], writer: FindingWriter, shown: int) -> list[str]:
+    lines = [writer.brief(finding) for finding in findings[:shown]]
+    more = phrases.rest(findings, shown)
+    return [*lines, f"- {more}, in `report.json`"] if more else lines
+
+
+def _kinds(findings: Sequence[Finding]) -> str:
+    counts = dict.fromkeys((QUARANTINED, FLAKY, RECOVERED, ADVISORY, "other"), 0)
+    for finding in findings:
+        counts[next((label for label in counts if label in finding.labels), "other")] += 1
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)
+
+
+def _passed_jobs(report: Report) -> str:
+    """For a pipeline that has no grid, since only its jobs' names are known."""
+    names = [code(job.id, 60) for job in report.jobs if job.verdict == "passed" and not job.target]
+    return _folded(f"{phrases.plural(len(names), 'job')} passed", [in_words(names, 12)]) if names else ""
+
+
+def _notes(report: Report, detail: _Detail) -> str:
+    """On a pass they stay in view: one may say that every test was skipped."""
+    lines = [f"- {prose(note, 400)}" for note in report.notes[: detail.brief]]
+    if more := phrases.rest(report.notes, detail.brief):
+        lines.append(f"- {more}, in `report.json`")
+    if not lines or (report.verdict == "passed" and len(lines) <= 3):
+        return "\n".join(lines)
+    return _folded(phrases.plural(len(report.notes), "note"), lines)
+
+
+def _folded(title: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"<details><summary>{title}</summary>", "", *lines, "", "</details>"])

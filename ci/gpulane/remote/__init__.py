@@ -1,0 +1,1 @@
+"""Triages build URLs, and acts on Jenkins."""

@@ -1,1 +1,0 @@
-"""Pure logic that turns plans and reports into text."""

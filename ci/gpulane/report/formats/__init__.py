@@ -1,0 +1,1 @@
+"""Renders a report as text, Markdown, JSON and HTML. Pure."""

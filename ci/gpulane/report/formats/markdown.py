@@ -1,0 +1,99 @@
+"""A report as Markdown, for summary.md and GitHub's step summary."""
+
+from collections.abc import Iterator, Sequence
+
+from gpulane.model import phrases
+from gpulane.model.findings import Finding
+from gpulane.model.report import JobSummary, Report
+from gpulane.util.escape import code, code_block, command_lines, one_line, prose, words
+
+# GitHub drops a step summary of more than 1 MiB whole. This leaves room for the step's other output.
+SIZE_LIMIT = 900_000
+MAX_FINDINGS = 200
+MAX_EVIDENCE = 10
+MAX_TESTS = 10
+MAX_JOBS = 256
+MAX_NOTES = 50
+
+
+def render_markdown(report: Report, *, limit: int = SIZE_LIMIT) -> str:
+    """At most `limit` bytes. Findings get the room first, and only whole blocks are left out."""
+    blocks = [_headline(report)]
+    room = limit - _size(blocks[0]) - 200  # for the line that says what was left out
+    shown = 0
+    for finding in report.findings[:MAX_FINDINGS]:
+        block = "\n\n".join(_finding(shown + 1, finding))
+        if _size(block) > room:
+            break
+        blocks.append(block)
+        room -= _size(block)
+        shown += 1
+    if more := phrases.rest(report.findings, shown):
+        blocks.append(f"... {more}; the JSON report lists every finding.")
+    for block in (_notes(report.notes), _jobs(report.jobs)):
+        if block and _size(block) <= room:
+            blocks.append(block)
+            room -= _size(block)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _size(block: str) -> int:
+    return len(block.encode()) + 2
+
+
+def _headline(report: Report) -> str:
+    word, reason = phrases.HEADLINES[report.verdict]
+    facts = [phrases.totals(report), f"commit {code(report.commit[:12])}" if report.commit else ""]
+    lines = [f"## {word}: {reason}" if reason else f"## {word}", ", at ".join(filter(None, facts))]
+    return "\n\n".join(filter(None, lines))
+
+
+def _finding(number: int, finding: Finding) -> Iterator[str]:
+    yield f"### {number}. {words(phrases.title(finding))}"
+    yield f"**{code(finding.summary)}**"
+    if evidence := phrases.distinct_evidence(finding)[:MAX_EVIDENCE]:
+        yield code_block([one_line(line.text, 500) for line in evidence])
+    facts = []
+    if evidence and evidence[0].source:
+        facts.append(f"- From {code(phrases.location(evidence[0]))}")
+    if finding.jobs:
+        facts.append(f"- In {phrases.listing([code(job) for job in finding.jobs], MAX_TESTS)}")
+    if finding.tests:
+        facts.append(f"- {phrases.plural(len(finding.tests), 'test')}:")
+        facts += [f"  - {code(test)}" for test in finding.tests[:MAX_TESTS]]
+    if more := phrases.rest(finding.tests, MAX_TESTS):
+        facts.append(f"  - {more}")
+    if facts:
+        yield "\n".join(facts)
+    if finding.action:
+        yield f"**What to do:** {prose(finding.action)}"
+    if finding.repro:
+        yield code_block(command_lines(finding.repro), "sh")
+
+
+def _notes(notes: Sequence[str]) -> str:
+    lines = [f"- {prose(note)}" for note in notes[:MAX_NOTES]]
+    if more := phrases.rest(notes, MAX_NOTES):
+        lines.append(f"- {more}")
+    return "\n".join(["### Notes", "", *lines]) if lines else ""
+
+
+def _jobs(jobs: Sequence[JobSummary]) -> str:
+    if len(jobs) < 2:
+        return ""
+    planned = any(job.target for job in jobs)  # the jobs of another pipeline have only names
+    header = "| Target | Suite | Shard |" if planned else "| Job |"
+    rule = "|---|---|---|" if planned else "|---|"
+    lines = ["### Jobs", "", f"{header} Verdict | Tests | Time |", f"{rule}---|---|--:|"]
+    for job in sorted(jobs, key=lambda job: job.verdict == "passed")[:MAX_JOBS]:
+        place = (words(job.target, 80), words(job.suite, 80), f"{job.shard}/{job.shards}")
+        cells = (
+            *(place if planned else (words(job.id, 120),)),
+            job.verdict if job.verdict == "passed" else f"**{job.verdict}**",
+            phrases.tally(job.counts),
+            phrases.duration(job.seconds) if job.attempts else "no attempt",
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    if more := phrases.rest(jobs, MAX_JOBS):
+        lines += ["", f"... {more}."]
+    return "\n".join(lines)

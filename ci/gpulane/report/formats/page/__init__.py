@@ -1,0 +1,1 @@
+"""Renders a report as one HTML file."""

@@ -1,0 +1,96 @@
+"""Reads what was found into the ledger, a job or a file at a time. A damaged file does not stop the rest."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gpulane.model.attempts import Attempt
+from gpulane.model.plan import Job, Plan
+from gpulane.report.builder import Ledger
+from gpulane.report.reconcile import Reconciler, unplanned_job
+from gpulane.results.index import Found, StoredAttempt
+from gpulane.results.junit.parser import NotJUnitError
+from gpulane.results.junit.reader import read_junit
+from gpulane.results.plans import read_plan
+from gpulane.util.errors import InputError
+from gpulane.util.files import read_text
+
+
+def read_plans(ledger: Ledger, found: Found) -> dict[str, Plan]:
+    plans: dict[str, Plan] = {}
+    for path in found.plans:
+        try:
+            plan = read_plan(path)
+        except InputError as error:
+            if path in found.named or not _is_other_json(path):
+                ledger.add_unreadable([str(error)])
+            continue
+        plans.setdefault(plan.id, plan)
+    return plans
+
+
+def add_plan(ledger: Ledger, plan: Plan, jobs: Sequence[Job], attempts: Sequence[StoredAttempt]) -> None:
+    own = [stored for stored in attempts if stored.manifest.plan == plan.id]
+    runs = _runs_by_job(own)
+    stages = _read(ledger, (stored for stored in own if stored.manifest.stage != "run"))
+    elsewhere = [stored.manifest for stored in attempts if stored.manifest.plan != plan.id]
+    reconciler = Reconciler(ledger, plan, stages, elsewhere)
+    for job in jobs:
+        reconciler.add_job(job, _read(ledger, runs[job.id]))
+    reconciler.finish()
+    planned = {job.id for job in plan.jobs}
+    add_unplanned(ledger, [stored for job in runs.keys() - planned for stored in runs[job]])
+
+
+def add_unplanned(ledger: Ledger, attempts: Sequence[StoredAttempt]) -> None:
+    """Shows what these attempts hold, though with no plan nobody can say that it is everything."""
+    ledger.add_unplanned([stored.copies[0].as_posix() for stored in attempts])
+    for plan_id in sorted({stored.manifest.plan for stored in attempts}):
+        own = [stored for stored in attempts if stored.manifest.plan == plan_id]
+        stages = _read(ledger, (stored for stored in own if stored.manifest.stage != "run"))
+        reconciler = Reconciler(ledger, Plan(id=plan_id, targets={}, suites={}, jobs=()), stages, ())
+        for job_id, runs in _runs_by_job(own).items():
+            read = _read(ledger, runs)
+            reconciler.add_job(unplanned_job(job_id, read), read)
+        reconciler.finish()
+
+
+def add_junit(ledger: Ledger, paths: Iterable[Path], named: set[Path]) -> None:
+    for path in paths:
+        try:
+            ledger.add_junit(str(path), read_junit(path))
+        except InputError as error:
+            if path in named or not isinstance(error, NotJUnitError):
+                ledger.add_unreadable([str(error)])
+
+
+def _runs_by_job(attempts: Iterable[StoredAttempt]) -> dict[str, list[StoredAttempt]]:
+    runs = defaultdict(list)
+    for stored in attempts:
+        if stored.manifest.stage == "run":
+            runs[stored.manifest.job].append(stored)
+    return runs
+
+
+def _read(ledger: Ledger, attempts: Iterable[StoredAttempt]) -> list[Attempt]:
+    read = []
+    for stored in attempts:
+        try:
+            read.append(stored.read())
+        except InputError as error:
+            ledger.add_unreadable([str(error)])
+    return read
+
+
+def _is_other_json(path: Path) -> bool:
+    """Other tools, such as Terraform, write a plan.json too."""
+    try:
+        document = json.loads(read_text(path))
+    except (InputError, ValueError, RecursionError):
+        return False
+    return (
+        isinstance(document, dict)
+        and bool(document)
+        and document.keys().isdisjoint(("schema_version", "jobs"))
+    )

@@ -1,0 +1,163 @@
+"""Holds the attempts of one plan against it, so that every planned test is accounted for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from gpulane.model.attempts import Attempt, Collection, Failure, Manifest, Note
+from gpulane.model.findings import Finding
+from gpulane.model.plan import Item, Job, Plan
+from gpulane.model.project import Suite
+from gpulane.model.report import Case
+from gpulane.model.timeline import booking_of
+from gpulane.report import problems
+from gpulane.report.builder import JobAccount, Ledger
+from gpulane.report.coverage import FileCoverage
+from gpulane.report.faults import Stages, attempt_findings, damage_findings, earlier_failures
+from gpulane.report.measured import latest_metrics, latest_versions
+from gpulane.report.merged_attempts import Tries
+from gpulane.report.regressions import compare_variants
+from gpulane.results.rounds import in_order
+
+
+def unplanned_job(job_id: str, attempts: Sequence[Attempt]) -> Job:
+    """As much of a job as its attempts show."""
+    pieces = {(r.file, r.piece) for attempt in attempts for r in attempt.records if isinstance(r, Collection)}
+    # How many pieces there were is not known, and 0 is a number that they never add up to.
+    items = tuple(Item(file=file, piece=piece, pieces=0) for file, piece in sorted(pieces))
+    return Job(id=job_id, target="", suite=job_id, items=items)
+
+
+class Reconciler:
+    """Takes the jobs one by one, so that only one job's records need be in memory."""
+
+    def __init__(
+        self, ledger: Ledger, plan: Plan, stages: Sequence[Attempt], elsewhere: Iterable[Manifest]
+    ) -> None:
+        """`elsewhere` holds the attempts that ran under other plans."""
+        self._ledger = ledger
+        self._plan = plan
+        self._stages = Stages(stages, ledger.explainer.rules)
+        self._elsewhere = {manifest.job: manifest for manifest in elsewhere if manifest.stage == "run"}
+        self._accounts: dict[tuple[str, str], list[JobAccount]] = defaultdict(list)
+        self._files: dict[tuple[str, str], dict[str, FileCoverage]] = defaultdict(dict)
+        ledger.add_plan(plan)
+        self._note_attempts(stages)
+
+    def add_job(self, job: Job, attempts: Sequence[Attempt]) -> None:
+        attempts = in_order(attempts)
+        self._note_attempts(attempts)
+        for reviewer in self._ledger.reviewers:
+            reviewer.see_attempts(job, attempts)
+        tries = Tries(job, attempts, self._ledger.explainer.may_be_spoilt)
+        suite = self._plan.suites.get(job.suite) or Suite(name=job.suite)
+        account = JobAccount(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
+        account.cases = tries.cases()
+        account.metrics, account.versions = latest_metrics(attempts), latest_versions(attempts)
+        not_run = list(tries.not_run())
+        if suite.kind != "pytest" and not account.cases:
+            not_run.append(suite.script or f"{suite.name} {job.shard}/{job.shards}")
+        self._account_for_the_rest(account, attempts, not_run, damage_findings(attempts, tries.superseded))
+        self._cover(job, tries)
+        self._accounts[job.target, job.suite].append(account)
+        self._ledger.accounts.append(account)
+        self._ledger.notes += [
+            f"{file} failed in an earlier attempt at {job.id}, and not when it was run again."
+            for file in tries.cleared
+        ]
+        self._ledger.notes += [
+            f"{file} was resumed in a new process, so a failure that needs all of its tests in one, "
+            "such as a crash at exit, would not have shown."
+            for file in tries.interrupted
+        ]
+
+    def finish(self) -> None:
+        self._ledger.findings += self._stages.serving_none()
+        for group, accounts in self._accounts.items():
+            by_id = {account.job.id: account for account in accounts}
+            for coverage in self._files[group].values():
+                if finding := coverage.problem():
+                    for job in dict.fromkeys(coverage.jobs):
+                        by_id[job].findings.append(finding)
+            self._check_for_tests(accounts, self._files[group].values())
+        compare_variants([one for several in self._accounts.values() for one in several], self._plan.targets)
+
+    def _note_attempts(self, attempts: Iterable[Attempt]) -> None:
+        for attempt in attempts:
+            self._ledger.timeline.append(booking_of(attempt))
+            if attempt.manifest.commit:
+                self._ledger.commits.setdefault(attempt.manifest.commit, attempt.source)
+            self._ledger.notes += [record.text for record in attempt.records if isinstance(record, Note)]
+
+    def _account_for_the_rest(
+        self, account: JobAccount, attempts: list[Attempt], not_run: list[str], damage: list[Finding]
+    ) -> None:
+        job = account.job
+        last = attempts[-1] if attempts else None
+        own, stopper = attempt_findings(last, self._ledger.explainer.rules) if last else ([], None)
+        complete = last is not None and stopper is None and not not_run
+        stages = self._stages.serving(job.id, last.manifest.started if last and complete else None)
+        clean = complete and not any(finding.blocking for finding in own)
+        earlier = earlier_failures(attempts[:-1], self._ledger.explainer.rules, passed_since=clean)
+        account.findings += [*own, *earlier, *stages, *damage]
+        if last and not not_run:
+            return
+        reason = stopper or next((finding for finding in (*stages, *damage) if finding.blocking), None)
+        if reason is None:
+            reason = self._unexplained(job, last)
+            account.findings.append(reason)
+        failure = Failure(kind="not-run", message=f"Did not run: {reason.summary}", details=reason.action)
+        account.not_run = [
+            Case(test=test, target=job.target, suite=job.suite, job=job.id, outcome="error", failure=failure)
+            for test in not_run
+        ]
+        account.findings[account.findings.index(reason)] = replace(reason, tests=(*reason.tests, *not_run))
+
+    def _unexplained(self, job: Job, last: Attempt | None) -> Finding:
+        if last:
+            return problems.unaccounted(last)
+        if manifest := self._elsewhere.get(job.id):
+            return problems.other_plan(self._plan.id, manifest)
+        return problems.no_attempt(job.id)
+
+    def _cover(self, job: Job, tries: Tries) -> None:
+        files = self._files[job.target, job.suite]
+        for item in job.items:
+            coverage = files.setdefault(item.file, FileCoverage(item.file, item.pieces))
+            if job.id not in coverage.jobs:
+                coverage.jobs.append(job.id)
+                coverage.collections += tries.collections.get(item.file, ())
+            if (item.file, item.piece) in tries.ended:
+                coverage.ended.add(item.piece)
+            if (case := tries.file_cases.get(item.file)) and case.failed:
+                coverage.failed = True
+
+    def _check_for_tests(self, accounts: list[JobAccount], files: Iterable[FileCoverage]) -> None:
+        """A suite must run a test on each of its targets, but its tests may all lie on other shards."""
+        if any(account.cases or account.not_run for account in accounts):
+            return
+        if any(finding.blocking for account in accounts for finding in account.findings):
+            return
+        job = accounts[0].job
+        here = {account.job.id for account in accounts}
+        others = [
+            other
+            for other in self._plan.jobs
+            if (other.target, other.suite) == (job.target, job.suite) and other.id not in here
+        ]
+        holds_tests = any(collection.total for file in files for collection in file.collections)
+        was_dealt_nothing = not any(a.job.items for a in accounts) and any(other.items for other in others)
+        if not others and len(accounts) >= job.shards:
+            where = f" in suite {job.suite} on {job.target}" if len(self._accounts) > 1 else ""
+            for account in accounts:
+                account.findings.append(problems.no_tests(where))
+        elif holds_tests or was_dealt_nothing:
+            self._ledger.excuse_no_tests(
+                f"The tests of suite {job.suite} on {job.target} are on other shards."
+            )
+
+
+def _seconds(attempts: Iterable[Attempt]) -> float:
+    spans = (attempt.end.ended - attempt.manifest.started for attempt in attempts if attempt.end)
+    return round(sum((max(span, 0.0) for span in spans), 0.0), 3)

@@ -1,0 +1,129 @@
+"""What `gpulane run` keeps in a results folder besides the plan and the attempts."""
+
+import contextlib
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+
+from gpulane.model.attempts import Manifest
+from gpulane.model.runs import Against, Settings
+from gpulane.results.attempts import SUFFIX, read_manifest
+from gpulane.util.data import SCHEMA_VERSION, Data
+from gpulane.util.errors import InputError
+from gpulane.util.files import check_utf8, write_bytes
+from gpulane.util.limits import MEBIBYTE
+
+PLAN, SELECTION, PREVIOUS = "plan.json", "run.json", "previous"
+REPORTS = ("junit.xml", "report.json", "summary.md", "report.html")
+
+
+class Selection(Data, frozen=True, kw_only=True):
+    """Lets `--resume` go on with the same jobs in the same way."""
+
+    schema_version: int = SCHEMA_VERSION
+    plan: str
+    jobs: tuple[str, ...]
+    settings: Settings = Settings()
+    against: Against = Against()
+
+
+def make_results_folder(out: Path) -> None:
+    try:
+        out.mkdir(parents=True)
+    except FileExistsError:
+        if not out.is_dir():
+            raise
+    else:
+        (out / ".gitignore").write_text("*\n")  # or `git add --all` would commit every log
+
+
+@contextlib.contextmanager
+def readying(out: Path) -> Iterator[None]:
+    """Makes the results folder. Being unable to write there is a mistake in the call."""
+    check_utf8(str(out.absolute()))
+    try:
+        make_results_folder(out)
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise  # no mistake of the caller's
+        raise InputError(
+            f"{out}: results cannot be written there: {error.strerror}; choose another --out"
+        ) from None
+
+
+def read_selection(out: Path, plan: str) -> Selection | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        selection = msgspec.json.decode((out / SELECTION).read_bytes(), type=Selection)
+        return selection if selection.plan == plan else None
+    return None
+
+
+def write_selection(out: Path, selection: Selection) -> None:
+    write_bytes(out / SELECTION, msgspec.json.encode(selection) + b"\n")
+
+
+def attempt_files(out: Path) -> Iterator[tuple[Path, Manifest | None]]:
+    """None for a file whose first line cannot be read."""
+    for path in sorted((out / "attempts").glob(f"*{SUFFIX}")):
+        try:
+            yield path, read_manifest(path)
+        except InputError:
+            yield path, None
+
+
+def set_aside(out: Path, attempts: Collection[Path]) -> None:
+    """Moves an earlier run to `previous/`, where a forgotten --resume can still find it."""
+    if not attempts:
+        return
+    previous = out / PREVIOUS
+    for path in (previous / "attempts").glob(f"*{SUFFIX}"):  # and no more, since the folder may be the user's
+        shutil.rmtree(previous / "logs" / path.name.removesuffix(SUFFIX), ignore_errors=True)
+        path.unlink()
+    for folder in ("attempts", "logs"):
+        (previous / folder).mkdir(parents=True, exist_ok=True)
+    for name in (PLAN, SELECTION):
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy(out / name, previous)
+    for path in attempts:
+        logs = out / "logs" / path.name.removesuffix(SUFFIX)
+        path.rename(previous / "attempts" / path.name)
+        with contextlib.suppress(FileNotFoundError):
+            logs.rename(previous / "logs" / logs.name)
+
+
+def set_unreadable_aside(out: Path, attempt: Path) -> None:
+    """Nothing in it can be used, and the resumed run does its work again."""
+    (out / PREVIOUS / "attempts").mkdir(parents=True, exist_ok=True)
+    attempt.rename(out / PREVIOUS / "attempts" / attempt.name)
+
+
+def remove_reports(out: Path) -> None:
+    """A run that is killed must not leave an earlier run's green report for the CI engine to publish."""
+    for name in REPORTS:
+        for path in (out / name, *out.glob(f".{name}.*.partial")):
+            path.unlink(missing_ok=True)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+class Reserve:
+    """Disk space held back for the reports, in case the tests fill the disk."""
+
+    SIZE = 4 * MEBIBYTE
+
+    def __init__(self, out: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=out)  # noqa: SIM115 (held until closed)
+        with contextlib.suppress(OSError, AttributeError):
+            share = min(self.SIZE, shutil.disk_usage(out).free // 4)
+            os.posix_fallocate(self._file.fileno(), 0, share)
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,1 @@
+"""Runs jobs: the scheduler, the worker pool and each kind of suite."""

@@ -1,0 +1,150 @@
+"""What every kind of suite needs while its job runs."""
+
+import itertools
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.executors.base import Place
+from gpulane.model.attempts import BodyRecord, Environment, Failure, Result, SpanKind
+from gpulane.model.plan import Job
+from gpulane.model.project import Suite, Target
+from gpulane.model.rules import Rule
+from gpulane.run.cancellation import Cancellation
+from gpulane.run.devices import Devices
+from gpulane.run.pool import Listener, Pool
+from gpulane.run.progress import Progress
+from gpulane.run.protocol import Described, Ended, Event, Output, Task
+from gpulane.run.recording import Recorder
+from gpulane.run.refusals import check_accepted
+from gpulane.run.spans import Spans
+
+LOG_NAME_LENGTH = 120
+OVERTIME_SECONDS = 15.0  # for workers to fetch stacks once the job's time is up
+
+
+class JobTimeoutError(Exception):
+    pass
+
+
+@dataclass(kw_only=True)
+class JobContext:
+    job: Job
+    suite: Suite
+    target: Target
+    root: Path
+    rules: Sequence[Rule]
+    place: Place
+    python: str
+    safe_path: bool = False  # keeps the project's root off sys.path, as `pytest` does
+    devices: Devices
+    recorder: Recorder
+    progress: Progress
+    cancellation: Cancellation
+    deadline: float | None  # on the monotonic clock
+    _described: bool = False
+    _log_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    spans: Spans = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.spans = Spans(self.recorder)
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {**self.target.env, **self.suite.env}
+
+    @property
+    def pytest_env(self) -> dict[str, str]:
+        """Sets of strings iterate alike in every piece only with one hash seed."""
+        seed = os.environ.get("PYTHONHASHSEED", "0")
+        return {"PYTHONHASHSEED": seed, **({"GPULANE_SAFE_PATH": "1"} if self.safe_path else {}), **self.env}
+
+    @property
+    def pytest_command(self) -> list[str]:
+        if self.safe_path:
+            return [os.path.join(os.path.dirname(self.python), "pytest")]
+        return [self.python, "-m", "pytest"]
+
+    def record(self, record: BodyRecord) -> None:
+        self.recorder.append(record)
+        self.progress.saw(record)
+
+    def describe(self, event: Described) -> None:
+        if not self._described:
+            self._described = True
+            self.record(Environment(python=event.python, packages=event.packages, driver=self.devices.driver))
+
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    def limited(self, task: Task) -> Task:
+        """With the job's limits, and the user's own MASTER_PORT instead of a free one."""
+        port = {name: value for name, value in self.env.items() if name == "MASTER_PORT"}
+        return replace(
+            task,
+            env={**port, **task.env},
+            silence=self.suite.silence_timeout,
+            job_seconds_left=self.seconds_left(),
+        )
+
+    def new_log(self, subject: str) -> str:
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", subject)[-LOG_NAME_LENGTH:]
+        return str(self.recorder.logs / f"{next(self._log_numbers):04}-{name}.log")
+
+    def with_log(self, failure: Failure, log: str) -> Failure:
+        return replace(failure, log=Path(log).relative_to(self.recorder.out).as_posix())
+
+    def failed_result(self, result: Result, log: str, command: Sequence[str], gpus: Sequence[int]) -> Result:
+        assert result.failure is not None
+        return replace(
+            result,
+            failure=self.with_log(result.failure, log),
+            repro=self.repro(shlex.join(command)),
+            gpus=self.devices.ids(gpus),
+        )
+
+    def repro(self, command: str, env: dict[str, str] | None = None) -> str:
+        variables = [f"{name}={shlex.quote(value)}" for name, value in {**(env or {}), **self.env}.items()]
+        return self.place.repro(" ".join([*variables, command]))
+
+    def poll(self, pool: Pool) -> None:
+        pool.poll()
+        self.progress.tick()
+        self.cancellation.check()
+        self.recorder.check()
+        if self.deadline is not None and time.monotonic() > self.deadline + OVERTIME_SECONDS:
+            raise JobTimeoutError
+
+    def collector(self, endings: list[Ended], task: Task) -> Listener:
+        """Shows a command's output, and keeps its ending."""
+
+        def listen(event: Event) -> None:
+            if isinstance(event, Output):
+                self.progress.echo(event.text)
+            elif isinstance(event, Ended):
+                endings.append(event)
+            elif isinstance(event, Described) and not task.keep_children:  # set-up may yet install more
+                self.describe(event)
+
+        return listen
+
+    def start_alone(self, pool: Pool, task: Task, kind: SpanKind, subject: str) -> list[Ended]:
+        """Starts a task on all the job's GPUs. The list gets its ending."""
+        endings: list[Ended] = []
+        gpus = self.devices.ids(self.devices.healthy or ())
+        pool.start(task, self.spans.timing(self.collector(endings, task), kind, subject, gpus))
+        return endings
+
+    def run_alone(self, pool: Pool, task: Task, kind: SpanKind, subject: str) -> Ended:
+        endings = self.start_alone(pool, task, kind, subject)
+        while not endings:
+            self.poll(pool)
+        self.progress.end_echo()
+        check_accepted(endings[0])
+        return endings[0]

@@ -1,0 +1,190 @@
+"""One attempt at one job: GPUs, place, preflight, set-up, tests, tear-down."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.builds.install import installation_for
+from gpulane.doctor.preflight import before_job
+from gpulane.executors.opening import OpenPlace, open_place
+from gpulane.gpus.leasing import lease
+from gpulane.gpus.survey import usable_gpus
+from gpulane.model.attempts import Attempt, EndStatus, Fault, Note
+from gpulane.model.findings import Finding, FindingError
+from gpulane.model.gpus import Gpu
+from gpulane.model.plan import Job, Plan
+from gpulane.model.rules import Rule
+from gpulane.results.attempts import new_manifest
+from gpulane.results.folder import Reserve, is_disk_full
+from gpulane.run.cancellation import Cancellation
+from gpulane.run.context import JobContext, JobTimeoutError
+from gpulane.run.devices import Devices
+from gpulane.run.hooks import prepared
+from gpulane.run.progress import Progress
+from gpulane.run.recording import Recorder, disk_full
+from gpulane.run.resuming import what_is_left
+from gpulane.run.suites.command import run_command
+from gpulane.run.suites.pytest import PytestSuite, StrandedError
+from gpulane.run.suites.script import run_script
+from gpulane.triage.explain import Explainer
+
+LEASE_WAIT_SECONDS = 3600.0
+
+
+@dataclass(kw_only=True)
+class Session:
+    """What the jobs of one `gpulane run` share."""
+
+    plan: Plan
+    root: Path
+    out: Path
+    rules: Sequence[Rule]
+    progress: Progress
+    cancellation: Cancellation
+    reserve: Reserve
+    notes: Sequence[str]
+    instead: Callable[[JobContext], None] | None = None  # runs after set-up, in place of the suite's tests
+    unstored: list[Attempt] = field(default_factory=list)  # those that a full disk refused in part
+
+
+class JobRun:
+    def __init__(
+        self, session: Session, job: Job, earlier: Sequence[Attempt], moved: Sequence[str] = ()
+    ) -> None:
+        self._session, self.job, self._earlier = session, job, earlier
+        self._suite, self._target = session.plan.suites[job.suite], session.plan.targets[job.target]
+        self.left = what_is_left(job, self._suite, earlier, Explainer(session.rules), moved)
+        manifest = new_manifest("run", session.plan.id, job.id, session.plan.commit)
+        follows = earlier[-1].manifest.id if earlier else None
+        self._manifest = replace(manifest, follows=follows, anew=tuple(self.left.anew))
+        self._recorder: Recorder | None = None
+        self._lost_a_gpu = False
+        self._stranded: list[str] = []
+
+    def run(self) -> None:
+        """Leaves an attempt with an end, whatever happens short of SIGKILL."""
+        session = self._session
+        self._manifest = replace(self._manifest, started=time.time())
+        status: EndStatus = "finished"
+        try:
+            with session.cancellation.immediate():
+                session.progress.begin_job(self.job, sum(not piece.finished for piece in self.left.pieces))
+                self._attempt()
+        except KeyboardInterrupt:
+            status = "cancelled"
+        except JobTimeoutError:
+            status = "timeout"
+        except FindingError as error:
+            self._record_fault(error.finding)
+            self._lost_a_gpu = error.finding.cause == "gpu-hardware"
+            self._stranded = error.retries if isinstance(error, StrandedError) else []
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            self._record_fault(disk_full(error, session.out))
+        finally:
+            session.progress.end_job()
+        recorder = self._open_recorder()
+        if not recorder.end(status, session.reserve):
+            session.unstored.append(recorder.attempt())
+
+    def continuation(self) -> "JobRun":
+        """The attempt that takes up what this one left."""
+        attempts = [*self._earlier, self._open_recorder().attempt()]
+        return JobRun(self._session, self.job, attempts, self._stranded)
+
+    def _attempt(self) -> None:
+        session = self._session
+        with (
+            self._lease() as leased,
+            open_place(session.plan, self.job, session.root, session.out, leased) as place,
+        ):
+            self._manifest = replace(self._manifest, gpus=tuple(gpu.id for gpu in leased), image=place.image)
+            if self._preflight(place, leased):
+                with session.cancellation.deferred():
+                    self._run_in(place, leased)
+
+    def _preflight(self, place: OpenPlace, leased: list[Gpu]) -> bool:
+        session = self._session
+        findings = before_job(
+            session.plan, self.job, root=session.root, out=session.out, gpus=leased, image=place.image
+        )
+        for finding in findings:
+            self._record_fault(finding, "doctor")
+        self._lost_a_gpu = any(finding.blocking and finding.cause == "gpu-hardware" for finding in findings)
+        return not any(finding.blocking for finding in findings)
+
+    @property
+    def can_move(self) -> bool:
+        """Whether the attempt ended for a GPU that is now set aside, and this host has enough others."""
+        try:
+            return self._lost_a_gpu and len(usable_gpus(self._target.arch)) >= self.job.gpus
+        except FindingError:
+            return False
+
+    @contextlib.contextmanager
+    def _lease(self) -> Iterator[list[Gpu]]:
+        arch, least = self._target.arch, self.job.gpus
+        if arch is None or arch.vendor == "cpu" or not least:
+            yield []
+            return
+        if self._target.image and len(usable_gpus(arch)) >= least:  # or else the lease says why not
+            from gpulane.executors.docker import fetch_image
+
+            fetch_image(self._session.plan, self.job, root=self._session.root, out=self._session.out)
+        most = max(least, self._target.gpus or 0) if self._suite.kind != "script" else least
+        with lease(
+            arch, least=least, most=most, wait=self._suite.job_timeout or LEASE_WAIT_SECONDS
+        ) as leased:
+            self._manifest = replace(self._manifest, leased=time.time())
+            yield leased
+
+    def _run_in(self, place: OpenPlace, leased: list[Gpu]) -> None:
+        session, limit = self._session, self._suite.job_timeout
+        built = installation_for(session.plan, self.job, root=session.root, out=session.out)
+        context = JobContext(
+            job=self.job,
+            suite=self._suite,
+            target=self._target,
+            root=session.root,
+            rules=session.rules,
+            place=place.place,
+            python=place.python,
+            safe_path=bool(built.shadowed),
+            devices=Devices(
+                leased, in_container=place.image is not None, hidden=self._target.arch is not None
+            ),
+            recorder=self._open_recorder(),
+            progress=session.progress,
+            cancellation=session.cancellation,
+            deadline=limit and time.monotonic() + limit,
+        )
+        with prepared(context, built.steps(place.interpreter, place.worker_folder)) as ready:
+            if not ready:
+                return
+            if session.instead:
+                session.instead(context)
+            elif self._suite.kind == "pytest":
+                PytestSuite(context, self.left.pieces).run()
+            elif self._suite.kind == "script":
+                run_script(context)
+            else:
+                run_command(context)
+
+    def _open_recorder(self) -> Recorder:
+        """Put off until the manifest can name the GPUs and the image, or the job has failed to get them."""
+        if self._recorder is None:
+            self._recorder = Recorder(self._session.out, self._manifest)
+            for note in self._session.notes:
+                self._recorder.append(Note(text=note))
+        return self._recorder
+
+    def _record_fault(self, finding: Finding, step: str = "run") -> None:
+        fault = Fault(step=step, finding=finding)
+        with self._session.cancellation.deferred():
+            self._open_recorder().append(fault)
+        self._session.progress.saw(fault)

@@ -1,0 +1,125 @@
+"""Hands tasks to workers, and their events to whoever asked. One thread serves them all."""
+
+import contextlib
+import re
+import selectors
+import signal
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from gpulane.executors.base import Channel, Place
+from gpulane.model.findings import FindingError
+from gpulane.run.protocol import Ended, Event, Task, decode_event, encode_task
+
+Listener = Callable[[Event], None]
+
+POLL_SECONDS = 0.1
+DRAIN_SECONDS = 0.5
+# A worker speaks every 20 s, except while it imports torch and tries a fork, which have limits below this.
+SILENT_WORKER_SECONDS = 600.0
+LOST_EXIT_SECONDS = 0.1
+OWN_TRACEBACK = re.compile(r'^Traceback .*\n  File ".*launch\.py"', re.MULTILINE)
+
+
+@dataclass(eq=False)
+class _Worker:
+    channel: Channel
+    listener: Listener | None = None  # None while idle
+    heard: float = 0.0
+    unread: bytearray = field(default_factory=bytearray)
+
+
+class Pool:
+    def __init__(self, place: Place, env: Mapping[str, str]) -> None:
+        self._place, self._env = place, env
+        self._workers: list[_Worker] = []
+        self._selector = selectors.DefaultSelector()
+
+    @property
+    def busy(self) -> int:
+        return sum(worker.listener is not None for worker in self._workers)
+
+    def start(self, task: Task, listener: Listener) -> None:
+        """The listener's last event is always an `Ended`."""
+        self.poll(0)  # notices idle workers that have died
+        worker = next((worker for worker in self._workers if worker.listener is None), None) or self._add()
+        worker.listener, worker.heard = listener, time.monotonic()
+        with contextlib.suppress(OSError):  # the next poll finds it gone
+            worker.channel.send(encode_task(task))
+
+    def poll(self, seconds: float = POLL_SECONDS) -> None:
+        for key, _ in self._selector.select(seconds):
+            self._read(key.data)
+        silent_since = time.monotonic() - SILENT_WORKER_SECONDS
+        for worker in [worker for worker in self._workers if worker.listener and worker.heard < silent_since]:
+            self._lose(worker)
+
+    def close(self) -> None:
+        """Results that are still on their way are delivered, but nothing is blamed for the stop."""
+        for worker in self._workers:
+            worker.channel.close()
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while self.busy and time.monotonic() < deadline:
+            for key, _ in self._selector.select(POLL_SECONDS):
+                if (data := key.data.channel.receive()) is None:
+                    self._remove(key.data)
+                else:
+                    self._deliver(key.data, data)
+        for worker in list(self._workers):
+            self._remove(worker)
+
+    def _add(self) -> _Worker:
+        worker = _Worker(self._place.start_worker(self._env))
+        self._selector.register(worker.channel.fileno(), selectors.EVENT_READ, worker)
+        self._workers.append(worker)
+        return worker
+
+    def _remove(self, worker: _Worker) -> None:
+        self._selector.unregister(worker.channel.fileno())
+        self._workers.remove(worker)
+
+    def _read(self, worker: _Worker) -> None:
+        if (data := worker.channel.receive()) is None:
+            self._lose(worker)
+        else:
+            self._deliver(worker, data)
+
+    def _deliver(self, worker: _Worker, data: bytes) -> None:
+        worker.heard = time.monotonic()
+        worker.unread += data
+        if b"\n" not in data:
+            return
+        *lines, worker.unread = worker.unread.split(b"\n")
+        for line in lines:
+            # A sitecustomize or a wrapper script may print before the worker has taken its streams.
+            if (start := line.find(b'{"event"')) >= 0 and (listener := worker.listener):
+                event = decode_event(line[start:])
+                if isinstance(event, Ended):
+                    worker.listener = None
+                    event = self._explained(event)
+                listener(event)
+
+    def _lose(self, worker: _Worker) -> None:
+        self._remove(worker)
+        worker.channel.close()
+        time.sleep(LOST_EXIT_SECONDS)  # its pipe closes just before its children become orphans
+        if worker.listener:
+            errors = worker.channel.errors()
+            own_fault = OWN_TRACEBACK.search(errors)
+            refusal = own_fault and f"gpulane's worker failed: {errors.strip().splitlines()[-1]}"
+            worker.listener(self._explained(Ended(status=None, output=errors, refusal=refusal)))
+
+    def _explained(self, ending: Ended) -> Ended:
+        killed = {ending.status, *(rank.status for rank in ending.ranks)} & {
+            None,
+            -signal.SIGKILL,
+            128 + signal.SIGKILL,
+        }
+        if ending.limit or not killed or not (finding := self._place.explain_kill()):
+            return ending
+        if finding.cause != "oom":
+            raise FindingError(finding)
+        return msgspec.structs.replace(ending, out_of_memory=True)

@@ -1,0 +1,127 @@
+"""What gpulane and a worker say to each other. worker/task.py is the other side."""
+
+from typing import Literal
+
+import msgspec
+
+from gpulane.model.attempts import Failure, Outcome
+from gpulane.model.project import Isolation, SuiteKind
+from gpulane.util.data import Data
+
+
+class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
+    kind: SuiteKind
+    log: str
+    env: dict[str, str | None] = {}
+    timeout: float | None = None
+    silence: float | None = None
+    job_seconds_left: float | None = None
+    args: tuple[str, ...] = ()
+    file: str = ""
+    piece: int = 1
+    pieces: int = 1
+    named: bool = True
+    select: tuple[str, ...] = ()
+    done: tuple[str, ...] = ()
+    only: str | None = None
+    isolation: Isolation = "fork"
+    preload: tuple[str, ...] | None = None
+    gpus: int = 0
+    graph_breaks: bool = False
+    together: tuple[str, ...] = ()
+    ranks: int = 1
+    command: str = ""
+    keep_children: bool = False
+
+
+class _Event(Data, frozen=True, tag_field="event"):
+    pass
+
+
+class Alive(_Event, frozen=True, tag="alive"):
+    pass
+
+
+class Described(_Event, frozen=True, tag="described"):
+    python: str
+    packages: dict[str, str]
+
+
+class Preloading(_Event, frozen=True, tag="preloading"):
+    pass
+
+
+class Preloaded(_Event, frozen=True, tag="preloaded"):
+    problem: str | None  # why forking from it is unsafe
+
+
+class WentFresh(_Event, frozen=True, tag="went-fresh"):
+    reason: str  # what the file does
+
+
+class Collected(_Event, frozen=True, tag="collected"):
+    tests: tuple[str, ...]
+    total: int
+    digest: str
+    parameters: dict[str, tuple[str, str]]
+    isolation: Isolation
+    seed: int | None
+
+
+class Started(_Event, frozen=True, tag="started"):
+    test: str
+
+
+class Inherited(_Event, frozen=True, tag="inherited"):
+    """The running test has begun, or safely ended, tearing down a fixture that only earlier tests used."""
+
+    at_work: bool
+
+
+class Finished(_Event, frozen=True, tag="result"):
+    test: str
+    outcome: Outcome
+    seconds: float = 0.0
+    failure: Failure | None = None
+    reason: str = ""
+    rerun: bool = False  # a pytest plugin will try it again
+    dynamo_log: tuple[str, ...] | None = None
+
+
+class Output(_Event, frozen=True, tag="output"):
+    text: str
+
+
+class RankEnding(Data, frozen=True):
+    rank: int
+    status: int
+    failed_at: float  # when its last traceback began, or else when it ended
+    stopped: bool  # by torchrun, because another rank had failed
+    hung: bool
+    output: str
+
+
+class Ended(_Event, frozen=True, tag="ended"):
+    status: int | None  # minus the signal; None where the worker itself was lost
+    limit: Literal["timeout", "silence", "job"] | None = None
+    seconds: float = 0.0
+    step_seconds: float = 0.0  # since the last test began
+    output: str = ""
+    stack: str = ""
+    pytest_status: int | None = None  # None: pytest did not get to its end
+    poisoned: bool = False
+    interruption: Failure | None = None  # the KeyboardInterrupt or `pytest.exit` that ended the session
+    refusal: str | None = None  # why no test can be run in this way
+    remedy: str | None = None  # for a refusal that is not about the interpreter
+    ranks: tuple[RankEnding, ...] = ()
+    out_of_memory: bool = False
+
+
+SessionEvent = Collected | Started | Inherited | Finished | Ended
+Event = Alive | Described | Preloading | Preloaded | WentFresh | Output | SessionEvent
+
+decode_event = msgspec.json.Decoder[Event](Event).decode
+
+
+def encode_task(task: Task) -> bytes:
+    return msgspec.json.encode(task) + b"\n"

@@ -1,0 +1,35 @@
+"""Endings that say that no test can be run in this way, so that the job stops at once."""
+
+import re
+
+from gpulane.model.findings import Evidence, Finding, FindingError
+from gpulane.model.root_causes import make_finding
+from gpulane.run.protocol import Ended
+
+USAGE_ERROR = 4  # pytest's exit status; for a conftest that fails too, which is no mistake in the call
+BAD_ARGUMENTS = re.compile(
+    r"ERROR: (?:\S*usage: .*\n.*?: error: (?P<option>.*)|(?P<expression>Wrong expression passed to .*))"
+)
+
+
+def check_accepted(ending: Ended) -> None:
+    evidence = (Evidence("worker", 0, line) for line in reversed(ending.output.splitlines()))
+    if ending.pytest_status == USAGE_ERROR and (said := BAD_ARGUMENTS.search(ending.output)):
+        summary = f"pytest refused its arguments: {said['option'] or said['expression']}"
+        action = "Correct them (after `--`, in `args` or in `addopts`), or install the plugin that adds them."
+        raise FindingError(_misuse(summary, action, Evidence("pytest", 0, said[0].splitlines()[-1])))
+    if ending.refusal and ending.remedy:
+        raise FindingError(_misuse(ending.refusal, ending.remedy, *evidence))
+    if ending.refusal:
+        action = (
+            "Choose another interpreter with --python or the target's `python`, or install what it lacks."
+        )
+        raise FindingError(make_finding("unknown", None, ending.refusal, action=action, evidence=evidence))
+
+
+def is_misuse(finding: Finding) -> bool:
+    return finding.blocking and finding.fingerprint == _misuse("", "").fingerprint
+
+
+def _misuse(summary: str, action: str, *evidence: Evidence) -> Finding:
+    return make_finding("unknown", None, summary, action=action, evidence=evidence, key="pytest's arguments")

@@ -1,0 +1,212 @@
+"""Settles which plan a run follows, and which of its jobs run here."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gpulane.gpus.survey import usable_gpus
+from gpulane.model.findings import FindingError
+from gpulane.model.plan import Job, Plan
+from gpulane.model.project import Target, matching_targets
+from gpulane.model.runs import Against, RunRequest, Settings
+from gpulane.plan.command import plan_paths, plan_project
+from gpulane.results import folder
+from gpulane.results.plans import read_plan
+from gpulane.util import git
+from gpulane.util.errors import InputError
+
+
+@dataclass
+class Choice:
+    plan: Plan
+    root: Path
+    jobs: list[Job]
+    settings: Settings
+    notes: list[str] = field(default_factory=list)
+    just_planned: bool = False  # so sources may have changed since an image or a build was recorded
+    against: Against = field(default_factory=Against)
+
+
+def choose(request: RunRequest) -> Choice:
+    if request.resume:
+        return _resumed(request)
+    if request.plan_file:
+        return _planned_elsewhere(request, request.plan_file)
+    shards = request.shard[1] if request.shard else None
+    if request.paths:
+        root, workers = Path.cwd(), request.settings.workers
+        args, timings = request.pytest_args, request.planning.timings
+        # Workers may differ from host to host, so they must not shape a plan that several hosts make.
+        plan = plan_paths(
+            request.paths,
+            root=root,
+            shards=shards or 1,
+            args=args,
+            timings=timings,
+            workers=None if shards else workers,
+            history=request.planning.history,
+            base=request.planning.base,
+        )
+        return Choice(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings)
+    planning = replace(request.planning, shards=shards)
+    plan, root = plan_project(planning)
+    served, notes = _served_here(plan, request)
+    if notes:
+        plan, root = plan_project(replace(planning, targets=served))
+    return Choice(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings, notes, True)
+
+
+def _planned_elsewhere(request: RunRequest, file: Path) -> Choice:
+    plan = read_plan(file)
+    served, notes = _served_here(plan, request)
+    jobs = _narrowed(
+        plan,
+        of_targets_and_suites(plan, [job for job in plan.jobs if job.target in served], request),
+        request,
+    )
+    return Choice(plan, checked_root(plan, jobs, request), jobs, request.settings, notes)
+
+
+def _resumed(request: RunRequest) -> Choice:
+    plan = _stored_plan(request)
+    _check_same_tests(plan, request)
+    earlier = folder.read_selection(request.out, plan.id)
+    jobs = [job for job in plan.jobs if earlier is None or request.jobs or job.id in earlier.jobs]
+    jobs = _narrowed(plan, of_targets_and_suites(plan, jobs, request), request)
+    settings = (
+        replace(earlier.settings, **msgspec.to_builtins(request.settings)) if earlier else request.settings
+    )
+    notes = []
+    if earlier is None and (request.out / folder.SELECTION).exists():
+        notes.append(
+            f"{folder.SELECTION} cannot be used, so only this call's flags choose and set up the jobs."
+        )
+    against = earlier.against if earlier else Against()
+    return Choice(plan, checked_root(plan, jobs, request), jobs, settings, notes, against=against)
+
+
+def _stored_plan(request: RunRequest) -> Plan:
+    """A folder that has lost its plan can be given it again."""
+    stored = request.out / folder.PLAN
+    if not stored.is_file() and not (request.out / "attempts").is_dir():
+        raise InputError(
+            f"{request.out}: nothing to resume, as it holds no {folder.PLAN}; name an earlier run's --out"
+        )
+    try:
+        return read_plan(stored)
+    except InputError as error:
+        if request.plan_file is None:
+            raise InputError(f"{error}. To resume, give a copy of this run's plan with --plan") from None
+    plan = read_plan(request.plan_file)
+    if any(manifest and manifest.plan != plan.id for _, manifest in folder.attempt_files(request.out)):
+        raise InputError(f"{request.out} holds a run of another plan; give that one, or leave out --resume")
+    return plan
+
+
+def _check_same_tests(plan: Plan, request: RunRequest) -> None:
+    """A command may be repeated with --resume added, but an old verdict is no answer about other tests."""
+    if request.paths:
+        asked = plan_paths(request.paths, root=Path.cwd(), args=request.pytest_args)
+        same = _tests_of(asked) == _tests_of(plan)
+    else:
+        same = request.plan_file is None or read_plan(request.plan_file).id == plan.id
+    if not same:
+        raise InputError(
+            f"{request.out} holds a run of other tests, or with other pytest arguments; "
+            "give --resume alone to finish that run, or leave it out to start a new one"
+        )
+
+
+def _tests_of(plan: Plan) -> set[tuple[str, tuple[str, ...], tuple[str, ...]]]:
+    return {(item.file, item.select, plan.suites[job.suite].args) for job in plan.jobs for item in job.items}
+
+
+def _served_here(plan: Plan, request: RunRequest) -> tuple[list[str], list[str]]:
+    """The targets to run, and a note on the others. What was asked for by name is never left out."""
+    names = list(plan.targets)
+    if request.planning.targets or request.jobs:
+        return names, []
+    served = [name for name in names if can_serve(plan.targets[name])]
+    if not served or served == names:
+        return names, []
+    left_out = ", ".join(name for name in names if name not in served)
+    return served, [f"Left out, as this host has no GPU for them: {left_out}."]
+
+
+def can_serve(target: Target) -> bool:
+    try:
+        return target.arch is None or target.arch.vendor == "cpu" or bool(usable_gpus(target.arch))
+    except FindingError:
+        return True  # a broken driver is a finding, not a reason to run less
+
+
+def of_targets_and_suites(plan: Plan, jobs: list[Job], request: RunRequest) -> list[Job]:
+    targets: set[str] = set()
+    for wanted in request.planning.targets:
+        if not (matches := matching_targets(wanted, plan.targets.values())):
+            raise InputError(f"the plan has no target {wanted!r}; it has {', '.join(plan.targets)}")
+        targets.update(target.name for target in matches)
+    suites = set(request.planning.suites)
+    if unknown := suites - plan.suites.keys():
+        raise InputError(f"the plan has no suite {min(unknown)!r}; it has {', '.join(plan.suites)}")
+    return [
+        job
+        for job in jobs
+        if job.target in (targets or plan.targets) and job.suite in (suites or plan.suites)
+    ]
+
+
+def _narrowed(plan: Plan, jobs: list[Job], request: RunRequest) -> list[Job]:
+    if unknown := set(request.jobs) - {job.id for job in plan.jobs}:
+        known = ", ".join(job.id for job in plan.jobs[:20])
+        raise InputError(f"the plan has no job {min(unknown)!r}; `gpulane plan` lists them: {known}")
+    jobs = [job for job in jobs if not request.jobs or job.id in request.jobs]
+    if request.shard:
+        shard, shards = request.shard
+        if other := next(
+            (job for job in jobs if job.shards != shards and plan.suites[job.suite].kind != "script"), None
+        ):
+            raise InputError(
+                f"--shard {shard}/{shards}: the plan has {other.shards} for {other.suite} on {other.target}"
+            )
+        jobs = [job for job in jobs if job.shard == shard]
+    if plan.jobs and not jobs:
+        raise InputError(
+            "no job matches all of --target, --suite, --shard and --job; `gpulane plan` lists them"
+        )
+    return jobs
+
+
+def checked_root(plan: Plan, jobs: list[Job], request: RunRequest) -> Path:
+    """A stored plan names files relative to the project's root, at one commit."""
+    config = request.planning.config
+    root = config.parent.resolve() if config else Path.cwd()
+    commit = git.head_commit(root)
+    if plan.commit and commit and commit != plan.commit:
+        raise InputError(
+            f"the plan is for commit {plan.commit[:12]}, but {root} is at {commit[:12]}; "
+            "check that commit out, or start a new run"
+        )
+    files = [item.file for job in jobs for item in job.items]
+    if files and not any((root / file).exists() for file in files):
+        raise InputError(
+            f"the plan's files, such as {files[0]}, are not in {root}; run this in the project's root"
+        )
+    return root
+
+
+def with_settings(plan: Plan, settings: Settings) -> Plan:
+    """Keeps the plan's id: these change how its tests are run, not which."""
+    given = msgspec.to_builtins(settings)
+    for_targets = {"python": given.pop("python")} if "python" in given else {}
+    for_items = {name: given[name] for name in ("timeout", "isolation") if name in given}
+    return replace(
+        plan,
+        targets={name: replace(target, **for_targets) for name, target in plan.targets.items()},
+        suites={name: replace(suite, **given) for name, suite in plan.suites.items()},
+        jobs=tuple(
+            replace(job, items=tuple(replace(item, **for_items) for item in job.items)) for job in plan.jobs
+        ),
+    )

@@ -1,0 +1,121 @@
+"""Runs a command that shards and retries by itself, and gathers its JUnit."""
+
+import contextlib
+import glob
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpulane.model.attempts import Failure, Fault, Result
+from gpulane.model.report import Case
+from gpulane.model.root_causes import make_finding
+from gpulane.results.junit.reader import read_junit
+from gpulane.run.context import JobContext, JobTimeoutError
+from gpulane.run.exit_status import failure_of
+from gpulane.run.pool import Pool
+from gpulane.run.protocol import Ended, Task
+from gpulane.run.suites.junit_results import results_from_reports
+from gpulane.run.suites.metrics import record_metrics
+from gpulane.triage.failures import explain_failure
+from gpulane.util.errors import InputError
+
+KILLED_IN_A_SHELL = range(129, 160)
+
+Stamp = tuple[int, int, int]
+
+
+def run_command(context: JobContext) -> None:
+    suite, job = context.suite, context.job
+    assert suite.command is not None
+    env = {"TEST_CONFIG": suite.name, "SHARD_NUMBER": str(job.shard), "NUM_TEST_SHARDS": str(job.shards)}
+    metrics = [glob.escape(suite.metrics)] if suite.metrics else []
+    stale = _stamps(context, [*suite.junit, *metrics])
+    ending, failure = _run_once(context, env)
+    repro = context.repro(f"bash -c {shlex.quote(suite.command)}", env)
+    if suite.junit:
+        _gather(context, stale, ending, failure, repro)
+    else:
+        whole = Result(
+            test=f"{suite.name} {job.shard}/{job.shards}", outcome="passed", seconds=ending.seconds
+        )
+        context.record(replace(whole, outcome="failed", failure=failure, repro=repro) if failure else whole)
+    if metrics and not failure:
+        record_metrics(context, _written(context, metrics, stale), partial(_run_again, context, env, metrics))
+    if ending.limit == "job":
+        raise JobTimeoutError
+
+
+def _run_once(context: JobContext, env: dict[str, str]) -> tuple[Ended, Failure | None]:
+    suite, log = context.suite, context.new_log("command")
+    assert suite.command is not None
+    task = context.limited(Task(kind="command", log=log, env=context.devices.env(), command=suite.command))
+    with contextlib.closing(Pool(context.place, {**env, **context.env})) as pool:
+        ending = context.run_alone(pool, task, "tests", suite.name)
+    if ending.status == 0 and not ending.limit:
+        return ending, None
+    return ending, context.with_log(failure_of(ending, task, "The command"), log)
+
+
+def _run_again(context: JobContext, env: dict[str, str], patterns: Sequence[str]) -> list[Path]:
+    stale = _stamps(context, patterns)
+    _, failure = _run_once(context, env)
+    if failure:
+        raise InputError(f"{failure.message} (see {failure.log})")
+    return _written(context, patterns, stale)
+
+
+def _gather(
+    context: JobContext, stale: dict[Path, Stamp], ending: Ended, failure: Failure | None, repro: str
+) -> None:
+    written = _written(context, context.suite.junit, stale)
+    last: dict[tuple[str | None, str], Result] = {}
+    for result in results_from_reports(_read(context, written)):
+        last[result.classname, result.test] = result
+        context.record(replace(result, repro=result.repro or repro) if result.failure else result)
+    failures = [result.failure for result in last.values() if result.failure]
+    if failure and not _explained(context, ending, failure, failures):
+        context.record(Fault(step="command", failure=failure, repro=repro))
+    elif not written:
+        summary = f"The command wrote no JUnit file that matches {', '.join(context.suite.junit)}"
+        action = f"Correct `junit` in [suite.{context.suite.name}], or find out why the command ran no tests."
+        context.record(Fault(step="command", finding=make_finding("unknown", None, summary, action=action)))
+
+
+def _explained(context: JobContext, ending: Ended, failure: Failure, failures: list[Failure]) -> bool:
+    """Failed tests explain an ordinary exit status. Infrastructure faults alone might hide a real one."""
+    if failure.kind != "exit" or ending.status in KILLED_IN_A_SHELL:
+        return False
+    return any(
+        explain_failure(failed, source="", rules=context.rules).verdict != "infra" for failed in failures
+    )
+
+
+def _written(context: JobContext, patterns: Sequence[str], stale: dict[Path, Stamp]) -> list[Path]:
+    current = _stamps(context, patterns)
+    return sorted((path for path in current if current[path] != stale.get(path)), key=current.__getitem__)
+
+
+def _stamps(context: JobContext, patterns: Sequence[str]) -> dict[Path, Stamp]:
+    stamps = {}
+    for pattern in patterns:
+        for name in glob.iglob(pattern, root_dir=context.root, recursive=True, include_hidden=True):
+            path = context.root / name
+            if path.is_file() and path != context.recorder.out / "junit.xml":
+                status = path.stat()
+                stamps[path] = (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+    return stamps
+
+
+def _read(context: JobContext, paths: list[Path]) -> Iterator[tuple[str, list[Case]]]:
+    for path in paths:
+        try:
+            yield os.path.relpath(path, context.root), read_junit(path)
+        except InputError as error:
+            action = "Find out why the command left this file unfinished; its tests are not counted."
+            context.record(
+                Fault(step="command", finding=make_finding("unknown", None, str(error), action=action))
+            )

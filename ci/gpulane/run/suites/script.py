@@ -1,0 +1,52 @@
+"""Runs a script under torchrun, as one test."""
+
+import contextlib
+from pathlib import Path
+
+from gpulane.model.attempts import Result, SpanKind
+from gpulane.run.context import JobContext, JobTimeoutError
+from gpulane.run.exit_status import script_failure
+from gpulane.run.pool import Pool
+from gpulane.run.protocol import Task
+
+
+def run_script(context: JobContext) -> None:
+    suite = context.suite
+    with contextlib.closing(Pool(context.place, context.env)) as pool:
+        for tried in range(1 + min(suite.retries, suite.retry_budget)):
+            if _try_script(context, pool, "retry" if tried else "tests") or context.seconds_left() == 0:
+                break
+
+
+def _try_script(context: JobContext, pool: Pool, kind: SpanKind) -> bool:
+    suite = context.suite
+    assert suite.script is not None
+    task = Task(
+        kind="script",
+        log=context.new_log(suite.script),
+        env=context.devices.env(),
+        timeout=suite.timeout,
+        file=suite.script,
+        args=suite.args,
+        ranks=suite.ranks,
+    )
+    task = context.limited(task)
+    context.progress.running(pool, suite.script)
+    ending = context.run_alone(pool, task, kind, suite.script)
+    context.progress.running(pool, None)
+    seconds = round(ending.seconds, 3)
+    if ending.status == 0 and not ending.limit:
+        context.record(Result(test=suite.script, outcome="passed", seconds=seconds))
+        return True
+    failure, rank = script_failure(ending, task)
+    log = task.log if rank is None else str(Path(task.log).with_suffix("") / f"rank-{rank}.log")
+    command = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={suite.ranks}", suite.script]
+    result = Result(test=suite.script, outcome="failed", seconds=seconds, failure=failure)
+    context.record(
+        context.failed_result(
+            result, log, [context.python, *command, *suite.args], context.devices.healthy or ()
+        )
+    )
+    if ending.limit == "job":
+        raise JobTimeoutError
+    return False

@@ -1,1 +1,0 @@
-"""The files that gpulane reads and writes."""

@@ -1,0 +1,108 @@
+"""From tests that failed to the findings that explain them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from gpulane.model.attempts import Failure
+from gpulane.model.findings import CAUSES, FLAKY, PRECEDENCE, RECOVERED, Evidence, Finding
+from gpulane.model.report import FINDING_CLASS, Case
+from gpulane.model.root_causes import fold, make_finding
+from gpulane.model.rules import Rule
+from gpulane.triage.failures import explain_failure
+
+# Past this many failures, one that differs only in its numbers from a known real failure is not read again.
+# That keeps the report quick when a run is interrupted.
+_READ_IN_FULL = 2000
+_NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
+
+
+def findings_for_cases(cases: Iterable[Case], rules: Sequence[Rule] = ()) -> tuple[Finding, ...]:
+    """A test that failed and then passed gives a finding that is labelled, and does not block."""
+    explainer = Explainer(rules)
+    return fold(finding for case in cases if (finding := explainer.explain_case(case)))
+
+
+class Explainer:
+    """Remembers its answers, since one fault often fails thousands of tests in the same words."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = rules
+        self._exact: dict[tuple[Failure, str], Finding] = {}
+        self._alike: dict[str, Finding] = {}
+
+    def explain_case(self, case: Case) -> Finding | None:
+        if not case.failed and not case.earlier:
+            return None
+        last = [case.failure or Failure()] if case.failed else []
+        tries = [self._explain_try(case, failure) for failure in (*last, *reversed(case.earlier))]
+        finding = tries[0]
+        # A retry that the machine spoilt does not excuse the failure that it was retrying.
+        if finding.verdict != "test":
+            finding = min(tries, key=lambda found: PRECEDENCE.index(found.verdict))
+        if not case.failed:
+            finding = passed_in_the_end(finding)
+        return replace(
+            finding,
+            tests=(case.id,),
+            jobs=(case.job,) if case.job else (),
+            repro=case.repro or finding.repro,
+        )
+
+    def is_infra(self, case: Case, failure: Failure) -> bool:
+        return self._explain_try(case, failure).verdict == "infra"
+
+    def may_be_spoilt(self, failure: Failure) -> bool:
+        """Whether the machine may be why, so that `--resume` tries again."""
+        return failure.is_kill or self._explain_failure(failure, failure.log).verdict == "infra"
+
+    def _explain_try(self, case: Case, failure: Failure) -> Finding:
+        if case.classname == FINDING_CLASS and (finding := _restore_finding(case, failure)):
+            return finding
+        return self._explain_failure(failure, failure.log or case.source)
+
+    def _explain_failure(self, failure: Failure, source: str) -> Finding:
+        if finding := self._exact.get((failure, source)):
+            return finding
+        shape = _shape(failure) if len(self._exact) >= _READ_IN_FULL else ""
+        if finding := self._alike.get(shape):
+            return finding
+        finding = self._exact[failure, source] = self._read(failure, source)
+        # Only `test` is handed on unread: any other guess could call a real failure something milder.
+        if shape and finding.verdict == "test":
+            self._alike[shape] = finding
+        return finding
+
+    def _read(self, failure: Failure, source: str) -> Finding:
+        # ctest and Bazel give only a program's output, and a test that never started raised nothing.
+        only_output = failure.kind == "raised" and failure.output and not (failure.type or failure.details)
+        if only_output or failure.kind == "not-run":
+            finding = explain_failure(replace(failure, kind="exit"), source=source, rules=self.rules)
+            if finding.verdict == "test" or not only_output:
+                return finding
+        return explain_failure(failure, source=source, rules=self.rules)
+
+
+def _shape(failure: Failure) -> str:
+    """Empty where there is no traceback to go by."""
+    text = f"{failure.kind} {failure.type} {failure.message} {failure.details}"
+    return _NUMBER.sub("0", text) if failure.details else ""
+
+
+def passed_in_the_end(finding: Finding) -> Finding:
+    if finding.verdict == "infra":
+        return replace(finding, blocking=False, labels=(*finding.labels, RECOVERED))
+    action = "It passed when run again. Its owner should look for timing, test order or unseeded randomness."
+    return replace(finding, blocking=False, labels=(*finding.labels, FLAKY), action=action)
+
+
+def _restore_finding(case: Case, failure: Failure) -> Finding | None:
+    """The finding that a case in gpulane's own JUnit stands in for."""
+    name, _, cause = failure.type.partition("/")
+    for verdict in PRECEDENCE[:-1]:
+        if verdict == name and (not cause or cause in CAUSES.get(verdict, ())):
+            evidence = [Evidence(case.source, 0, failure.message)]
+            finding = make_finding(verdict, cause or None, failure.message, evidence=evidence)
+            return replace(finding, fingerprint=case.test.rpartition(" ")[2])
+    return None

@@ -1,0 +1,118 @@
+"""Tells an outage that a test met from one that the test staged."""
+
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+
+from gpulane.triage.cursor import Spot
+from gpulane.triage.lines import Line
+from gpulane.triage.rulebook import contains
+from gpulane.triage.tracebacks import Frame, Raised
+
+_STAGED = r"(?i)(?:^|[^/\w.-])(?:simulated|fake|mock(?:ed)?|injected|intentional|deliberate)(?:$|[^/\w.-])"
+_PROVOKES = re.compile(
+    r"(?i)time_?out|retr(?:y|ies)|unauthori|forbidden|40[13]|429|50[0234]|rate_?limit|expired|invalid|offline"
+    r"|refused|unreachable|disk_?full|no_?space|enospc|error|raises|fail|mock|fake|handl|fallback|backoff"
+    r"|reject|denied|bad_|wrong|(?:no|without|missing)_?(?:gpu|cuda|token|auth|cred|network)|reconnect|disconnect"
+    r"|read_?only|permission|cpu_only|locked|corrupt|unavailable|full_?disk|out_?of_?(?:disk|space)|throws"
+)
+
+# Python.
+_TEST_FILE = re.compile(r"test_.*\.py|.*_tests?\.py|conftest\.py|tests?\.py")
+_TEST_FOLDER = re.compile(r"(?:^|[/\\])tests?[/\\](?:\w+[/\\])?\w+\.py$")
+_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\][Ll]ib[/\\]python\d")
+_DOUBLE = re.compile(r"(?i)(?:^|_)(?:mock|fake|stub|dummy)(?:s|ed)?(?:$|[_.])")
+_RAISE = re.compile(r"(?:^|: )raise ")
+_TEST_FUNCTION = re.compile(rb", line \d+, in (test\w+)")
+_MOCKING = (
+    r"\bin (?:_execute)?_mock_call\b|\bside_effect\b|<(?:Magic|Async|NonCallable\w*)?Mock\b"
+    r"|[/\\](?:moto|responses|requests_mock|respx|aioresponses|httpretty|pyfakefs|pytest_httpx)[/\\]\S*\.py"
+    r"|\b(?:mock_aws|add_client_error|Stubber|responses\.(?:add|activate)|httpx_mock)\b"
+)
+_SOCKET_FRAME = r"[/\\](?:socket|ssl|http[/\\]client|urllib3[/\\](?:util[/\\])?connection\w*)\.py"
+_REFUSAL = re.compile(r"(?i)denied|forbidden|unauthori[sz]ed|\b40[13]\b")
+_BUILDS_ANOTHER_S = re.compile(r"raise [\w.]+\(")
+
+# Other languages, which print the stack below the error.
+_FRAME = re.compile(r"at |# \./|[\w.$/]+\.[\w$<>]+\([\w .]+(?::\d+)?\)$")
+_IN_STACK = re.compile(r"Caused by: |Suppressed: |\.\.\. \d+ (?:more|common)|\[\.\.\.\]$|>? *\d* ?\|")
+_TEST_FRAME = (
+    r"\.(?:spec|test)\.[jt]sx?:|\btests?/\S+\.[jt]s:|Context\.<anonymous>|_(?:spec|test)\.rb:\d"
+    r"|(?:Tests?|Suite|Spec|IT)\.(?:java|scala|kt|groovy|cs):|\(Test\w*\.(?:java|scala|kt):"
+    r"|\b(?:org\.(?:junit|testng|scalatest|mockito)|io\.netty)\."
+)
+_TEST_METHOD = re.compile(r"(?:Tests?|Suite|Spec|IT)\.([\w$]+)\(")
+_TEST_HEADING = re.compile(r"<<< (?:ERROR|FAILURE)!$|^\S+ > .* FAILED$|^● \S|^\d+\) \w+\([\w.]+\)$")
+_SYSTEM_CALL = re.compile(
+    r"at (?:\S+/)?(?:java\.n?io|sun\.nio|jdk\.internal|System\.IO)\."
+    r"|at .*\bnode:(?:fs|internal/fs)|Native Method\)$"
+)
+_REMOTE = re.compile(r"https://|toomanyrequests|pull rate limit")
+
+
+def is_staged(message: str) -> bool:
+    return contains(_STAGED, message.encode(errors="replace"))
+
+
+def provokes(test: str) -> bool:
+    """A test with such a name causes the fault on purpose, so meeting it is the test's own failure."""
+    return bool(_PROVOKES.search(test.rpartition("::")[2].partition("[")[0]))
+
+
+def is_raised_by_a_test(frame: Frame) -> bool:
+    """Whether the innermost frame is a test's own `raise`, or a stand-in's."""
+    if frame.file_name == "mock.py":
+        return True
+    if not _RAISE.search(frame.source):
+        return False
+    ours = not _LIBRARY.search(frame.file)
+    double = _DOUBLE.search(frame.file_name) or _DOUBLE.search(frame.function)
+    return bool(
+        _TEST_FILE.fullmatch(frame.file_name) or (ours and (double or _TEST_FOLDER.search(frame.file)))
+    )
+
+
+def is_arranged(traceback: bytes) -> bool:
+    """Whether a traceback runs through a test that is about such faults, or through a mock and no socket."""
+    if any(provokes(name.decode()) for name in _TEST_FUNCTION.findall(traceback)[-1:]):
+        return True
+    return contains(_MOCKING, traceback) and not contains(_SOCKET_FRAME, traceback)
+
+
+def is_made_up_refusal(raised: Raised, frame: Frame | None, *, in_test: bool) -> bool:
+    """A refusal is what tests mock most. A real one names its server, or comes out of a client library."""
+    if not _REFUSAL.search(raised.text) or _REMOTE.search(raised.text):
+        return False
+    if frame is None or _LIBRARY.search(frame.file):
+        return frame is None and in_test
+    package, dot, _ = raised.text.partition(":")[0].partition(".")
+    return in_test or bool(dot and package not in frame.file and _BUILDS_ANOTHER_S.match(frame.source))
+
+
+def is_a_foreign_test_s_own(cause: str | None, spot: Spot) -> bool:
+    """Whether an outage's words are the doing of a failed test in Java, JavaScript or the like."""
+    below = _stack(spot.after(200))
+    above = _stack(spot.before(200)) if spot.line.body.startswith("Caused by: ") else []
+    frames = [body for body in (*below, *above) if _FRAME.match(body)]
+    in_test = contains(_TEST_FRAME, "\n".join(frames).encode(errors="replace"))
+    if not (in_test or any(_TEST_HEADING.search(line.body) for line in spot.before(2))):
+        return False
+    if any(provokes(name) for frame in frames for name in _TEST_METHOD.findall(frame)):
+        return True
+    first_cause = max(
+        (place for place, body in enumerate(below) if body.startswith("Caused by: ")), default=0
+    )
+    origin = next((body for body in below[first_cause:] if _FRAME.match(body)), "")
+    if cause == "disk-full":
+        # A mock takes the stack of its caller, so only a system call shows that the disk is full.
+        return not _SYSTEM_CALL.search(origin)
+    beyond_tests = cause in ("gpu-hardware", "gpu-unavailable", "container-runtime")
+    if beyond_tests or (cause == "rate-limit" and _REMOTE.search(spot.line.body)):
+        return contains(_TEST_FRAME, origin.encode(errors="replace"))
+    return True  # they mostly talk to servers of their own
+
+
+def _stack(lines: Iterable[Line]) -> list[str]:
+    return list(
+        takewhile(lambda body: _FRAME.match(body) or _IN_STACK.match(body), (line.body for line in lines))
+    )

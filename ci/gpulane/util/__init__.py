@@ -1,0 +1,1 @@
+"""Errors, files, text, secrets, processes, git and retries."""

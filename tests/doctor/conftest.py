@@ -1,3 +1,0 @@
-from support.services import engine, registry
-
-__all__ = ["engine", "registry"]
