@@ -6,7 +6,7 @@ import pytest
 
 from gpulane.model.attempts import Note
 from gpulane.results.attempts import new_manifest
-from gpulane.results.folder import Reserve
+from gpulane.results.folder import DiskReserve
 from gpulane.run.recording import Recorder
 from support.chaos.faults import fill
 from support.cli import gpulane, write_files
@@ -39,7 +39,7 @@ def test_a_failure_that_meets_a_full_disk_is_stored_and_is_not_infrastructure(fo
 @pytest.mark.parametrize("full_from_the_start", [True, False])
 def test_records_that_can_never_be_stored_still_reach_the_report(folder, filler, full_from_the_start):
     out, notes = folder / "disk", [Note(text="long " * 2000), Note(text="short")]
-    reserve = Reserve(out)
+    reserve = DiskReserve(out)
     reserve.close()
     with filler.open("wb", buffering=0) as file:
         if full_from_the_start:

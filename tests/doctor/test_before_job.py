@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gpulane.doctor.checks import Check, Outcome, run_checks
+from gpulane.doctor.checks import Check, CheckResult, run_checks
 from gpulane.doctor.gpu_state import judge_driver
 from gpulane.doctor.preflight import before_build, before_job
 from gpulane.gpus.survey import usable_gpus
@@ -178,7 +178,7 @@ def test_checks_run_side_by_side_and_all_report():
 
     def meet():
         meeting.wait()
-        return Outcome(notes=["met"])
+        return CheckResult(notes=["met"])
 
     checks = [
         Check(name="stuck", run=never.wait, seconds=0.1, hang_cause="workspace", held=held),

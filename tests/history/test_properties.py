@@ -8,9 +8,18 @@ from hypothesis import strategies as st
 
 from gpulane.history.analysis.baseline import Base, Lineage, trusted_runs
 from gpulane.history.analysis.flakes import Flakes
-from gpulane.history.analysis.labels import Failing, rule_on_test
+from gpulane.history.analysis.labels import FailingTest, rule_on_test
 from gpulane.history.analysis.suspects import find_suspects
-from gpulane.model.history import ABSENT, Booking, HistoryPolicy, Origin, Row, RunSummary, Sheet, Trouble
+from gpulane.model.history import (
+    ABSENT,
+    HistoryPolicy,
+    MachineTime,
+    Origin,
+    ResultRow,
+    RunSummary,
+    SuiteSummary,
+    TestFailure,
+)
 
 GROUP = ("gfx942", "unit")
 
@@ -20,15 +29,17 @@ class Run:
 
     def __init__(self, number, origin, troubles=(), *, absent=False, **fields):
         fields = {"complete": True, "green": not troubles, "tests": 1, **fields}
-        self.sheets = {GROUP: Sheet(target=GROUP[0], suite=GROUP[1], troubles=tuple(troubles), **fields)}
+        self.sheets = {
+            GROUP: SuiteSummary(target=GROUP[0], suite=GROUP[1], troubles=tuple(troubles), **fields)
+        }
         self.summary = RunSummary(id=str(number), time=number, origin=origin, sheets=(self.sheets[GROUP],))
         self._absent = absent
 
     def row(self, group, test):
         for trouble in self.sheets[group].troubles:
             if trouble.test == test:
-                return Row("flaky" if trouble.passed else "failed", 1.0, (trouble.fingerprint,))
-        return ABSENT if self._absent else Row("passed")
+                return ResultRow("flaky" if trouble.passed else "failed", 1.0, (trouble.fingerprint,))
+        return ABSENT if self._absent else ResultRow("passed")
 
     def is_sound(self):
         return True
@@ -50,7 +61,7 @@ class Past:
             "modified": {"branch": "main", "modified": True},
         }
         failed = self.outcome[0] in "xy"
-        trouble = Trouble(
+        trouble = TestFailure(
             test="t", fingerprint=self.outcome[0], kind="test/assertion", passed="+" in self.outcome
         )
         return Run(
@@ -79,7 +90,7 @@ def test_a_failure_is_excused_only_on_evidence_from_its_base(history, merge_base
     runs = [past.run(number) for number, past in enumerate(history)][::-1]
     on_main = trusted_runs(runs, HistoryPolicy()).get("main", [])
     lineage = Lineage({f"{commit:040}": merge_base - commit for commit in range(merge_base + 1)}, whole=True)
-    failing = Failing(GROUP, "t", "x", 1, touched)
+    failing = FailingTest(GROUP, "t", "x", 1, touched)
     label = rule_on_test(failing, Base("main", on_main, lineage), Flakes(on_main, []), []).label
 
     main = [past for past in history if past.kind == "main"]
@@ -109,7 +120,7 @@ def fleet(seed, bad_rate):
         gpus = [chance.choice("0123")] if chance.random() < 0.2 else []
         gpus += ["2"] if node == "n1" and chance.random() < bad_rate else []
         troubles = [
-            Trouble(
+            TestFailure(
                 test=f"{chance.random()}",
                 fingerprint="x",
                 kind="test/assertion",
@@ -119,7 +130,7 @@ def fleet(seed, bad_rate):
             )
             for gpu in gpus
         ]
-        booking = Booking(attempt=str(number), node=node, gpus=tuple("0123"))
+        booking = MachineTime(attempt=str(number), node=node, gpus=tuple("0123"))
         runs.append(Run(number, Origin(commit=str(number), branch="main"), troubles, bookings=(booking,)))
     return [(suspect.node, suspect.gpu) for suspect in find_suspects(runs[::-1])]
 

@@ -15,11 +15,20 @@ from gpulane.history import commands
 from gpulane.history.analysis.baseline import Base, Lineage
 from gpulane.history.sources import UnreachableError, shown
 from gpulane.history.store import archive
-from gpulane.history.store.backends import Folder, open_shelf
+from gpulane.history.store.backends import Folder, open_store
 from gpulane.history.store.names import newest, parse_names
 from gpulane.history.store.records import add_record, read_history
 from gpulane.model.attempts import Failure
-from gpulane.model.history import DAY, Details, Metric, Origin, Row, RunRecord, RunSummary, Sheet
+from gpulane.model.history import (
+    DAY,
+    Metric,
+    Origin,
+    ResultRow,
+    RunRecord,
+    RunSummary,
+    SuiteDetails,
+    SuiteSummary,
+)
 from gpulane.results.plans import read_plan
 from gpulane.util.errors import InputError
 from support.cli import gpulane
@@ -54,13 +63,13 @@ sys.exit(any(writer.exitcode for writer in writers))
 
 
 def record(number=0, rows=None, *, branch="main", days_ago=0, metrics=()):
-    rows = {A: Row("passed", 1.0)} if rows is None else rows
-    sheet = Sheet(target=GROUP[0], suite=GROUP[1], complete=True, green=True, tests=len(rows))
+    rows = {A: ResultRow("passed", 1.0)} if rows is None else rows
+    sheet = SuiteSummary(target=GROUP[0], suite=GROUP[1], complete=True, green=True, tests=len(rows))
     origin = Origin(commit=f"{number:040x}", branch=branch)
     summary = RunSummary(
         id=f"{number:016x}", time=time.time() - days_ago * DAY, origin=origin, sheets=(sheet,)
     )
-    return RunRecord(summary=summary, rows={GROUP: rows}, details={GROUP: Details()}, metrics=metrics)
+    return RunRecord(summary=summary, rows={GROUP: rows}, details={GROUP: SuiteDetails()}, metrics=metrics)
 
 
 def files(life):
@@ -100,7 +109,7 @@ def test_eight_writers_lose_nothing_on_s3(tmp_path):
 rows = st.dictionaries(
     st.text(max_size=6),
     st.builds(
-        Row,
+        ResultRow,
         st.sampled_from(["passed", "flaky", "failed", "skipped"]),
         st.integers(0, 999).map(lambda milliseconds: milliseconds / 1000),
         st.lists(st.text("0af", max_size=4), max_size=2).map(tuple),
@@ -117,7 +126,7 @@ def test_every_result_is_found_again_in_whichever_block(tmp_path_factory, rows, 
         path.write_bytes(archive.encode_record(record(rows=rows)))
     run = archive.StoredRun(path)
     assert dict(run.rows(GROUP)) == rows == {test: run.row(GROUP, test) for test in rows}
-    assert run.row(GROUP, other) == rows.get(other, Row("absent"))
+    assert run.row(GROUP, other) == rows.get(other, ResultRow("absent"))
     assert run.row(("sm90", "unit"), other).status == "absent"
 
 
@@ -214,19 +223,19 @@ def test_a_shelf_that_stops_answering_is_given_up(tmp_path):
 
 def test_any_fsspec_url_is_a_shelf_whose_records_are_fetched_once(life):
     url = f"memory://{life.folder.name}/history"
-    shelf = open_shelf(url)
-    name, _ = add_record(shelf, record(1, days_ago=9))
-    add_record(shelf, record(2))
-    assert len(read_history(shelf).runs) == len(shelf.files()) == 2
-    copy = shelf.fetch(name)
+    store = open_store(url)
+    name, _ = add_record(store, record(1, days_ago=9))
+    add_record(store, record(2))
+    assert len(read_history(store).runs) == len(store.files()) == 2
+    copy = store.fetch(name)
     fetched = copy.stat().st_ino
-    assert open_shelf(url).fetch(name).stat().st_ino == fetched
+    assert open_store(url).fetch(name).stat().st_ino == fetched
     assert commands.prune(url, None, days=5, keep=0, dry_run=False) == "Removed 1 of 2 records.\n"
-    assert (len(shelf.files()), copy.exists()) == (1, False)
+    assert (len(store.files()), copy.exists()) == (1, False)
 
 
 def test_pruning_spares_each_trusted_branchs_newest_and_other_files(life):
-    shelf = open_shelf(life.history)
+    store = open_store(life.history)
     ages = [
         ("main", 1),
         ("main", 50),
@@ -237,14 +246,14 @@ def test_pruning_spares_each_trusted_branchs_newest_and_other_files(life):
         ("", 2),
     ]
     for number, (branch, days) in enumerate(ages):
-        add_record(shelf, record(number, branch=branch, days_ago=days))
-    shelf.put("notes.txt", b"")
+        add_record(store, record(number, branch=branch, days_ago=days))
+    store.put("notes.txt", b"")
     assert (
         commands.prune(life.history, None, days=30, keep=1, dry_run=True) == "Would remove 4 of 7 records.\n"
     )
     assert len(files(life)) == 8
     commands.prune(life.history, None, days=30, keep=1, dry_run=False)
-    assert sorted(int(run.summary.id, 16) for run in read_history(shelf).runs) == [0, 2, 6]
+    assert sorted(int(run.summary.id, 16) for run in read_history(store).runs) == [0, 2, 6]
     assert "notes.txt" in files(life)
 
 

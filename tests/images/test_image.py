@@ -12,7 +12,7 @@ import pytest
 import requests
 
 from gpulane.clients.docker.container import running
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.settings import ContainerRequest
 from gpulane.images import docker_build
 from support.containers import CPU_TARGET, LOGIN, SUITE, forget_images, pushed_image
@@ -21,7 +21,7 @@ from support.waiting import wait_until
 
 
 def output_of(image, script):
-    engine = Engine()
+    engine = DockerEngine()
     with running(engine, ContainerRequest(image=engine.find_image(image).id, purpose="look")) as box:
         return box.run(["sh", "-c", script]).output.split()
 

@@ -16,7 +16,7 @@ from gpulane.config.project import load_project
 from gpulane.history import commands
 from gpulane.history.quarantine import load_quarantine
 from gpulane.history.store.archive import encode_record
-from gpulane.history.store.backends import open_shelf
+from gpulane.history.store.backends import open_store
 from gpulane.history.store.names import name_of
 from gpulane.history.store.records import read_history
 from gpulane.model.history import Origin, RunRecord, RunSummary
@@ -164,7 +164,7 @@ def with_members(archive, sizes, compression=zipfile.ZIP_DEFLATED):
 )
 def test_a_history_record_that_unpacks_too_far_is_skipped(tmp_path, content, problem):
     (tmp_path / name_of(SUMMARY)).write_bytes(content)
-    history = read_history(open_shelf(str(tmp_path)))
+    history = read_history(open_store(str(tmp_path)))
     assert (history.runs, problem in history.problems[0]) == ([], True)
 
 
@@ -172,10 +172,10 @@ def test_a_history_record_that_unpacks_too_far_is_skipped(tmp_path, content, pro
 def test_a_history_record_is_read_up_to_its_limit(tmp_path, monkeypatch, scheme):
     (tmp_path / name_of(SUMMARY)).write_bytes(RECORD)
     monkeypatch.setattr(limits, "HISTORY_RECORD", len(RECORD) - 10)
-    [problem] = read_history(open_shelf(f"{scheme}{tmp_path}")).problems
+    [problem] = read_history(open_store(f"{scheme}{tmp_path}")).problems
     assert "skipped: it is larger than the limit" in problem
     monkeypatch.setattr(limits, "HISTORY_RECORD", len(RECORD))
-    assert [run.summary for run in read_history(open_shelf(f"{scheme}{tmp_path}")).runs] == [SUMMARY]
+    assert [run.summary for run in read_history(open_store(f"{scheme}{tmp_path}")).runs] == [SUMMARY]
 
 
 @pytest.fixture

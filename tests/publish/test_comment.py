@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from gpulane.model.findings import Evidence
-from gpulane.model.publishing import Setting
+from gpulane.model.publishing import CommentContext
 from gpulane.publish.comment.render import SIZE_LIMIT, render_comment
 from gpulane.publish.reading import parse_report, read_report
 from gpulane.report.actions import show_in_step
@@ -45,11 +45,11 @@ FLAKY = finding(summary="Error: at times", labels=("flaky",), blocking=False)
     ],
 )
 def test_the_first_line(findings, line):
-    assert render_comment(report(*findings), Setting()).splitlines()[0] == f"### {line}"
+    assert render_comment(report(*findings), CommentContext()).splitlines()[0] == f"### {line}"
 
 
 def test_new_failures_come_first_and_flaky_ones_are_folded():
-    comment = render_comment(report(FLAKY, network("a"), ON_BASE, NEW), Setting())
+    comment = render_comment(report(FLAKY, network("a"), ON_BASE, NEW), CommentContext())
     places = [
         comment.index(text) for text in ("1 != 2", "Error: old", "Connection reset", "<details>", "at times")
     ]
@@ -64,7 +64,7 @@ def test_what_history_says_reaches_the_comment(tmp_path, monkeypatch):
     broken = {history.A: history.Fails("old")}
     base = life.land(broken)[:10]
     document = render_json(life.propose({**broken, history.B: history.Fails("fresh")}))
-    top, new, old = render_comment(parse_report(document, "", ""), Setting()).split("\n#### ")
+    top, new, old = render_comment(parse_report(document, "", ""), CommentContext()).split("\n#### ")
     assert "Probably your change: 1 new test failure\n\nAlso 1 test failure already seen on" in top
     assert all(text in new for text in (history.B, "**New.**", f"It passed on main at {base}. **Author:**"))
     assert f"It fails in the same way on main at {base}." in old
@@ -78,13 +78,13 @@ def test_the_grid_tells_passed_from_skipped_and_advisory():
         summary("b200-ops", passed=0),
         summary("b200-extra", "test", failed=1),
     ]
-    comment = render_comment(report(finding(jobs=("gfx942-ops-1",)), jobs=jobs), Setting())
+    comment = render_comment(report(finding(jobs=("gfx942-ops-1",)), jobs=jobs), CommentContext())
     assert "| ops | ❌ **2 failed** | ⚪ none ran |\n| extra |  | ⚠️ 1 failed |" in comment
 
 
 def test_a_grid_too_large_keeps_what_failed():
     jobs = [summary(f"t{t}-s{s}") for t in range(30) for s in range(30)] + [summary("last-one", "infra")]
-    comment = render_comment(report(network("last-one"), jobs=jobs), Setting())
+    comment = render_comment(report(network("last-one"), jobs=jobs), CommentContext())
     assert "🔧 **infra**" in comment
     assert "Not shown: 21 targets and 6 suites." in comment
 
@@ -112,7 +112,7 @@ def test_only_a_clean_pass_of_the_same_test_counts_as_passing(tmp_path):
         "b200",
     ]
     assert "fails on **gfx942**; passes on gfx90a and b200." in render_comment(
-        read_report(tmp_path, ""), Setting()
+        read_report(tmp_path, ""), CommentContext()
     )
 
 
@@ -175,7 +175,7 @@ findings = st.builds(
 @given(st.lists(findings, max_size=3), text, text, several)
 def test_text_stays_text(found, target, suite, notes):
     jobs = [replace(summary("a-b"), target=target, suite=suite), summary("c-d")]
-    comment = render_comment(report(*found, jobs=jobs, notes=notes), Setting())
+    comment = render_comment(report(*found, jobs=jobs, notes=notes), CommentContext())
     html = MarkdownIt("commonmark").enable("table").render(f"{comment}\nTHE END")
     own = {
         "h3",
@@ -211,7 +211,7 @@ def test_the_longest_texts_fit(character):
     fields = {"tests": names, "jobs": names[:6], "repro": long, "action": long}
     kinds = ("test/crash", "unknown", "infra/network", "cancelled")
     found = [finding(kind, "Error", names, long, **fields) for kind in kinds for _ in range(6)]
-    comment = render_comment(report(*found, jobs=jobs, notes=names), Setting())
+    comment = render_comment(report(*found, jobs=jobs, notes=names), CommentContext())
     assert len(comment.encode()) <= SIZE_LIMIT + 1
     assert comment.startswith("### ❌ Possibly your change: 6 test failures")
 

@@ -10,7 +10,7 @@ from gpulane.model.runs import Settings
 from gpulane.report.command import report_run
 from gpulane.run.folder import prepare_folder
 from gpulane.run.resuming import what_is_left
-from gpulane.run.selection import Choice
+from gpulane.run.selection import RunSelection
 from gpulane.triage.explain import Explainer
 from support.cli import write_files
 from support.results import (
@@ -39,7 +39,7 @@ class Folder(Results):
         super().__init__(out, plan_of(job("j", A), suites=[Suite(name="unit", **suite)]))
 
     def left(self):
-        choice = Choice(self.plan, self.out, list(self.plan.jobs), Settings())
+        choice = RunSelection(self.plan, self.out, list(self.plan.jobs), Settings())
         self.earlier = prepare_folder(self.out, choice, resume=True)["j"]
         return what_is_left(self.plan.jobs[0], self.plan.suites["unit"], self.earlier, Explainer(()))
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpulane.model.findings import Evidence, overall_verdict, ranked
 from gpulane.model.report import Counts, JobSummary, Report
 from gpulane.model.root_causes import make_finding
-from gpulane.publish.command import Request, publish_report
+from gpulane.publish.command import PublishRequest, publish_report
 from gpulane.report.formats.document import render_json
 
 OLD, HEAD, NEWER = "a1" * 20, "b2" * 20, "c3" * 20
@@ -56,7 +56,7 @@ class Desk:
 
     def publish(self, content, env=None, **request):
         self.save(content)
-        return publish_report(Request(folder=self.folder, **request), {**self.hub.env, **(env or {})})
+        return publish_report(PublishRequest(folder=self.folder, **request), {**self.hub.env, **(env or {})})
 
     def by_hand(self, content, env=None, **request):
         return self.publish(content, env, **{"repo": "acme/ops", "pull": 7, **request})

@@ -17,8 +17,8 @@ from gpulane.model.matrix import Matrix
 from gpulane.model.plan import Plan
 from gpulane.model.report import Counts, JobSummary
 from gpulane.model.timings import Sharding
-from gpulane.publish.outcome import Outcome
-from gpulane.remote.jenkins.offline import Decision
+from gpulane.publish.outcome import PublishResult
+from gpulane.remote.jenkins.offline import OfflineDecision
 from gpulane.report.passes import ComparedFinding
 
 SNAPSHOT = Path(__file__).parents[1] / "compat/surface.txt"
@@ -31,10 +31,10 @@ DOCUMENTS = {
     "matrix": Matrix,
     "shard": Sharding,
     "history": Overview,
-    "publish": Outcome,
+    "publish": PublishResult,
     "compare.outcomes[]": OutcomeChange,
     "compare.versions[]": VersionChange,
-    "offline.nodes[]": Decision,
+    "offline.nodes[]": OfflineDecision,
     "attempt": AnyRecord,
 }
 

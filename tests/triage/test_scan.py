@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpulane.model.rules import Rule
 from gpulane.triage import cleaning, scan
-from gpulane.triage.hyperscan_filter import Sieve, sieve_for
+from gpulane.triage.hyperscan_filter import HyperscanFilter, sieve_for
 from gpulane.triage.logs import analyse_log
 from gpulane.triage.prefilter import fragments
 from gpulane.triage.rulebook import Rulebook, built_in_rules, contains, markers, rulebook
@@ -37,7 +37,7 @@ def lines_found(log, book):
     """Each with its meaning, unless that is only to be ignored."""
     return [
         (spot.line, marker, rules)
-        for spot, (marker, rules) in scan.Scan(book).spots([log])
+        for spot, (marker, rules) in scan.Scan(book).cursors([log])
         if marker or spot.line.raised or any(rule.verdict != "ignore" for rule in rules)
     ]
 
@@ -45,13 +45,13 @@ def lines_found(log, book):
 @pytest.fixture
 def sifted(monkeypatch):
     """The lines of each block that went through a sieve."""
-    results, lines = [], Sieve.lines
+    results, lines = [], HyperscanFilter.lines
 
     def record(self, text):
         results.append(lines(self, text))
         return results[-1]
 
-    monkeypatch.setattr(Sieve, "lines", record)
+    monkeypatch.setattr(HyperscanFilter, "lines", record)
     return results
 
 
@@ -60,7 +60,7 @@ def test_both_scans_find_the_same_lines(monkeypatch, sifted):
     log = mixed_log(0, 6000)
     small = lines_found(log, Rulebook(()))
     assert not sifted
-    assert rulebook().sieve(), "Hyperscan refuses a built-in rule: each branch needs some plain text"
+    assert rulebook().scan_filter(), "Hyperscan refuses a built-in rule: each branch needs some plain text"
     monkeypatch.setattr(scan, "LARGE_LOG", 0)
     assert lines_found(log, rulebook()) == small
     assert len(sifted) > 10
@@ -113,13 +113,13 @@ def test_a_large_log_is_read_without_hyperscan(monkeypatch):
     book = Rulebook(())
     monkeypatch.setattr("gpulane.triage.logs.rulebook", lambda rules: book)
     assert analyse_log([log], source="log") == expected
-    assert book.sieve() is None
+    assert book.scan_filter() is None
 
 
 def test_threads_share_a_sieve():
-    sieve, log = rulebook().sieve(), mixed_log(2, 3000)
+    scan_filter, log = rulebook().scan_filter(), mixed_log(2, 3000)
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(sieve.lines, [log] * 8)) == [sieve.lines(log)] * 8
+        assert list(pool.map(scan_filter.lines, [log] * 8)) == [scan_filter.lines(log)] * 8
 
 
 ATOMS = st.sampled_from(
@@ -153,11 +153,11 @@ WORDS = st.sampled_from(["a", "a", "ab", "B", "b", "é", "É", "k", "\u212a", " 
 
 @given(PATTERNS, st.lists(st.lists(WORDS, max_size=6).map("".join), min_size=25, max_size=25))
 def test_the_sieve_keeps_the_lines_with_a_fragment(pattern, lines):
-    sieve = sieve_for({7: pattern})
-    assume(sieve)
+    scan_filter = sieve_for({7: pattern})
+    assume(scan_filter)
     for line in map(str.encode, lines):
         if contains("|".join(fragments(pattern)), line):
-            assert sieve.lines(line + b"\n") == [(0, len(line), {7})]
+            assert scan_filter.lines(line + b"\n") == [(0, len(line), {7})]
 
 
 SPECIALS = [b"^[[", b"^", b"\x1b[", b"1m", b"\x1b]0;", b"\x07", b"\xef\xbb\xbf", b"\r", b"\n", b"a" * 3000]

@@ -15,7 +15,7 @@ from gpulane.executors.workers import out_of_memory_kills
 from gpulane.gpus.visibility import visibility
 from gpulane.images.attempt import CommandFailedError
 from gpulane.images.blame import blame_offline
-from gpulane.images.log import Log
+from gpulane.images.log import BuildLog
 from gpulane.model.findings import Finding, FindingError
 from gpulane.model.images import Build, Mount
 from gpulane.model.plan import Plan
@@ -65,7 +65,7 @@ def _in_container(plan: Plan, build: Build, root: Path, cache: Path, writer: Att
         python=target.python if target.name in image.targets else None,
         installs=True,
     )
-    log = Log(writer, [*(os.environ[name] for name in secret_names(image)), *secret_values(os.environ)])
+    log = BuildLog(writer, [*(os.environ[name] for name in secret_names(image)), *secret_values(os.environ)])
     repro = _repro(build, target, record.reference)
     with open_sandbox(request) as sandbox:
         env = {**_cache_variables(_CACHE_IN_CONTAINER, root), **sandbox.env, **build.spec.env}
@@ -82,7 +82,7 @@ def _in_container(plan: Plan, build: Build, root: Path, cache: Path, writer: Att
         _judge(build, done.status, log, explain, repro)
 
 
-def _offline(build: Build, log: Log, network: str | None) -> Finding | None:
+def _offline(build: Build, log: BuildLog, network: str | None) -> Finding | None:
     failure = log.failure(f"The build {build.name} failed")
     finding = explain_failure(failure, source=failure.log, stage="build")
     blamed = blame_offline(finding, network)
@@ -100,7 +100,7 @@ def _on_host(plan: Plan, build: Build, root: Path, cache: Path, writer: AttemptW
         )
     kept = {name: value for name, value in inherited.items() if value is not None}
     env = {**_cache_variables(str(cache), root), **kept, **build.spec.env}
-    log, kills = Log(writer, secret_values(env)), out_of_memory_kills()
+    log, kills = BuildLog(writer, secret_values(env)), out_of_memory_kills()
     status = run_streaming(_argv(build), cwd=root, env=env, on_output=log.write, timeout=build.spec.timeout)
 
     def explain_kill() -> Finding | None:
@@ -141,7 +141,7 @@ def _cache_variables(folder: str, root: Path) -> dict[str, str]:
 
 
 def _judge(
-    build: Build, status: int | None, log: Log, explain: Callable[[], Finding | None], repro: str
+    build: Build, status: int | None, log: BuildLog, explain: Callable[[], Finding | None], repro: str
 ) -> None:
     log.flush()
     if status == 0:

@@ -16,7 +16,7 @@ from gpulane.util.errors import InputError
 
 
 @dataclass
-class Outcome:
+class CheckResult:
     notes: list[str] = field(default_factory=list)  # what was found in order
     findings: list[Finding] = field(default_factory=list)
     faulty: dict[Gpu, str] = field(default_factory=dict)  # with the reason
@@ -25,7 +25,7 @@ class Outcome:
     def blocks(self) -> bool:
         return any(finding.blocking for finding in self.findings)
 
-    def add(self, other: "Outcome") -> None:
+    def add(self, other: "CheckResult") -> None:
         self.notes += other.notes
         self.findings += other.findings
         self.faulty |= other.faulty
@@ -34,14 +34,14 @@ class Outcome:
 @dataclass(frozen=True, kw_only=True)
 class Check:
     name: str
-    run: Callable[[], Outcome]
+    run: Callable[[], CheckResult]
     seconds: float
     hang_cause: str | None = None  # the infra cause that its silence points to, if only one does
     serves: tuple[str, ...] = ()  # the jobs that cannot start if it fails
     held: ExitStack = field(default_factory=ExitStack)  # released even if the check never returns
 
 
-Results = list[tuple[Check, Outcome]]
+Results = list[tuple[Check, CheckResult]]
 
 
 def run_checks(checks: Sequence[Check]) -> Results:
@@ -57,7 +57,7 @@ def run_checks(checks: Sequence[Check]) -> Results:
             check.held.close()
 
 
-def _collect(check: Check, future: Future[Outcome], started: float) -> Outcome:
+def _collect(check: Check, future: Future[CheckResult], started: float) -> CheckResult:
     if not wait([future], max(0, started + check.seconds - time.monotonic())).done:
         summary = f"the check of {check.name} gave no answer in {check.seconds:g} s"
         return failed(make_finding("infra" if check.hang_cause else "unknown", check.hang_cause, summary))
@@ -72,16 +72,16 @@ def _collect(check: Check, future: Future[Outcome], started: float) -> Outcome:
         return failed(make_finding("unknown", None, summary, action="Report this as a fault in gpulane."))
 
 
-def failed(finding: Finding) -> Outcome:
-    return Outcome(findings=[finding])
+def failed(finding: Finding) -> CheckResult:
+    return CheckResult(findings=[finding])
 
 
 def warning(finding: Finding) -> Finding:
     return replace(finding, blocking=False)
 
 
-def merged(outcomes: Iterable[Outcome]) -> Outcome:
-    total = Outcome()
+def merged(outcomes: Iterable[CheckResult]) -> CheckResult:
+    total = CheckResult()
     for outcome in outcomes:
         total.add(outcome)
     return total

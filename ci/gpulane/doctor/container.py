@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.doctor.probing import Python
 from gpulane.doctor.scope import Scope
 from gpulane.executors.sandbox import Sandbox, SandboxRequest, open_sandbox
@@ -21,7 +21,7 @@ def recorded(scope: Scope, image: Image) -> ResolvedImage | None:
     return read_handoff(scope.out, ResolvedImage, image.name, scope.plan.id) if scope.out else None
 
 
-def reference_of(scope: Scope, image: Image, engine: Engine) -> Reference:
+def reference_of(scope: Scope, image: Image, engine: DockerEngine) -> Reference:
     """The image that this run has settled on, or else the one that it would look for."""
     if record := recorded(scope, image):
         return parse_reference(record.reference)
@@ -35,7 +35,7 @@ def open_if_present(
 ) -> Sandbox | None:
     """Never pulls or builds, which would take minutes."""
     with as_findings():
-        engine = Engine(timeout=check_timeout())
+        engine = DockerEngine(timeout=check_timeout())
         reference = resolved or str(reference_of(scope, image, engine))
         if engine.find_image(reference) is None:
             return None

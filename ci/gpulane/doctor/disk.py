@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpulane.doctor.checks import Check, Outcome, size_text, warning
+from gpulane.doctor.checks import Check, CheckResult, size_text, warning
 from gpulane.gpus.discovery import check_timeout
 from gpulane.model.findings import Evidence
 from gpulane.model.root_causes import make_finding
@@ -26,8 +26,8 @@ def disk_check(root: Path, out: Path | None, serves: tuple[str, ...]) -> Check:
     )
 
 
-def free_space(folders: Sequence[Path], low: int = LOW_BYTES) -> Outcome:
-    outcome, seen = Outcome(), set()
+def free_space(folders: Sequence[Path], low: int = LOW_BYTES) -> CheckResult:
+    outcome, seen = CheckResult(), set()
     for folder in map(Path.absolute, folders):
         existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         device, disk = existing.stat().st_dev, os.statvfs(existing)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpulane.doctor.checks import Outcome, size_text, warning
+from gpulane.doctor.checks import CheckResult, size_text, warning
 from gpulane.doctor.drivers import driver_for_architecture, driver_for_cuda, is_older
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.gpus import Gpu
@@ -10,7 +10,7 @@ from gpulane.model.project import Architecture
 from gpulane.model.root_causes import make_finding
 
 
-def judge_driver(gpu: Gpu, arch: Architecture | None, toolkit: str | None) -> Outcome:
+def judge_driver(gpu: Gpu, arch: Architecture | None, toolkit: str | None) -> CheckResult:
     """Only NVIDIA's own floor for the architecture blocks.
 
     A newer toolkit can run through CUDA's compatibility package, and amdgpu's version is often the kernel's.
@@ -29,12 +29,12 @@ def judge_driver(gpu: Gpu, arch: Architecture | None, toolkit: str | None) -> Ou
                 action="Machine owner: upgrade the GPU driver.",
                 retryable=False,
             )
-            return Outcome(findings=[finding if blocks else warning(finding)])
-    return Outcome(notes=[f"driver: {gpu.driver or 'its version is not told'}"])
+            return CheckResult(findings=[finding if blocks else warning(finding)])
+    return CheckResult(notes=[f"driver: {gpu.driver or 'its version is not told'}"])
 
 
-def judge_health(gpus: Sequence[Gpu]) -> Outcome:
-    outcome = Outcome()
+def judge_health(gpus: Sequence[Gpu]) -> CheckResult:
+    outcome = CheckResult()
     for gpu in gpus:
         concerns = list(gpu.health.concerns)
         if gpu.health.uncorrected_errors:
@@ -63,13 +63,13 @@ def _ecc_state(gpus: Sequence[Gpu]) -> str:
     return "no uncorrected errors"
 
 
-def judge_memory(leased: Sequence[Gpu]) -> Outcome:
+def judge_memory(leased: Sequence[Gpu]) -> CheckResult:
     """Whatever is in use on a GPU that we hold is held by a program that took no lease."""
     findings = [_crowded(gpu) for gpu in leased if gpu.crowded]
     known = [gpu.health.memory_used for gpu in leased if gpu.health.memory_used is not None]
     if findings or not known:
-        return Outcome(findings=findings)
-    return Outcome(notes=[f"GPU memory: others hold at most {size_text(max(known))} of any GPU"])
+        return CheckResult(findings=findings)
+    return CheckResult(notes=[f"GPU memory: others hold at most {size_text(max(known))} of any GPU"])
 
 
 def _crowded(gpu: Gpu) -> Finding:

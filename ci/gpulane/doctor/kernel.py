@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpulane.doctor.checks import Outcome, failed, warning
+from gpulane.doctor.checks import CheckResult, failed, warning
 from gpulane.doctor.probing import Probe, Prober
 from gpulane.gpus.faults import find_fault
 from gpulane.model.findings import Evidence, Finding, Verdict
@@ -36,7 +36,7 @@ class Expectation:
     replaced: bool = False  # a build or a set-up command may yet install another
 
 
-def check_kernel(prober: Prober, expect: Expectation) -> Outcome:
+def check_kernel(prober: Prober, expect: Expectation) -> CheckResult:
     gpus = list(prober.leased)
     probe = prober.run(gpus)
     if probe.error == _NO_TORCH:
@@ -48,10 +48,10 @@ def check_kernel(prober: Prober, expect: Expectation) -> Outcome:
     return outcome
 
 
-def _without_torch(expect: Expectation) -> Outcome:
+def _without_torch(expect: Expectation) -> CheckResult:
     summary = f"{expect.where} has no torch, so no kernel was run"
     if expect.replaced:
-        return Outcome(notes=[f"torch: {summary}; the build or set-up may bring it"])
+        return CheckResult(notes=[f"torch: {summary}; the build or set-up may bring it"])
     finding = make_finding(
         "test", "import", summary, action="Author: install torch there, if the tests use it."
     )
@@ -86,7 +86,7 @@ def _torch_problem(probe: Probe, gpus: Sequence[Gpu], where: str) -> Finding | N
     return None
 
 
-def _judge_devices(prober: Prober, probe: Probe, where: str) -> Outcome:
+def _judge_devices(prober: Prober, probe: Probe, where: str) -> CheckResult:
     """A failure spoils its process, so the GPUs after it are tried in a new one."""
     version, left = probe.torch, list(prober.leased)
     passed: list[Gpu] = []
@@ -100,7 +100,7 @@ def _judge_devices(prober: Prober, probe: Probe, where: str) -> Outcome:
             break
         probe = prober.run(left)
 
-    outcome = Outcome()
+    outcome = CheckResult()
     if passed or not prober.leased:
         devices = f"GPU {', '.join(str(gpu.index) for gpu in passed)}" if passed else "the CPU"
         outcome.notes.append(f"torch: {version} in {where} ran a kernel on {devices}")

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gpulane.doctor import records
-from gpulane.doctor.checks import Check, Outcome, merged, run_checks
+from gpulane.doctor.checks import Check, CheckResult, merged, run_checks
 from gpulane.doctor.disk import disk_check
-from gpulane.doctor.runtime import PlaceCheck, place_seconds
+from gpulane.doctor.runtime import RuntimeCheck, place_seconds
 from gpulane.doctor.scope import Scope
 from gpulane.gpus.faults import fault_since, find_again, set_aside
 from gpulane.gpus.survey import discover
@@ -46,7 +46,7 @@ def before_job(
     scope = Scope.of_jobs(plan, [job], root, out)
     checks = [disk_check(root, out, (job.id,))]
     if gpus:
-        place = PlaceCheck(scope, plan.targets[job.target], ExitStack(), image)
+        place = RuntimeCheck(scope, plan.targets[job.target], ExitStack(), image)
         checks.append(
             Check(
                 name="the GPUs",
@@ -61,10 +61,10 @@ def before_job(
     return list(fold(outcome.findings))
 
 
-def _check_leased(place: PlaceCheck, leased: Sequence[Gpu]) -> Outcome:
+def _check_leased(place: RuntimeCheck, leased: Sequence[Gpu]) -> CheckResult:
     """Asks the driver again, since the job may have waited long for its lease."""
     present, _ = discover(leased[0].vendor)
-    outcome, fresh = Outcome(), []
+    outcome, fresh = CheckResult(), []
     for gpu in leased:
         if finding := fault_since(gpu, present):
             outcome.findings.append(finding)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from gpulane.doctor.checks import Outcome, failed, warning
+from gpulane.doctor.checks import CheckResult, failed, warning
 from gpulane.doctor.gpu_state import judge_driver, judge_health, judge_memory
 from gpulane.doctor.kernel import MAX_PROBES, Expectation, check_kernel
 from gpulane.doctor.probing import Prober, Python, host_python, probe_seconds
@@ -33,15 +33,15 @@ def place_seconds() -> float:
 
 
 @dataclass(frozen=True)
-class PlaceCheck:
+class RuntimeCheck:
     scope: Scope
     target: Target
     held: ExitStack
     resolved_image: str | None = None
 
-    def run(self, gpus: Sequence[Gpu], *, with_pytest: bool) -> Outcome:
+    def run(self, gpus: Sequence[Gpu], *, with_pytest: bool) -> CheckResult:
         """`gpus` are leased, and their facts are fresh. Without any, the kernel runs on the CPU."""
-        outcome = self._judge_state(gpus) if gpus else Outcome()
+        outcome = self._judge_state(gpus) if gpus else CheckResult()
         image = image_of(self.scope.plan.images, self.target.name)
         python, where = self._open(gpus)
         if python is None:
@@ -61,7 +61,7 @@ class PlaceCheck:
         outcome.add(check_kernel(Prober(python, in_container=bool(image), leased=gpus), expect))
         return outcome
 
-    def _judge_state(self, gpus: Sequence[Gpu]) -> Outcome:
+    def _judge_state(self, gpus: Sequence[Gpu]) -> CheckResult:
         image = image_of(self.scope.plan.images, self.target.name)
         outcome = judge_driver(
             gpus[0], self.target.arch, image.spec.args.get("TOOLKIT_VERSION") if image else None
@@ -94,7 +94,7 @@ class PlaceCheck:
         )
 
 
-def _check_python(python: Python, where: str, *, needs_pytest: bool, replaced: bool) -> Outcome:
+def _check_python(python: Python, where: str, *, needs_pytest: bool, replaced: bool) -> CheckResult:
     status, output = python(["-c", _VERSIONS], {}, 2 * check_timeout())
     versions = dict(re.findall(r"^(python|pytest)=(\d+\.\d+\S*)", output, re.MULTILINE))
     last_words = output.strip().rpartition("\n")[2] or f"status {status}"
@@ -110,7 +110,7 @@ def _check_python(python: Python, where: str, *, needs_pytest: bool, replaced: b
         problem = f"{where} has pytest {versions['pytest']}, but 7 or newer is needed"
     else:
         pytest = f", with pytest {versions['pytest']}" if "pytest" in versions else ""
-        return Outcome(notes=[f"Python: {versions['python']} in {where}{pytest}"])
+        return CheckResult(notes=[f"Python: {versions['python']} in {where}{pytest}"])
     action = "Author: install Python 3.10+ and pytest 7+ there, or name another in the target's `python`."
     key = None if "python" in versions else f"no Python in {where}"
     finding = make_finding("test", "import", problem, action=action, key=key)

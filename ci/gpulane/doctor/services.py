@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.registry.client import NoRouteError, Registry
 from gpulane.clients.registry.credentials import Credential
-from gpulane.doctor.checks import Check, Outcome, failed, warning
+from gpulane.doctor.checks import Check, CheckResult, failed, warning
 from gpulane.doctor.container import recorded, reference_of
 from gpulane.doctor.disk import free_space
 from gpulane.doctor.scope import Scope
@@ -58,10 +58,10 @@ def service_checks(scope: Scope, *, before_work: bool) -> list[Check]:
     return [engine, *registries]
 
 
-def _check_engine() -> Outcome:
+def _check_engine() -> CheckResult:
     with as_findings():
-        info = Engine(timeout=check_timeout()).info
-    outcome = Outcome(notes=[f"engine: {'Podman' if info.podman else 'Docker'} {info.version}"])
+        info = DockerEngine(timeout=check_timeout()).info
+    outcome = CheckResult(notes=[f"engine: {'Podman' if info.podman else 'Docker'} {info.version}"])
     # A remote engine's folder is on another machine.
     is_local = (os.environ.get("DOCKER_HOST") or "unix:").startswith("unix:")
     if is_local and os.path.isdir(info.data_folder):
@@ -74,13 +74,13 @@ class ImageCheck:
 
     def __init__(self, scope: Scope, image: Image, users: set[str], *, before_work: bool) -> None:
         self._scope, self._image, self._users, self._before_work = scope, image, users, before_work
-        self._engine: Engine | None = None
+        self._engine: DockerEngine | None = None
         self._only_engine_connects = False
 
-    def run(self) -> Outcome:
+    def run(self) -> CheckResult:
         engine = None
         with suppress(ServiceError):
-            engine = self._engine = Engine(timeout=check_timeout())
+            engine = self._engine = DockerEngine(timeout=check_timeout())
             engine.api.timeout = math.ceil(check_timeout())
         if engine is None and not (self._image.spec.repository or self._image.spec.login):
             return self._note("not checked, as only the engine can tell whether it comes from a registry")
@@ -95,7 +95,7 @@ class ImageCheck:
                 return self._note("not checked, as the image stage will refuse it and record why")
             raise
 
-    def _check(self, engine: Engine | None) -> Outcome:
+    def _check(self, engine: DockerEngine | None) -> CheckResult:
         scope, image = self._scope, self._image
         registry = registry_of(image, scope.root, engine, timeout=REQUEST_SHARE * check_timeout())
         record = recorded(scope, image)
@@ -119,7 +119,7 @@ class ImageCheck:
             outcome.add(_check_expiry(registry.credentials.current(), reference.registry, expected))
         return outcome
 
-    def _check_rights(self, registry: Registry, reference: Reference, *, must_exist: bool) -> Outcome:
+    def _check_rights(self, registry: Registry, reference: Reference, *, must_exist: bool) -> CheckResult:
         if _renewing(registry, lambda: self._digest(registry, reference)) and (must_exist or reference.tag):
             return self._note(f"{reference} can be pulled")
         if must_exist:
@@ -143,8 +143,8 @@ class ImageCheck:
             self._only_engine_connects = True
             return digest_through_engine(self._engine, registry, reference, direct)
 
-    def _note(self, text: str) -> Outcome:
-        return Outcome(notes=[f"image {self._image.name}: {text}"])
+    def _note(self, text: str) -> CheckResult:
+        return CheckResult(notes=[f"image {self._image.name}: {text}"])
 
 
 def _renewing(registry: Registry, question: Callable[[], T]) -> T:
@@ -159,15 +159,15 @@ def _renewing(registry: Registry, question: Callable[[], T]) -> T:
     return retrying(question, renew=renew, patience=0)
 
 
-def _check_expiry(credential: Credential | None, registry: str, expected_seconds: float) -> Outcome:
+def _check_expiry(credential: Credential | None, registry: str, expected_seconds: float) -> CheckResult:
     if credential is None:
-        return Outcome()
+        return CheckResult()
     subject = f"the credential for {registry} (from {credential.source})"
     if credential.expires is None:
-        return Outcome(notes=[f"registry: {subject} does not tell when it expires"])
+        return CheckResult(notes=[f"registry: {subject} does not tell when it expires"])
     left = credential.expires - time.time()
     if left > expected_seconds:
-        return Outcome(notes=[f"registry: {subject} expires in {_duration(left)}"])
+        return CheckResult(notes=[f"registry: {subject} expires in {_duration(left)}"])
     summary = (
         f"{subject} expires in {_duration(left)}, but the pipeline may take {_duration(expected_seconds)}"
     )

@@ -5,13 +5,13 @@ from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
 
-from gpulane.doctor.checks import Check, Outcome, warning
-from gpulane.doctor.runtime import PlaceCheck, place_seconds
+from gpulane.doctor.checks import Check, CheckResult, warning
+from gpulane.doctor.runtime import RuntimeCheck, place_seconds
 from gpulane.doctor.scope import Scope
 from gpulane.gpus.discovery import check_timeout, in_background
 from gpulane.gpus.leases import holder
 from gpulane.gpus.leasing import lease_among
-from gpulane.gpus.survey import Survey, survey_host
+from gpulane.gpus.survey import GpuInventory, survey_host
 from gpulane.gpus.visibility import base_target, describe
 from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.gpus import Gpu
@@ -63,7 +63,7 @@ class TargetChecks:
         ]
         return [*counts, place]
 
-    def _survey(self, target: Target) -> Survey:
+    def _survey(self, target: Target) -> GpuInventory:
         return self._surveys[_vendor(target)].result()
 
     def _could_serve(self, target: Target) -> bool:
@@ -77,14 +77,14 @@ class TargetChecks:
             return False
         return any(map(self._could_serve, self._scope.targets))
 
-    def _check_count(self, target: Target, need: int) -> Outcome:
+    def _check_count(self, target: Target, need: int) -> CheckResult:
         if self._is_left_out(target):
-            return Outcome(notes=[f"target {target.name}: left out, as this host has no GPU for it"])
+            return CheckResult(notes=[f"target {target.name}: left out, as this host has no GPU for it"])
         survey = self._survey(target)
         limits = f" ({'; '.join(survey.limits)})" if survey.limits else ""
         if target.arch is None and not survey.allotted:
-            return Outcome(notes=[f"GPUs: none, so tests run on the CPU{limits}"])
-        outcome = Outcome(findings=[_unfit(gpu, reason) for gpu, reason in survey.unfit().items()])
+            return CheckResult(notes=[f"GPUs: none, so tests run on the CPU{limits}"])
+        outcome = CheckResult(findings=[_unfit(gpu, reason) for gpu, reason in survey.unfit().items()])
         try:
             usable = survey.candidates(target.arch, need)
         except FindingError as error:
@@ -93,17 +93,17 @@ class TargetChecks:
             outcome.notes.append(f"GPUs: {describe(usable)}{limits}")
         return outcome
 
-    def _check_place(self, target: Target, held: ExitStack) -> Outcome:
-        place = PlaceCheck(self._scope, target, held)
+    def _check_place(self, target: Target, held: ExitStack) -> CheckResult:
+        place = RuntimeCheck(self._scope, target, held)
         if self._is_left_out(target):
-            return Outcome()
+            return CheckResult()
         try:
             survey = self._survey(target)
         except FindingError:
-            survey = Survey([], [], [])  # the count reports it
+            survey = GpuInventory([], [], [])  # the count reports it
         usable = survey.usable(target.arch)
         if not usable and _vendor(target) in ("amd", "nvidia"):
-            return Outcome()
+            return CheckResult()
         with (
             self._turns[target.name],
             lease_among(survey, target.arch, least=0, most=len(usable), wait=0) as free,

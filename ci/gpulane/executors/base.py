@@ -28,7 +28,7 @@ class Channel(Protocol):
         """Ends the worker's input, on which it kills all that it started and exits. Does not wait."""
 
 
-class Place(Protocol):
+class Executor(Protocol):
     def start_worker(self, env: Mapping[str, str]) -> Channel:
         """Starts a worker in the project's root, with `env` over the place's own variables.
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gpulane.clients.docker.container import Completed
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.executors.base import Channel
 from gpulane.executors.sandbox import Sandbox, SandboxRequest, open_sandbox, recorded_image, secret_names
 from gpulane.executors.workers import WORKER_FOLDER
@@ -23,7 +23,7 @@ from gpulane.util.retry import ServiceError
 WORKER_MOUNT = Mount(source=str(WORKER_FOLDER), target="/opt/gpulane/worker", read_only=True)
 
 
-class ContainerPlace:
+class DockerExecutor:
     def __init__(self, sandbox: Sandbox, request: SandboxRequest, job: Job) -> None:
         self.image = request.reference
         self.python = sandbox.python
@@ -67,13 +67,13 @@ def fetch_image(plan: Plan, job: Job, *, root: Path, out: Path) -> None:
     if image := image_of(plan.images, job.target):
         with as_findings():
             record = recorded_image(image, plan.id, out)
-            obtain(image, record.reference, may_pull=record.in_registry, root=root, engine=Engine())
+            obtain(image, record.reference, may_pull=record.in_registry, root=root, engine=DockerEngine())
 
 
 @contextmanager
 def open_container(
     plan: Plan, job: Job, *, root: Path, out: Path, gpus: Sequence[Gpu]
-) -> Iterator[ContainerPlace]:
+) -> Iterator[DockerExecutor]:
     """Raises FindingError."""
     root, out = root.absolute(), out.absolute()
     image = image_of(plan.images, job.target)
@@ -100,4 +100,4 @@ def open_container(
             )
             sandbox = stack.enter_context(open_sandbox(request))
             _check_python(sandbox, image.name)
-        yield ContainerPlace(sandbox, request, job)
+        yield DockerExecutor(sandbox, request, job)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpulane.engines.trust import withheld_variables
-from gpulane.executors.base import Channel, Place
+from gpulane.executors.base import Channel, Executor
 from gpulane.executors.python import find_python
 from gpulane.executors.workers import WORKER_FOLDER, Workers, out_of_memory_kills
 from gpulane.model.findings import Finding
@@ -16,7 +16,7 @@ from gpulane.model.plan import Job, Plan
 from gpulane.model.root_causes import make_finding
 
 
-class HostPlace:
+class HostExecutor:
     def __init__(self, python: str, root: Path, withheld: Collection[str]) -> None:
         self._python, self._withheld = python, withheld
         self._workers = Workers(python, root)
@@ -45,8 +45,8 @@ class HostPlace:
 
 
 @dataclass(frozen=True)
-class OpenPlace:
-    place: Place
+class OpenExecutor:
+    executor: Executor
     python: str  # as repro commands name it
     interpreter: str
     worker_folder: str
@@ -54,18 +54,18 @@ class OpenPlace:
 
 
 @contextmanager
-def open_place(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu]) -> Iterator[OpenPlace]:
+def open_executor(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu]) -> Iterator[OpenExecutor]:
     """The Docker client takes long to import, so jobs without an image do without it."""
     target = plan.targets[job.target]
     if target.image:
         from gpulane.executors.docker import WORKER_MOUNT, open_container
 
         with open_container(plan, job, root=root, out=out, gpus=gpus) as container:
-            yield OpenPlace(
+            yield OpenExecutor(
                 container, container.python, container.python, WORKER_MOUNT.target, container.image
             )
         return
     with chdir(root):
         python = find_python(target.python)
-    with closing(HostPlace(python, root, withheld_variables(plan.images.values()))) as host:
-        yield OpenPlace(host, target.python or "python", python, str(WORKER_FOLDER))
+    with closing(HostExecutor(python, root, withheld_variables(plan.images.values()))) as host:
+        yield OpenExecutor(host, target.python or "python", python, str(WORKER_FOLDER))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpulane.clients.docker.container import Container, running
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.ownership import reap
 from gpulane.clients.docker.settings import ContainerRequest
 from gpulane.engines.trust import is_fork
@@ -110,7 +110,7 @@ def recorded_image(image: Image, plan: str, out: Path) -> ResolvedImage:
 @contextmanager
 def open_sandbox(request: SandboxRequest) -> Iterator[Sandbox]:
     """Raises ServiceError."""
-    engine = Engine()
+    engine = DockerEngine()
     for name in reap(engine):
         say(f"removed the container {name}, which a killed run left behind")
     local = obtain(

@@ -34,7 +34,7 @@ class ToolHang(ToolError):
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolOutput:
     code: int
     stdout: str
     stderr: str
@@ -83,7 +83,7 @@ def find_tool(name: str, *folders: str) -> str | None:
 
 def ask(
     command: Sequence[str], *, timeout: float, env: Mapping[str, str] | None = None, cwd: Path | None = None
-) -> Answer:
+) -> ToolOutput:
     """Unlike `subprocess.run`, returns even when the process is stuck in the driver and cannot be killed."""
     name = Path(command[0]).name
     try:
@@ -110,7 +110,7 @@ def ask(
         raise
     finally:
         _running.discard(process)
-    return Answer(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+    return ToolOutput(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
 
 _running: set[subprocess.Popen[bytes]] = set()

@@ -27,7 +27,7 @@ class Ticket(Data, frozen=True):
     wanted: tuple[str, ...]
 
 
-class Request:
+class LeaseRequest:
     """Holds its place in the queue, then its GPUs, until it is closed."""
 
     def __init__(self, *, least: int, most: int) -> None:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from gpulane.gpus.leases import Request
+from gpulane.gpus.leases import LeaseRequest
 from gpulane.gpus.locks import lock_folder
-from gpulane.gpus.survey import Survey, survey_host
+from gpulane.gpus.survey import GpuInventory, survey_host
 from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.phrases import plural
@@ -35,14 +35,14 @@ def lease(arch: Architecture | None, *, least: int, most: int, wait: float) -> I
 
 @contextmanager
 def lease_among(
-    survey: Survey, arch: Architecture | None, *, least: int, most: int, wait: float
+    survey: GpuInventory, arch: Architecture | None, *, least: int, most: int, wait: float
 ) -> Iterator[list[Gpu]]:
     if not survey.candidates(arch, least):
         yield []
         return
     with ExitStack() as held:
         try:
-            request = held.enter_context(closing(Request(least=least, most=most)))
+            request = held.enter_context(closing(LeaseRequest(least=least, most=most)))
             gpus = _wait_for(request, survey, arch, least=least, wait=wait)
         except OSError as error:
             raise FindingError(_lock_folder_finding(error)) from None
@@ -50,7 +50,7 @@ def lease_among(
 
 
 def _wait_for(
-    request: Request, survey: Survey, arch: Architecture | None, *, least: int, wait: float
+    request: LeaseRequest, survey: GpuInventory, arch: Architecture | None, *, least: int, wait: float
 ) -> list[Gpu]:
     started = time.monotonic()
     next_reminder = 0.0

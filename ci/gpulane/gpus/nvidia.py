@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpulane.gpus import nvidia_output
-from gpulane.gpus.discovery import Answer, ToolError, ask, check_timeout, find_tool, system_path
+from gpulane.gpus.discovery import ToolError, ToolOutput, ask, check_timeout, find_tool, system_path
 from gpulane.model.gpus import Gpu, Health
 
 FOLDERS = ("/usr/bin", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib")
@@ -32,7 +32,7 @@ def discover() -> list[Gpu]:
     return nvidia_output.mark_unsafe_indices(found)
 
 
-def _run(tool: str, *args: str) -> Answer:
+def _run(tool: str, *args: str) -> ToolOutput:
     return ask([tool, *args], timeout=check_timeout())
 
 

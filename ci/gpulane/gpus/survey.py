@@ -15,7 +15,7 @@ from gpulane.model.root_causes import make_finding
 
 
 @dataclass(frozen=True)
-class Survey:
+class GpuInventory:
     present: list[Gpu]
     allotted: list[Gpu]
     limits: list[str]  # what may keep GPUs from this job
@@ -78,11 +78,11 @@ def discover(vendor: Vendor) -> tuple[list[Gpu], list[str]]:
         raise FindingError(finding) from None
 
 
-def survey_host(vendor: Vendor | None) -> Survey:
+def survey_host(vendor: Vendor | None) -> GpuInventory:
     """None: every vendor."""
     env = podinfo.variables() | dict(os.environ)
     render_nodes = podinfo.render_nodes()
-    survey = Survey([], [], [])
+    survey = GpuInventory([], [], [])
     vendors: tuple[Vendor, ...] = ("nvidia", "amd")
     for each in vendors:
         if vendor not in (None, each):

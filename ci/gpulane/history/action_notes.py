@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulane.model.findings import Finding
 from gpulane.model.report import Case, Report
-from gpulane.report.builder import JobAccount, Reviewer
+from gpulane.report.builder import JobResults, ReportHook
 from gpulane.report.formats.history import with_labels
 from gpulane.util.secrets import mask
 
@@ -12,7 +12,7 @@ _Key = tuple[str, bool, frozenset[str]]
 _MOST_SENTENCES = 5
 
 
-class Remarks(Reviewer):
+class ActionNotes(ReportHook):
     """Comes after the reviewers that call `add`. Their sentences lead the finding's action."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Remarks(Reviewer):
         self._pending.append(sentence)
         self._replaces |= replaces_advice
 
-    def review(self, finding: Finding, case: Case | None, account: JobAccount | None) -> Finding:
+    def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         if self._pending:
             # A finding speaks of its first test, as its evidence and repro command do.
             self._sentences.setdefault(_key(finding), list(dict.fromkeys(self._pending))[:_MOST_SENTENCES])

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from gpulane.config.project import load_rules
 from gpulane.engines.origin import ci_origin
 from gpulane.engines.trust import is_fork
-from gpulane.history.action_notes import Remarks
+from gpulane.history.action_notes import ActionNotes
 from gpulane.history.analysis.losses import container
 from gpulane.history.context import find_origin, load_checkout, tested_other_code
 from gpulane.history.observing import Observer
 from gpulane.history.quarantine import QuarantineReview
-from gpulane.history.recording import Recorder
-from gpulane.history.sources import writable_shelf, writing_to
+from gpulane.history.recording import HistoryRecorder
+from gpulane.history.sources import writable_store, writing_to
 from gpulane.history.store.records import add_record, find_run
 from gpulane.model.history import HistoryPolicy, RunRecord, RunSummary
 from gpulane.model.phrases import listing, plural
@@ -41,7 +41,7 @@ class AddRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def add(request: AddRequest, *, as_json: bool) -> str:
-    shelf = writable_shelf(request.history)
+    store = writable_store(request.history)
     if is_fork(os.environ):
         said = "Nothing was recorded: a fork's pull request writes no history."
         return _output(said, as_json, added=False, record=None, baseline=False)
@@ -50,8 +50,8 @@ def add(request: AddRequest, *, as_json: bool) -> str:
     with writing_to(request.history):
         # Adding a run again from a checkout that has moved on tells less about it, and nothing new.
         is_vague = record.summary.origin.modified or not record.summary.origin.branch
-        earlier = find_run(shelf, record.summary) if is_vague else None
-        file, added = (earlier.path.name, False) if earlier else add_record(shelf, record)
+        earlier = find_run(store, record.summary) if is_vague else None
+        file, added = (earlier.path.name, False) if earlier else add_record(store, record)
     summary = (earlier or record).summary
     tests = plural(sum(sheet.tests for sheet in summary.sheets), "test")
     origin = summary.origin
@@ -66,8 +66,8 @@ def add(request: AddRequest, *, as_json: bool) -> str:
 def make_record(request: AddRequest) -> RunRecord:
     rules, root = load_rules(request.config), load_checkout(request.config).root
     observer = Observer(rules, request.target)
-    recorder = Recorder(observer)
-    quarantine = QuarantineReview(request.config, observer, Remarks())
+    recorder = HistoryRecorder(observer)
+    quarantine = QuarantineReview(request.config, observer, ActionNotes())
     report = read_paths(request.paths, None, rules, (observer, quarantine, recorder))
     if not observer.groups:
         why = report.findings[0].summary if report.findings else "no job was planned"

@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 from gpulane.history.store.archive import DamagedError, StoredRun
-from gpulane.history.store.backends import ShelfError, copies_folder
+from gpulane.history.store.backends import HistoryStoreError, copies_folder
 from gpulane.history.store.names import SUFFIX, name_of
 from gpulane.model.history import HistoryPolicy, Origin
 from gpulane.util.errors import InputError
@@ -37,7 +37,7 @@ class _Upload:
     vouches_for: Callable[[Origin], bool]
 
 
-class ArtifactShelf:
+class ArtifactStore:
     def __init__(self, location: str, policy: HistoryPolicy, branch: str | None) -> None:
         self.problems: list[str] = []
         engine, _, address = location.partition(":")
@@ -55,7 +55,7 @@ class ArtifactShelf:
                 self._paths.update({path.name: path for path in self._records(upload)})
         except (ServiceError, InputError, OSError) as error:
             if not self._paths:
-                raise ShelfError(str(error)) from None
+                raise HistoryStoreError(str(error)) from None
             self.problems.append(f"only the newest records were read: {error}")
         else:
             for stale in (folder for folder in self._cache.iterdir() if folder.name not in kept):

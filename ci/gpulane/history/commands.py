@@ -18,11 +18,11 @@ from gpulane.history.sources import (
     shown,
     warn,
     warnings_of,
-    writable_shelf,
+    writable_store,
     writing_to,
 )
-from gpulane.history.store.backends import Folder, ShelfError
-from gpulane.history.store.names import Name, parse_names, slug
+from gpulane.history.store.backends import Folder, HistoryStoreError
+from gpulane.history.store.names import RecordName, parse_names, slug
 from gpulane.history.tables import overview_tables
 from gpulane.model.history import DAY, HistoryPolicy
 from gpulane.model.phrases import plural
@@ -56,22 +56,24 @@ def fetch(location: str, out: Path, config: Path | None, base: str | None) -> st
         for run in history.runs:
             folder.put(run.path.name, run.path.read_bytes())
             copied += 1
-    except (OSError, ShelfError) as error:
+    except (OSError, HistoryStoreError) as error:
         warn([f"{out}: cannot be written: {error}"])
     return f"Fetched {plural(copied, 'run')} into {one_line(str(out))}.\n"
 
 
 def prune(location: str, config: Path | None, *, days: float, keep: int, dry_run: bool) -> str:
-    policy, shelf = load_checkout(config).policy, writable_shelf(location)
+    policy, store = load_checkout(config).policy, writable_store(location)
     with writing_to(location):
-        names = parse_names(shelf.files())
+        names = parse_names(store.files())
         old = list(_expendable(names, policy, time.time() - days * DAY, keep))
         for name in () if dry_run else old:
-            shelf.remove(name.file)
+            store.remove(name.file)
     return f"{'Would remove' if dry_run else 'Removed'} {len(old)} of {plural(len(names), 'record')}.\n"
 
 
-def _expendable(names: Sequence[Name], policy: HistoryPolicy, before: float, keep: int) -> Iterator[Name]:
+def _expendable(
+    names: Sequence[RecordName], policy: HistoryPolicy, before: float, keep: int
+) -> Iterator[RecordName]:
     """A quiet release branch keeps its baseline."""
     patterns = [
         "*".join(slug(part) if part else "" for part in re.split(r"\*|\?|\[.*?\]", one))

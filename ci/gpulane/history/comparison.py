@@ -12,7 +12,7 @@ from gpulane.model.report import Case
 from gpulane.results.junit.names import dotted
 
 
-class Comparison:
+class BaseComparison:
     """One run against its base branch."""
 
     def __init__(self, location: str, wanted: str | None, checkout: Checkout, observer: Observer) -> None:

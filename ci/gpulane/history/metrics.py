@@ -13,7 +13,7 @@ from gpulane.model.history import NEW, ON_BASE, Metric
 from gpulane.model.measures import BENCHMARK, CompileEvent, Measurement
 from gpulane.model.phrases import listing, plural
 from gpulane.model.report import Case
-from gpulane.report.builder import JobAccount
+from gpulane.report.builder import JobResults
 from gpulane.report.regressions import VARIANT, findings_of
 
 # The names in history. Each has a value for every test, or place that breaks or recompiles.
@@ -23,7 +23,7 @@ COUNTS = {"graph-break": "graph_breaks", "recompile": "recompiles"}
 _RUNS_COMPARED = {"graph-break": 1, "recompile": 5}
 
 
-def history_metrics(account: JobAccount) -> Iterator[Metric]:
+def history_metrics(account: JobResults) -> Iterator[Metric]:
     metric = partial(Metric, target=account.job.target, suite=account.job.suite)
     for measured in account.metrics:
         # The first try, since the best of several would hide the noise that later runs are judged by.
@@ -46,7 +46,7 @@ class MetricsReview:
         self._than, self._on_base_blocks = f"on {base.branch}", on_base_blocks
         self._where = f"suite {suite} on {target}"
 
-    def review(self, accounts: Sequence[JobAccount]) -> list[str]:
+    def review(self, accounts: Sequence[JobResults]) -> list[str]:
         """Adds findings to the accounts, and returns notes."""
         for account in accounts:
             found = [*self._slowdowns(account), *self._increases(account)]
@@ -61,13 +61,13 @@ class MetricsReview:
             ]
         return list(self._notes([metric for account in accounts for metric in account.metrics]))
 
-    def _slowdowns(self, account: JobAccount) -> Iterator[Finding]:
+    def _slowdowns(self, account: JobResults) -> Iterator[Finding]:
         percent = account.suite.regression_percent
         for metric in account.metrics:
             if found := slowdown(metric, self._past(BENCHMARK), percent):
                 yield slowdown_finding(found, than=self._than, percent=percent, source=account.job.id)
 
-    def _increases(self, account: JobAccount) -> Iterator[Finding]:
+    def _increases(self, account: JobResults) -> Iterator[Finding]:
         for case in _recorded(account):
             for kind, name in COUNTS.items():
                 earlier = self._past(name).get(case.id, [])[: _RUNS_COMPARED[kind]]
@@ -99,7 +99,7 @@ class MetricsReview:
             yield f"This run of {self._where} lacks {count} measured {self._than}: {listing(gone, 5)}"
 
 
-def _recorded(account: JobAccount) -> list[Case]:
+def _recorded(account: JobResults) -> list[Case]:
     return [case for case in account.cases if case.compiles is not None and case.outcome == "passed"]
 
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from gpulane.history.metrics import history_metrics
 from gpulane.model.attempts import Attempt, Environment, Result, Span
 from gpulane.model.findings import Finding
-from gpulane.model.history import Booking, Group, Metric, Row, Status
+from gpulane.model.history import Group, MachineTime, Metric, ResultRow, Status
 from gpulane.model.plan import Job, Plan
 from gpulane.model.report import FINDING_CLASS, Case, finding_kind
 from gpulane.model.rules import Rule
-from gpulane.report.builder import JobAccount, Ledger, Reviewer
+from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
 from gpulane.report.faults import attempt_findings
 
 Place = tuple[str, tuple[str, ...]]  # node and GPUs
@@ -31,8 +31,8 @@ class Observed:
     """One suite on one target."""
 
     cases: list[Case] = field(default_factory=list)
-    rows: dict[str, Row] = field(default_factory=dict)
-    accounts: list[JobAccount] = field(default_factory=list)
+    rows: dict[str, ResultRow] = field(default_factory=dict)
+    accounts: list[JobResults] = field(default_factory=list)
     complete: bool = True
     cut_short: set[str] = field(default_factory=set)  # jobs whose command may have stopped at a failure
     selection: str | None = ""  # as `Sheet.selection`
@@ -45,10 +45,10 @@ class Observed:
 
 
 @dataclass
-class Try:
+class AttemptCost:
     """What one attempt at a job cost."""
 
-    booking: Booking
+    booking: MachineTime
     follows: str | None
     ended: float
     result_seconds: float
@@ -64,11 +64,11 @@ def is_attributable(case: Case) -> bool:
     return case.classname != FINDING_CLASS and not (case.failure and case.failure.kind == "not-run")
 
 
-class Observer(Reviewer):
+class Observer(ReportHook):
     def __init__(self, rules: Sequence[Rule], target: str | None = None) -> None:
         """`target` is that of the JUnit files that name none."""
         self.groups: dict[Group, Observed] = defaultdict(Observed)
-        self.tries: dict[str, list[Try]] = defaultdict(list)  # by job
+        self.tries: dict[str, list[AttemptCost]] = defaultdict(list)  # by job
         self.metrics: list[Metric] = []
         self.commits: list[str] = []
         self._rules = rules
@@ -121,10 +121,10 @@ class Observer(Reviewer):
                         if value:
                             values[name].add(value)
 
-    def begin(self, ledger: Ledger) -> None:
-        self._explainer = ledger.explainer
-        self.commits = list(ledger.commits)
-        for account in ledger.accounts:
+    def begin(self, builder: ReportBuilder) -> None:
+        self._explainer = builder.explainer
+        self.commits = list(builder.commits)
+        for account in builder.accounts:
             observed = self.groups[account.job.target, account.job.suite]
             observed.accounts.append(account)
             if (
@@ -135,17 +135,17 @@ class Observer(Reviewer):
                 observed.cut_short.add(account.job.id)
             self.metrics += history_metrics(account)
             observed.cases += [*account.cases, *account.not_run]
-        for case in ledger.junit:
+        for case in builder.junit:
             self.groups[self.group_of(case)].cases.append(case)
-        if ledger.junit:
-            self._junit_digest = digest(sorted((c.id, c.outcome, c.seconds) for c in ledger.junit))
+        if builder.junit:
+            self._junit_digest = digest(sorted((c.id, c.outcome, c.seconds) for c in builder.junit))
         for group, observed in self.groups.items():
             observed.rows = _rows(observed.cases)
-            observed.complete = _is_complete(group, observed, ledger)
+            observed.complete = _is_complete(group, observed, builder)
             if observed.accounts:
                 observed.selection = _selection(observed.accounts)
 
-    def _see_try(self, job: Job, attempt: Attempt) -> Try:
+    def _see_try(self, job: Job, attempt: Attempt) -> AttemptCost:
         manifest = attempt.manifest
         result_seconds, failed_seconds = 0.0, defaultdict[str, float](float)
         for result in (record for record in attempt.records if isinstance(record, Result)):
@@ -160,7 +160,7 @@ class Observer(Reviewer):
         stopper = attempt_findings(attempt, self._rules)[1]
         spans = [one for one in attempt.records if isinstance(one, Span) and one.kind in ("tests", "retry")]
         used = {gpu for span in spans for gpu in span.gpus}
-        booking = Booking(
+        booking = MachineTime(
             attempt=manifest.id,
             node=manifest.node,
             gpus=manifest.gpus,
@@ -168,15 +168,15 @@ class Observer(Reviewer):
             seconds=round(max(0.0, ended - started), 3),
             stopped_by=finding_kind(stopper) if stopper else "",
         )
-        return Try(booking, manifest.follows, ended, result_seconds, failed_seconds)
+        return AttemptCost(booking, manifest.follows, ended, result_seconds, failed_seconds)
 
 
-def _rows(cases: Iterable[Case]) -> dict[str, Row]:
+def _rows(cases: Iterable[Case]) -> dict[str, ResultRow]:
     """Where one name stands for several tests, the worst of them counts."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, ResultRow] = {}
     for case in cases:
         if case.classname != FINDING_CLASS:
-            test, row = case.id, Row(_status(case), case.seconds)
+            test, row = case.id, ResultRow(_status(case), case.seconds)
             if test not in rows or _RANK[row.status] > _RANK[rows[test].status]:
                 rows[test] = row
     return rows
@@ -190,11 +190,11 @@ def _status(case: Case) -> Status:
     return "failed" if is_attributable(case) else "absent"
 
 
-def _is_complete(group: Group, observed: Observed, ledger: Ledger) -> bool:
+def _is_complete(group: Group, observed: Observed, builder: ReportBuilder) -> bool:
     """A file that could not be read, or a job that did not end, may have held anything."""
     here = {account.job.id for account in observed.accounts}
-    planned = _planned(group, ledger.plans)
-    findings = [*ledger.findings, *(f for account in observed.accounts for f in account.findings)]
+    planned = _planned(group, builder.plans)
+    findings = [*builder.findings, *(f for account in observed.accounts for f in account.findings)]
     return (
         bool(observed.rows)
         and here == planned
@@ -207,7 +207,7 @@ def _planned(group: Group, plans: Iterable[Plan]) -> set[str]:
     return {job.id for plan in plans for job in plan.jobs if (job.target, job.suite) == group}
 
 
-def _selection(accounts: Sequence[JobAccount]) -> str | None:
+def _selection(accounts: Sequence[JobResults]) -> str | None:
     suite = accounts[0].suite
     if suite.kind == "command":
         return ""  # it may stop at its first failure

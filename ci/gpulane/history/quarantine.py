@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.config.project import has_config, load_project, quarantine_path
-from gpulane.history.action_notes import Remarks
+from gpulane.history.action_notes import ActionNotes
 from gpulane.history.analysis.quarantine import Matcher, spellings
 from gpulane.history.observing import Observer, is_attributable
 from gpulane.model.findings import Finding
@@ -17,7 +17,7 @@ from gpulane.model.history import Group
 from gpulane.model.project import Target, matching_targets
 from gpulane.model.quarantine import KNOWN, QUARANTINED, Entry, Quarantine
 from gpulane.model.report import Case, Report
-from gpulane.report.builder import JobAccount, Ledger, Reviewer
+from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
 from gpulane.report.formats import history as wording
 from gpulane.util import limits
 from gpulane.util.files import read_text
@@ -36,8 +36,8 @@ def load_quarantine(config: Path | None) -> Quarantine:
     return parse_quarantine(read_text(path, limit=limits.QUARANTINE), str(path))
 
 
-class QuarantineReview(Reviewer):
-    def __init__(self, config: Path | None, observer: Observer, remarks: Remarks) -> None:
+class QuarantineReview(ReportHook):
+    def __init__(self, config: Path | None, observer: Observer, action_notes: ActionNotes) -> None:
         quarantine = load_quarantine(config)
         self._config = config
         # Whether a test has also been passing in earlier runs. History replaces it.
@@ -46,7 +46,7 @@ class QuarantineReview(Reviewer):
         self._known = {known.fingerprint: known for known in quarantine.known}
         self._matcher = Matcher(quarantine.entries)
         self._observer = observer
-        self._remarks = remarks
+        self._remarks = action_notes
         self._today = today()
         self._targets: dict[str, Target] = {}
 
@@ -57,13 +57,13 @@ class QuarantineReview(Reviewer):
         entries = self._matching(group, names)
         return any(entry.expires >= self._today and not entry.fingerprint for entry in entries)
 
-    def begin(self, ledger: Ledger) -> None:
-        self._targets = {name: target for plan in ledger.plans for name, target in plan.targets.items()}
+    def begin(self, builder: ReportBuilder) -> None:
+        self._targets = {name: target for plan in builder.plans for name, target in plan.targets.items()}
         unplanned = {target for target, _ in self._observer.groups if target} - self._targets.keys()
         if unplanned and self._entries:
             self._targets |= _targets_named(unplanned, self._config)
 
-    def review(self, finding: Finding, case: Case | None, account: JobAccount | None) -> Finding:
+    def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         if known := self._known.get(finding.fingerprint):
             finding = replace(finding, labels=(*finding.labels, KNOWN))
             self._remarks.add(wording.known_failure(known))

@@ -6,22 +6,22 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpulane.history.observing import Observed, Observer, Try, digest, is_attributable
+from gpulane.history.observing import AttemptCost, Observed, Observer, digest, is_attributable
 from gpulane.model.findings import FLAKY, PRECEDENCE, Finding
 from gpulane.model.history import (
-    Booking,
-    Details,
-    Gist,
+    FindingSummary,
     Group,
+    MachineTime,
     Origin,
-    Row,
+    ResultRow,
     RunRecord,
     RunSummary,
-    Sheet,
-    Trouble,
+    SuiteDetails,
+    SuiteSummary,
+    TestFailure,
 )
 from gpulane.model.report import Case, finding_kind
-from gpulane.report.builder import JobAccount, Reviewer
+from gpulane.report.builder import JobResults, ReportHook
 from gpulane.results.timings import tables_of
 from gpulane.util.secrets import mask
 
@@ -30,19 +30,19 @@ MOST_TROUBLES = 200
 MOST_GISTS = 200
 
 
-class Recorder(Reviewer):
+class HistoryRecorder(ReportHook):
     """Comes last among the reviewers, so that it sees what blocks in the end."""
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        self._troubles: dict[Group, list[Trouble]] = defaultdict(list)
+        self._troubles: dict[Group, list[TestFailure]] = defaultdict(list)
         self._faults: dict[Group, dict[str, None]] = defaultdict(dict)
         self._red: set[Group] = set()
-        self._gists: dict[str, Gist] = {}
+        self._gists: dict[str, FindingSummary] = {}
         self._blame: dict[str, list[Finding]] = defaultdict(list)  # by job
         self._flaky: dict[str, set[str]] = defaultdict(set)
 
-    def review(self, finding: Finding, case: Case | None, account: JobAccount | None) -> Finding:
+    def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         if case:
             group = self._observer.group_of(case)
         elif account:
@@ -85,9 +85,9 @@ class Recorder(Reviewer):
         row = rows[case.id]
         if finding.verdict == "infra" and not row.fingerprints:
             row = replace(row, status="absent" if row.status == "failed" else "passed")
-        rows[case.id] = Row(row.status, row.seconds, tuple(sorted({*row.fingerprints, fingerprint})))
+        rows[case.id] = ResultRow(row.status, row.seconds, tuple(sorted({*row.fingerprints, fingerprint})))
         node, gpus = self._observer.place_of(case)
-        trouble = Trouble(
+        trouble = TestFailure(
             test=case.id,
             fingerprint=fingerprint,
             kind=finding_kind(finding),
@@ -106,13 +106,13 @@ class Recorder(Reviewer):
     def _note_gist(self, fingerprint: str, finding: Finding) -> None:
         if fingerprint not in self._gists and len(self._gists) < MOST_GISTS:
             repro = mask(finding.repro) if finding.repro else None
-            self._gists[fingerprint] = Gist(
+            self._gists[fingerprint] = FindingSummary(
                 kind=finding_kind(finding), summary=mask(finding.summary), repro=repro
             )
 
-    def _sheet(self, group: Group, observed: Observed) -> Sheet:
+    def _sheet(self, group: Group, observed: Observed) -> SuiteSummary:
         jobs = dict.fromkeys(account.job.id for account in observed.accounts)
-        return Sheet(
+        return SuiteSummary(
             target=group[0],
             suite=group[1],
             complete=observed.complete,
@@ -125,7 +125,7 @@ class Recorder(Reviewer):
             bookings=tuple(booking for job in jobs for booking in self._bookings(job)),
         )
 
-    def _bookings(self, job: str) -> Iterator[Booking]:
+    def _bookings(self, job: str) -> Iterator[MachineTime]:
         """An attempt that stopped or failed must be run again, so its time is lost, unless it was resumed."""
         tries = self._observer.tries[job]
         resumed = {one.follows for one in tries}
@@ -141,11 +141,11 @@ class Recorder(Reviewer):
             yield replace(one.booking, lost=lost if one.booking.gpus else {})
 
 
-def _flaky_seconds(one: Try, tests: set[str]) -> float:
+def _flaky_seconds(one: AttemptCost, tests: set[str]) -> float:
     return sum(seconds for test, seconds in one.failed_seconds.items() if test in tests)
 
 
-def _one_of_each_first(troubles: Sequence[Trouble]) -> tuple[Trouble, ...]:
+def _one_of_each_first(troubles: Sequence[TestFailure]) -> tuple[TestFailure, ...]:
     """So that one mass failure does not push the other root causes out."""
     seen: dict[str, int] = defaultdict(int)
     ranked = []
@@ -155,11 +155,11 @@ def _one_of_each_first(troubles: Sequence[Trouble]) -> tuple[Trouble, ...]:
     return tuple(trouble for _, trouble in sorted(ranked, key=lambda pair: pair[0]))
 
 
-def _details(observed: Observed) -> Details:
+def _details(observed: Observed) -> SuiteDetails:
     tables = tables_of(replace(case, target="", suite="") for case in observed.cases)
     files = {
         file: replace(timing, seconds=round(timing.seconds, 3), tests=())
         for table in tables
         for file, timing in table.files.items()
     }
-    return Details(environment=observed.environment, files=files)
+    return SuiteDetails(environment=observed.environment, files=files)

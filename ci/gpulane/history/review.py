@@ -6,14 +6,14 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from gpulane.history.action_notes import Remarks
+from gpulane.history.action_notes import ActionNotes
 from gpulane.history.analysis import labels
 from gpulane.history.analysis.baseline import Base
 from gpulane.history.analysis.environments import environment_changes
-from gpulane.history.analysis.labels import Failing, Ruling, Spell
+from gpulane.history.analysis.labels import FailingTest, FailureRange, LabelDecision
 from gpulane.history.analysis.losses import container, find_losses, ran_as_much_as_when_green
 from gpulane.history.analysis.suspects import suspect_at
-from gpulane.history.comparison import Comparison
+from gpulane.history.comparison import BaseComparison
 from gpulane.history.metrics import MetricsReview
 from gpulane.history.observing import Observed, Observer, is_attributable
 from gpulane.history.quarantine import QuarantineReview
@@ -31,7 +31,7 @@ from gpulane.model.history import (
 from gpulane.model.quarantine import QUARANTINE_FILE, QUARANTINED
 from gpulane.model.report import Case, Report
 from gpulane.model.root_causes import make_finding
-from gpulane.report.builder import JobAccount, Ledger, Reviewer
+from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
 from gpulane.report.formats import history as wording
 
 # Every failing test is labelled. So many get their recent results too, and as many more root causes.
@@ -40,24 +40,24 @@ MOST_DETAILED = 100
 RUNS_TO_RECOVER = 10
 
 
-class HistoryReview(Reviewer):
+class HistoryReview(ReportHook):
     def __init__(
         self,
-        compare: Callable[[], Comparison],
+        compare: Callable[[], BaseComparison],
         observer: Observer,
         quarantine: QuarantineReview,
-        remarks: Remarks,
+        action_notes: ActionNotes,
     ) -> None:
         self._compare = compare
         self._observer = observer
         self._quarantine = quarantine
-        self._remarks = remarks
+        self._remarks = action_notes
         self._tests: list[TestHistory] = []
         self._detailed: set[tuple[str, str | None]] = set()
         self._lost: list[LostTests] = []
         self._troubled: set[Group] = set()
 
-    def begin(self, ledger: Ledger) -> None:
+    def begin(self, builder: ReportBuilder) -> None:
         self._with = self._compare()
         if base := self._with.base:
             self._quarantine.passed_lately = lambda group, test: _passed_lately(base, group, test)
@@ -65,11 +65,11 @@ class HistoryReview(Reviewer):
                 if observed.cut_short and ran_as_much_as_when_green(group, observed.rows, base):
                     observed.cut_short.clear()
                 if finding := self._review_losses(base, group, observed):
-                    (observed.accounts[0].findings if observed.accounts else ledger.findings).append(finding)
+                    (observed.accounts[0].findings if observed.accounts else builder.findings).append(finding)
                 metrics = MetricsReview(base, *group, on_base_blocks=self._still_blocks(ON_BASE, base, None))
-                ledger.notes += metrics.review(observed.accounts)
+                builder.notes += metrics.review(observed.accounts)
 
-    def review(self, finding: Finding, case: Case | None, account: JobAccount | None) -> Finding:
+    def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         base = self._with.base
         if case and is_attributable(case):
             group = self._observer.group_of(case)
@@ -112,25 +112,27 @@ class HistoryReview(Reviewer):
         return replace(report, history=attribution, notes=tuple(notes))
 
     def _review_test(
-        self, base: Base, group: Group, finding: Finding, case: Case, account: JobAccount | None
+        self, base: Base, group: Group, finding: Finding, case: Case, account: JobResults | None
     ) -> Finding:
         fingerprint = self._observer.fingerprint(finding, case)
         if not case.failed:
-            ruling = Ruling(
+            ruling = LabelDecision(
                 FLAKY, "passed-on-retry", flake=self._with.flakes.find(group, case.id, fingerprint)
             )
         else:
-            failing = Failing(group, case.id, fingerprint, 1 + len(case.earlier), self._with.touches(case))
+            failing = FailingTest(
+                group, case.id, fingerprint, 1 + len(case.earlier), self._with.touches(case)
+            )
             ruling = labels.rule_on_test(failing, base, self._with.flakes, self._with.reruns)
         is_first = (fingerprint, ruling.label) not in self._detailed
         if len(self._tests) < MOST_DETAILED * (2 if is_first else 1):
             self._detailed.add((fingerprint, ruling.label))
-            spell = (
-                labels.spell_of_test(base.past(group), group, case.id, fingerprint)
+            failure_range = (
+                labels.failure_range_of_test(base.past(group), group, case.id, fingerprint)
                 if ruling.label in (NEW, ON_BASE)
                 else None
             )
-            told = self._history_of(ruling, spell, group, case.id, fingerprint)
+            told = self._history_of(ruling, failure_range, group, case.id, fingerprint)
             self._tests.append(replace(told, recent=labels.recent_results(base, group, case.id)))
         else:
             told = self._history_of(ruling, None, group, case.id, fingerprint)
@@ -148,15 +150,22 @@ class HistoryReview(Reviewer):
         ruling = labels.rule_on_fault(group, finding.fingerprint, base)
         if ruling.label is None:
             return finding
-        spell = labels.spell_of_fault(base.past(group), group, finding.fingerprint)
-        self._tell(self._history_of(ruling, spell, group, "", finding.fingerprint), ruling, base)
+        failure_range = labels.failure_range_of_fault(base.past(group), group, finding.fingerprint)
+        self._tell(self._history_of(ruling, failure_range, group, "", finding.fingerprint), ruling, base)
         return replace(finding, labels=(*finding.labels, ruling.label))
 
     def _history_of(
-        self, ruling: Ruling, spell: Spell | None, group: Group, test: str, fingerprint: str
+        self,
+        ruling: LabelDecision,
+        failure_range: FailureRange | None,
+        group: Group,
+        test: str,
+        fingerprint: str,
     ) -> TestHistory:
-        if spell and ruling.label == NEW:
-            spell = Spell(self._with.origin.commit, ruling.commit) if self._with.on_own_branch else None
+        if failure_range and ruling.label == NEW:
+            failure_range = (
+                FailureRange(self._with.origin.commit, ruling.commit) if self._with.on_own_branch else None
+            )
         return TestHistory(
             target=group[0],
             suite=group[1],
@@ -166,16 +175,16 @@ class HistoryReview(Reviewer):
             reason=ruling.reason,
             baseline=ruling.commit or None,
             flaky_rate=ruling.flake.test.rate if ruling.flake else None,
-            first_bad=spell.first_bad if spell else None,
-            last_good=spell.last_good if spell else None,
+            first_bad=failure_range.first_bad if failure_range else None,
+            last_good=failure_range.last_good if failure_range else None,
         )
 
-    def _tell(self, told: TestHistory, ruling: Ruling, base: Base) -> None:
+    def _tell(self, told: TestHistory, ruling: LabelDecision, base: Base) -> None:
         if sentence := wording.story(told, base.branch, ruling.flake.test if ruling.flake else None):
             is_not_theirs = ruling.reason in ("flaky", "fails-alike") and not self._with.on_own_branch
             self._remarks.add(sentence, replaces_advice=is_not_theirs)
 
-    def _still_blocks(self, label: str, base: Base, account: JobAccount | None) -> bool:
+    def _still_blocks(self, label: str, base: Base, account: JobResults | None) -> bool:
         if label == FLAKY:
             return account is not None and account.suite.flaky_blocks
         if label == ON_BASE:
@@ -229,7 +238,7 @@ class HistoryReview(Reviewer):
         )
 
 
-def _hides_tests(case: Case, account: JobAccount | None) -> bool:
+def _hides_tests(case: Case, account: JobResults | None) -> bool:
     """Whether it is the failure of a whole file or command, behind which anything may be broken."""
     if case.classname is not None:
         return case.test == "(suite)" or (case.failure is not None and case.failure.kind == "collection")

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
-from gpulane.history.store.backends import Shelf, ShelfError, open_shelf
+from gpulane.history.store.backends import HistoryStore, HistoryStoreError, open_store
 from gpulane.history.store.records import History, read_history
 from gpulane.model.history import HistoryPolicy
 from gpulane.util.console import say
@@ -33,24 +33,24 @@ def _is_engine(location: str) -> bool:
     return location.startswith(_ENGINES) and not location.startswith("github://")
 
 
-def writable_shelf(location: str) -> Shelf:
+def writable_store(location: str) -> HistoryStore:
     if _is_engine(location):
         raise InputError(
             f"{shown(location)}: a CI engine's artifacts can only be read; "
             "add the run to a folder, and let the pipeline upload that"
         )
-    return open_shelf(location)
+    return open_store(location)
 
 
 def load_history(location: str, policy: HistoryPolicy, branch: str | None) -> History:
     """A CI engine is asked only for the runs of `branch`; with none, for those of the trusted branches."""
     if not _is_engine(location):
-        return read_history(open_shelf(location))
-    from gpulane.history.artifacts import ArtifactShelf
+        return read_history(open_store(location))
+    from gpulane.history.artifacts import ArtifactStore
 
-    shelf = ArtifactShelf(location, policy, branch)
-    history = read_history(shelf)
-    history.problems += shelf.problems
+    store = ArtifactStore(location, policy, branch)
+    history = read_history(store)
+    history.problems += store.problems
     return history
 
 
@@ -78,7 +78,7 @@ def warn(warnings: Sequence[str]) -> None:
 def writing_to(location: str) -> Iterator[None]:
     try:
         yield
-    except ShelfError as error:
+    except HistoryStoreError as error:
         raise UnreachableError(
             one_line(shown(f"history at {location} cannot be written: {error}"), 1000)
         ) from None

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpulane.clients.docker import transfers
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.registry.client import NoRouteError, Registry
 from gpulane.clients.registry.credentials import credentials_for
 from gpulane.model.findings import Evidence, Finding, FindingError
@@ -15,7 +15,9 @@ from gpulane.model.root_causes import make_finding
 from gpulane.util.retry import ServiceError
 
 
-def registry_of(image: Image, root: Path, engine: Engine | None, timeout: float = 20) -> Registry | None:
+def registry_of(
+    image: Image, root: Path, engine: DockerEngine | None, timeout: float = 20
+) -> Registry | None:
     """None for an image that never leaves this machine."""
     name = image.spec.ref or image.spec.repository
     if name is None or (image.spec.ref and engine and is_homemade(engine, name)):
@@ -27,7 +29,7 @@ def registry_of(image: Image, root: Path, engine: Engine | None, timeout: float 
 
 
 def digest_through_engine(
-    engine: Engine, registry: Registry, reference: Reference, direct: NoRouteError
+    engine: DockerEngine, registry: Registry, reference: Reference, direct: NoRouteError
 ) -> str | None:
     """The engine may have a proxy, mirror or certificate that we lack. If it fails too, `direct` says why."""
     try:
@@ -36,7 +38,7 @@ def digest_through_engine(
         raise (error if error.cause in ("registry-auth", "rate-limit") else direct) from None
 
 
-def is_homemade(engine: Engine, name: str) -> bool:
+def is_homemade(engine: DockerEngine, name: str) -> bool:
     """Whether the image is here under a name that it got here, and not from a registry."""
     local = engine.find_image(name)
     return local is not None and local.digest_in(parse_reference(name)) is None

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from gpulane.clients.docker import transfers
 from gpulane.clients.docker.builders import BuildOrder, build_image, failed_step, uses_buildkit
 from gpulane.clients.docker.dockerfile import read_dockerfile
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.recipe import Recipe, bundled_dockerfile, recipe_hash
 from gpulane.clients.registry.credentials import Credentials, credentials_for
 from gpulane.engines.trust import is_fork
 from gpulane.images.access import is_homemade, service_finding
 from gpulane.images.attempt import CommandFailedError
 from gpulane.images.blame import blame_base, blame_dockerfile
-from gpulane.images.log import Log
+from gpulane.images.log import BuildLog
 from gpulane.model.findings import FindingError
 from gpulane.model.images import BUNDLED_DOCKERFILES, NAMED_ARGUMENTS, Image, ImageSpec
 from gpulane.model.references import Reference, parse_reference
@@ -40,16 +40,16 @@ _PERIODS = {"daily": "%Y%m%d", "weekly": "%Gw%V", "monthly": "%Y%m"}
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ImageDefinition:
     image: Image
     recipe: Recipe
     reference: Reference  # with its tag
     untrusted: bool = False
 
-    def for_a_fork(self) -> "Blueprint":
+    def for_a_fork(self) -> "ImageDefinition":
         """Made without the secrets, so under a name that no trusted run looks for or pushes."""
         name = parse_reference(f"{LOCAL_REPOSITORY}:{self.reference.tag}-fork")
-        return Blueprint(self.image, self.recipe, name, untrusted=True)
+        return ImageDefinition(self.image, self.recipe, name, untrusted=True)
 
     @property
     def cache_tag(self) -> str:
@@ -57,7 +57,7 @@ class Blueprint:
         return f"{self.image.name}-cache"
 
 
-def blueprint(image: Image, engine: Engine, root: Path, out: Path) -> Blueprint:
+def blueprint(image: Image, engine: DockerEngine, root: Path, out: Path) -> ImageDefinition:
     spec = image.spec
     recipe = _recipe(spec, root)
     facts = {"machine": engine.info.machine}
@@ -68,7 +68,7 @@ def blueprint(image: Image, engine: Engine, root: Path, out: Path) -> Blueprint:
     inputs = recipe_hash(recipe, facts, out)
     period = [time.strftime(_PERIODS[spec.refresh], time.gmtime())] if spec.refresh else []
     tag = "-".join([image.name, *period, inputs[:16]])
-    return Blueprint(image, recipe, parse_reference(f"{spec.repository or LOCAL_REPOSITORY}:{tag}"))
+    return ImageDefinition(image, recipe, parse_reference(f"{spec.repository or LOCAL_REPOSITORY}:{tag}"))
 
 
 def _recipe(spec: ImageSpec, root: Path) -> Recipe:
@@ -105,7 +105,7 @@ def _recipe(spec: ImageSpec, root: Path) -> Recipe:
     )
 
 
-def build(design: Blueprint, engine: Engine, root: Path, writer: AttemptWriter) -> None:
+def build(design: ImageDefinition, engine: DockerEngine, root: Path, writer: AttemptWriter) -> None:
     spec, recipe = design.image.spec, design.recipe
     # The older builder would ignore this list, and put other files under the same tag.
     own_list = Path(f"{recipe.path}.dockerignore")
@@ -136,7 +136,7 @@ def build(design: Blueprint, engine: Engine, root: Path, writer: AttemptWriter) 
     retrying(lambda: _build_once(order, engine, writer, spec.timeout))
 
 
-def _bases_to_pull(design: Blueprint, engine: Engine) -> list[Reference]:
+def _bases_to_pull(design: ImageDefinition, engine: DockerEngine) -> list[Reference]:
     """Of the other stages' bases, the builder pulls those that are missing, if it needs them at all."""
     parsed = design.recipe.parsed
     missing = [base for base in _references([parsed.final_base or ""]) if not engine.find_image(str(base))]
@@ -146,8 +146,10 @@ def _bases_to_pull(design: Blueprint, engine: Engine) -> list[Reference]:
     return missing + [base for base in here if not is_homemade(engine, str(base))]
 
 
-def _build_once(order: BuildOrder, engine: Engine, writer: AttemptWriter, timeout: float | None) -> None:
-    log = Log(writer, (os.environ[name] for name in order.recipe.secrets))
+def _build_once(
+    order: BuildOrder, engine: DockerEngine, writer: AttemptWriter, timeout: float | None
+) -> None:
+    log = BuildLog(writer, (os.environ[name] for name in order.recipe.secrets))
     try:
         with time_limit(timeout):
             built = build_image(engine, order, log.write)
@@ -171,7 +173,7 @@ def _build_once(order: BuildOrder, engine: Engine, writer: AttemptWriter, timeou
     raise CommandFailedError(failure)
 
 
-def fetch(reference: Reference, engine: Engine, credentials: Credentials) -> None:
+def fetch(reference: Reference, engine: DockerEngine, credentials: Credentials) -> None:
     say(f"pulling {reference}")
     retrying(lambda: transfers.pull(engine, reference, credentials, say), renew=credentials.renew)
 

@@ -18,7 +18,7 @@ _FIRST_ERRORS = 20
 _TOOL_ERROR = re.compile(r": (fatal )?error\b|undefined reference to|CMake Error")
 
 
-class Log:
+class BuildLog:
     """Takes a command's output, hides secrets, and both keeps and shows it."""
 
     def __init__(self, writer: AttemptWriter, secrets: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpulane.clients.docker import transfers
 from gpulane.clients.docker.builders import uses_buildkit
-from gpulane.clients.docker.engine import Engine, LocalImage
+from gpulane.clients.docker.engine import DockerEngine, LocalImage
 from gpulane.clients.registry.client import NoRouteError, Registry
 from gpulane.engines.trust import is_fork
 from gpulane.images import docker_build
@@ -26,7 +26,7 @@ class Resolver:
         self._image, self._root, self._out, self._writer = image, root, out, writer
         self._may_push = may_push
         self._only_engine_connects = False
-        self._engine = Engine()
+        self._engine = DockerEngine()
         self._registry = registry_of(image, root, self._engine)
 
     def resolve(self) -> ResolvedImage:
@@ -47,7 +47,7 @@ class Resolver:
             return self._resolved(reference, local.id, in_registry=False)
         raise ServiceError("image-missing", f"the image {reference} does not exist")
 
-    def _made(self, design: docker_build.Blueprint) -> ResolvedImage:
+    def _made(self, design: docker_build.ImageDefinition) -> ResolvedImage:
         reference, registry = design.reference, self._registry
         local = self._engine.find_image(str(reference))
         if registry and (digest := self._ask(registry, reference, local)):
@@ -98,7 +98,7 @@ class Resolver:
         self._only_engine_connects = True
         return digest
 
-    def _push(self, registry: Registry, design: docker_build.Blueprint) -> str:
+    def _push(self, registry: Registry, design: docker_build.ImageDefinition) -> str:
         reference, credentials = design.reference, registry.credentials
         say(f"pushing {reference}")
         digest = retrying(

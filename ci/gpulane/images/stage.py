@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from gpulane.clients.docker.engine import Engine, LocalImage
+from gpulane.clients.docker.engine import DockerEngine, LocalImage
 from gpulane.engines.trust import is_fork
 from gpulane.images import docker_build
 from gpulane.images.attempt import CommandFailedError, attempt, manifest_for
@@ -50,7 +50,7 @@ def ensure_images(
     return blocked
 
 
-def obtain(image: Image, name: str, *, may_pull: bool, root: Path, engine: Engine) -> LocalImage:
+def obtain(image: Image, name: str, *, may_pull: bool, root: Path, engine: DockerEngine) -> LocalImage:
     """Pulls `name` unless it is here. Raises ServiceError."""
     local = engine.find_image(name)
     if local is None and may_pull:
@@ -83,7 +83,7 @@ def _is_settled(plan: Plan, name: str, out: Path) -> bool:
     try:
         # One that was never pushed has to be built again on each machine.
         return record is not None and (
-            record.in_registry or Engine().find_image(record.reference) is not None
+            record.in_registry or DockerEngine().find_image(record.reference) is not None
         )
     except ServiceError:
         return False  # the attempt will meet it again, and record it

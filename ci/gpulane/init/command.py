@@ -10,7 +10,7 @@ from pathlib import Path
 from gpulane.config.loading import parse_project
 from gpulane.config.project import DEFAULT_CONFIG, load_project
 from gpulane.init.needs import Secrets, may_test_submodules, secrets_of, triggers_of
-from gpulane.init.source import Source, choose_source
+from gpulane.init.source import InstallSource, choose_source
 from gpulane.init.survey import draft_config, submodules, survey_project
 from gpulane.init.templates import render
 from gpulane.model.config import Project
@@ -135,7 +135,7 @@ def _write(path: Path, data: bytes) -> str:
     return f"Wrote      {name}"
 
 
-def _commit_steps(top: Path, source: Source) -> list[str]:
+def _commit_steps(top: Path, source: InstallSource) -> list[str]:
     steps = [] if os.path.lexists(top / ".git") else ["Make this folder the top of a git repository."]
     if not source.wheel:
         return [*steps, f"Commit these files. The runners must be able to fetch {source.requirement}"]

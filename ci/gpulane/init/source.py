@@ -23,7 +23,7 @@ _FORMS = "give git+https://HOST/PATH@COMMIT, a wheel's URL, or a wheel's path"
 
 
 @dataclass(frozen=True)
-class Source:
+class InstallSource:
     requirement: str  # for pip, at the top of the repository
     wheel: bytes = b""  # to be committed there, if `requirement` is a path
 
@@ -32,12 +32,12 @@ class Source:
         return hashlib.sha256(self.wheel).hexdigest() if self.wheel else ""
 
 
-def choose_source(given: str | None, top: Path) -> Source:
+def choose_source(given: str | None, top: Path) -> InstallSource:
     if given is not None:
         return _url_source(given) if "://" in given else _wheel_source(*_read_wheel(Path(given)), top)
     distribution = metadata.distribution("gpulane")
     if url := installed_from(distribution.read_text("direct_url.json")):
-        return Source(url)
+        return InstallSource(url)
     # A folder on this machine means nothing to a runner.
     return _wheel_source(*pack_installed(distribution), top)
 
@@ -58,7 +58,7 @@ def installed_from(direct_url: str | None) -> str | None:
         return None
 
 
-def _url_source(url: str) -> Source:
+def _url_source(url: str) -> InstallSource:
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -72,7 +72,7 @@ def _url_source(url: str) -> Source:
         raise InputError("--source has characters that a URL must percent-encode")
     if not (_GIT_URL.fullmatch(url) or _ARCHIVE_URL.fullmatch(url)):
         raise InputError(f"--source {url} does not pin a version that runners can fetch; {_FORMS}")
-    return Source(url)
+    return InstallSource(url)
 
 
 def _read_wheel(path: Path) -> tuple[str, bytes]:
@@ -88,7 +88,7 @@ def _read_wheel(path: Path) -> tuple[str, bytes]:
     return path.name, data
 
 
-def _wheel_source(name: str, data: bytes, top: Path) -> Source:
+def _wheel_source(name: str, data: bytes, top: Path) -> InstallSource:
     """A wheel that is there already stays, so it is the one to pin."""
     path = top / WHEEL_FOLDER / name
-    return Source(f"{WHEEL_FOLDER}/{name}", _read_wheel(path)[1] if path.exists() else data)
+    return InstallSource(f"{WHEEL_FOLDER}/{name}", _read_wheel(path)[1] if path.exists() else data)

@@ -24,7 +24,7 @@ _COMPILES = re.compile(r"cpp_extension|ext_modules|scikit.build|mesonpy")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
+class ProjectLayout:
     files: int  # of tests
     paths: list[str]
     exclude: list[str]
@@ -44,7 +44,7 @@ class _Target:
     chosen: bool
 
 
-def survey_project(root: Path) -> Survey:
+def survey_project(root: Path) -> ProjectLayout:
     paths, files, vendored = _find_tests(root)
     distributed = sorted({folder for file in files if (folder := _distributed_folder(file))})
     rest = [file for file in files if not _distributed_folder(file)]
@@ -52,7 +52,7 @@ def survey_project(root: Path) -> Survey:
     left_out = [folder for folder in (*vendored, *distributed) if any(_is_under(folder, p) for p in paths)]
     recipes = _text(root / "setup.py") + _text(root / "pyproject.toml")
     dockerfiles = sorted(path for place in (".", "docker") for path in root.glob(f"{place}/*Dockerfile*"))
-    return Survey(
+    return ProjectLayout(
         files=len(files),
         paths=paths if files else ["tests"],
         exclude=_patterns(left_out),
@@ -65,7 +65,7 @@ def survey_project(root: Path) -> Survey:
     )
 
 
-def draft_config(survey: Survey, architectures: Sequence[str], branch: str) -> bytes:
+def draft_config(survey: ProjectLayout, architectures: Sequence[str], branch: str) -> bytes:
     chosen = list(dict.fromkeys(architectures)) or ["cpu"]
     examples = () if architectures else _EXAMPLE_TARGETS
     targets = [_target(name, chosen=name in chosen) for name in (*chosen, *examples)]

@@ -14,19 +14,19 @@ from gpulane.util.secrets import mask
 
 
 @dataclass(frozen=True)
-class Answer:
+class Investigation:
     report: Report
     fields: Mapping[str, object]  # only in JSON, so the findings and notes must tell it too
 
 
-def make_answer(findings: Iterable[Finding], notes: Iterable[str], **fields: object) -> Answer:
+def make_answer(findings: Iterable[Finding], notes: Iterable[str], **fields: object) -> Investigation:
     folded = fold(findings)
-    return Answer(
+    return Investigation(
         Report(verdict=overall_verdict(folded), findings=folded, notes=tuple(map(mask, notes))), fields
     )
 
 
-def print_answer(answer: Answer, *, as_json: bool) -> None:
+def print_answer(answer: Investigation, *, as_json: bool) -> None:
     if not as_json:
         print_report(answer.report, "text")
         return

@@ -3,7 +3,7 @@
 from gpulane.util.data import Data
 
 
-class Sought(Data, frozen=True, kw_only=True):
+class TestSelector(Data, frozen=True, kw_only=True):
     """One test, and where to run it."""
 
     test: str  # a node id, or a file
@@ -16,7 +16,7 @@ class Sought(Data, frozen=True, kw_only=True):
 
 
 class BisectRequest(Data, frozen=True, kw_only=True):
-    sought: Sought
+    sought: TestSelector
     good: str | None = None
     bad: str | None = None
     checkout: str | None = None  # of a dependency

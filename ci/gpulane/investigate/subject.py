@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.config.project import has_config, load_project
 from gpulane.executors.python import find_python
-from gpulane.investigate.options import Sought
+from gpulane.investigate.options import TestSelector
 from gpulane.model.config import Project
 from gpulane.model.plan import Plan
 from gpulane.model.planning import FoundFile
@@ -20,8 +20,8 @@ from gpulane.model.runs import Settings
 from gpulane.plan.command import UNNAMED_SUITE
 from gpulane.plan.discovery import Finder
 from gpulane.plan.images import plan_images
-from gpulane.plan.plans import make_plan, sealed
-from gpulane.plan.selection import Selection, choose_targets
+from gpulane.plan.plans import followed_by_failure, make_plan
+from gpulane.plan.selection import SuiteSelection, choose_targets
 from gpulane.plan.suite_files import files_of
 from gpulane.report.command import read_paths
 from gpulane.results.folder import readying
@@ -29,7 +29,7 @@ from gpulane.run.cancellation import Cancellation
 from gpulane.run.command import run_jobs
 from gpulane.run.context import JobContext
 from gpulane.run.folder import prepare_folder
-from gpulane.run.selection import Choice, can_serve
+from gpulane.run.selection import RunSelection, can_serve
 from gpulane.util import git
 from gpulane.util.errors import InputError
 from gpulane.util.spelling import suggestion
@@ -52,7 +52,7 @@ class Subject:
         return self.test.partition("::")[0]
 
 
-def find_subject(sought: Sought) -> Subject:
+def find_subject(sought: TestSelector) -> Subject:
     with contextlib.chdir(sought.folder):
         config = Path(sought.config) if sought.config else None
         empty = Project(targets={}, suites={})
@@ -120,10 +120,10 @@ def plan_subject(subject: Subject) -> Plan:
     target = replace(subject.target, gpus=None)
     running = replace(target, arch=CPU) if subject.without_gpu else target
     found = {suite.name: [file]} if suite.kind == "pytest" else {}
-    plan = make_plan(Selection([(running, suite)], {}, []), found, [])
+    plan = make_plan(SuiteSelection([(running, suite)], {}, []), found, [])
     images, builds = plan_images([target], subject.project.images, subject.project.builds)
     commit = git.head_commit(subject.root)
-    return sealed(replace(plan, images=images, builds=builds, commit=commit, warnings=()))
+    return followed_by_failure(replace(plan, images=images, builds=builds, commit=commit, warnings=()))
 
 
 def run_subject(
@@ -137,7 +137,7 @@ def run_subject(
     """`again`: the images and builds in `out` still stand. Raises KeyboardInterrupt."""
     plan, rules = plan_subject(subject), subject.project.rules
     settings = Settings(timeout=subject.timeout)
-    choice = Choice(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
+    choice = RunSelection(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
     with cancellation.deferred():
         run_jobs(choice, out, prepare_folder(out, choice, resume=False), rules, cancellation, instead)
     cancellation.check()

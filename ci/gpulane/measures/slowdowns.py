@@ -21,7 +21,7 @@ _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9))
 
 
 @dataclass(frozen=True)
-class Comparison:
+class MetricComparison:
     metric: Measurement
     base: float
     noise: float  # the largest change that chance explains
@@ -40,16 +40,18 @@ class Comparison:
         return f"{_figure(self.metric.value, unit)}, against {_figure(self.base, unit)} {than}{share}"
 
 
-def against_runs(metric: Measurement, earlier: Sequence[float]) -> Comparison:
+def against_runs(metric: Measurement, earlier: Sequence[float]) -> MetricComparison:
     """`earlier` is newest first, and has FEWEST_RUNS values or more."""
     values, level = earlier[:MOST_RUNS], statistics.median(earlier[:_WINDOW])
     worst = max(values) if metric.better == "lower" else min(values)
     # Times that jump between two levels deviate much, yet never stray far beyond the worst so far.
     beyond_worst = abs(worst - level) + (max(values) - min(values)) * _RANGES / (len(values) - 2)
-    return Comparison(metric, level, max(min(_noise(values), beyond_worst), metric.spread or 0))
+    return MetricComparison(metric, level, max(min(_noise(values), beyond_worst), metric.spread or 0))
 
 
-def slowdown(metric: Measurement, past: Mapping[str, Sequence[float]], percent: float) -> Comparison | None:
+def slowdown(
+    metric: Measurement, past: Mapping[str, Sequence[float]], percent: float
+) -> MetricComparison | None:
     """`past` holds each series' values on the base branch, newest first."""
     earlier = past.get(metric.series, ())
     if len(earlier) >= FEWEST_RUNS and (found := against_runs(metric, earlier)).is_worse(percent):
@@ -63,8 +65,8 @@ def with_another_try(metric: Measurement, again: Measurement) -> Measurement:
     return replace(best, tries=(*(metric.tries or (metric.value,)), again.value))
 
 
-def against_one(metric: Measurement, old: Measurement) -> Comparison:
-    return Comparison(metric, old.value, _SPREADS * max(metric.spread or 0, old.spread or 0))
+def against_one(metric: Measurement, old: Measurement) -> MetricComparison:
+    return MetricComparison(metric, old.value, _SPREADS * max(metric.spread or 0, old.spread or 0))
 
 
 def _noise(values: Sequence[float]) -> float:
@@ -76,7 +78,7 @@ def _noise(values: Sequence[float]) -> float:
     return deviation * _DEVIATIONS * (1 + 3 / (len(values) - 2))
 
 
-def slowdown_finding(comparison: Comparison, *, than: str, percent: float, source: str) -> Finding:
+def slowdown_finding(comparison: MetricComparison, *, than: str, percent: float, source: str) -> Finding:
     metric = comparison.metric
     limits = f"noise explains up to {_figure(comparison.noise, metric.unit)}; the threshold is {percent:g}%"
     if metric.tries:

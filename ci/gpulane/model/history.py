@@ -55,7 +55,7 @@ class Origin(Data, frozen=True, kw_only=True, omit_defaults=True):
     modified: bool = False  # the checkout differed from its commit
 
 
-class Trouble(Data, frozen=True, kw_only=True, omit_defaults=True):
+class TestFailure(Data, frozen=True, kw_only=True, omit_defaults=True):
     """A test that failed at least once in a run."""
 
     test: str
@@ -68,7 +68,7 @@ class Trouble(Data, frozen=True, kw_only=True, omit_defaults=True):
     gpus: tuple[str, ...] = ()
 
 
-class Booking(Data, frozen=True, kw_only=True, omit_defaults=True):
+class MachineTime(Data, frozen=True, kw_only=True, omit_defaults=True):
     """One attempt's time on a machine."""
 
     attempt: str
@@ -80,7 +80,7 @@ class Booking(Data, frozen=True, kw_only=True, omit_defaults=True):
     lost: dict[str, float] = {}  # GPU-seconds, by cause
 
 
-class Sheet(Data, frozen=True, kw_only=True, omit_defaults=True):
+class SuiteSummary(Data, frozen=True, kw_only=True, omit_defaults=True):
     """One suite on one target in one run. Its tests' results are stored apart."""
 
     target: str
@@ -91,16 +91,16 @@ class Sheet(Data, frozen=True, kw_only=True, omit_defaults=True):
     # None for a suite of the config. Otherwise a digest of what chose its tests, as far as that is known.
     selection: str | None = None
     environment: str = ""  # a digest
-    troubles: tuple[Trouble, ...] = ()  # not all of them, after a mass failure
+    troubles: tuple[TestFailure, ...] = ()  # not all of them, after a mass failure
     faults: tuple[str, ...] = ()  # fingerprints of the build's and the jobs' own failures
-    bookings: tuple[Booking, ...] = ()
+    bookings: tuple[MachineTime, ...] = ()
 
     @property
     def group(self) -> Group:
         return (self.target, self.suite)
 
 
-class Gist(Data, frozen=True, kw_only=True, omit_defaults=True):
+class FindingSummary(Data, frozen=True, kw_only=True, omit_defaults=True):
     """Enough of a finding to name it later."""
 
     kind: str
@@ -116,11 +116,11 @@ class RunSummary(Data, frozen=True, kw_only=True):
     time: float  # Unix time
     origin: Origin
     attempts: tuple[str, ...] = ()
-    sheets: tuple[Sheet, ...]
-    gists: dict[str, Gist] = {}  # by fingerprint
+    sheets: tuple[SuiteSummary, ...]
+    gists: dict[str, FindingSummary] = {}  # by fingerprint
 
 
-class Row(Data, frozen=True, gc=False):
+class ResultRow(Data, frozen=True, gc=False):
     """One test's result."""
 
     status: Status
@@ -128,10 +128,10 @@ class Row(Data, frozen=True, gc=False):
     fingerprints: tuple[str, ...] = ()  # several where one name stands for several tests
 
 
-ABSENT = Row("absent")
+ABSENT = ResultRow("absent")
 
 
-class Details(Data, frozen=True, kw_only=True):
+class SuiteDetails(Data, frozen=True, kw_only=True):
     environment: dict[str, str] = {}  # "image", "python", "driver" and each package
     files: dict[str, Timing] = {}
 
@@ -148,8 +148,8 @@ class RunRecord(Data, frozen=True, kw_only=True):
     """A whole record, as it is written."""
 
     summary: RunSummary
-    rows: dict[Group, dict[str, Row]]
-    details: dict[Group, Details]
+    rows: dict[Group, dict[str, ResultRow]]
+    details: dict[Group, SuiteDetails]
     metrics: tuple[Metric, ...] = ()
 
 
@@ -157,11 +157,11 @@ class PastRun(Protocol):
     """A record, read a part at a time. A part that turns out to be damaged reads as empty."""
 
     summary: RunSummary
-    sheets: dict[Group, Sheet]
+    sheets: dict[Group, SuiteSummary]
 
-    def row(self, group: Group, test: str) -> Row: ...
-    def rows(self, group: Group) -> Iterator[tuple[str, Row]]: ...
-    def details(self, group: Group) -> Details: ...
+    def row(self, group: Group, test: str) -> ResultRow: ...
+    def rows(self, group: Group) -> Iterator[tuple[str, ResultRow]]: ...
+    def details(self, group: Group) -> SuiteDetails: ...
     def metrics(self) -> tuple[Metric, ...]: ...
     def is_sound(self) -> bool: ...
 
@@ -270,7 +270,7 @@ class Breakage(Data, frozen=True, kw_only=True):
     """One root cause that keeps a branch red."""
 
     fingerprint: str
-    gist: Gist
+    gist: FindingSummary
     targets: tuple[str, ...]
     tests: tuple[str, ...]
     first_bad: str

@@ -7,7 +7,7 @@ from gpulane.util.data import Data
 DEFAULT_NAME = "gpulane"
 
 
-class Setting(Data, frozen=True, kw_only=True):
+class CommentContext(Data, frozen=True, kw_only=True):
     """What a comment says about the run that it reports on."""
 
     commit: str | None = None

@@ -7,7 +7,7 @@ from gpulane.model.attempts import Failure, Outcome
 from gpulane.model.findings import Finding, Verdict
 from gpulane.model.history import Attribution
 from gpulane.model.measures import CompileEvent
-from gpulane.model.timeline import Booking
+from gpulane.model.timeline import AttemptTimes
 from gpulane.util.data import Data
 
 SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "failed": 2, "error": 3}
@@ -77,7 +77,7 @@ class Report(Data, frozen=True, kw_only=True):
     cases: tuple[Case, ...] = ()
     plans: tuple[str, ...] = ()  # ids
     targets: tuple[str, ...] = ()  # all that the plans name, whether or not they ran here
-    timeline: tuple[Booking, ...] = ()
+    timeline: tuple[AttemptTimes, ...] = ()
     history: Attribution | None = None
 
 

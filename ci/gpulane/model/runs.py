@@ -19,7 +19,7 @@ class Settings(Data, frozen=True, kw_only=True, omit_defaults=True):
     python: str | None = None
 
 
-class Against(Data, frozen=True, kw_only=True, omit_defaults=True):
+class BaselineOptions(Data, frozen=True, kw_only=True, omit_defaults=True):
     """What a run is judged against."""
 
     history: str | None = None

@@ -6,7 +6,7 @@ from gpulane.model.attempts import Attempt, Span, Stage
 from gpulane.util.data import Data
 
 
-class Booking(Data, frozen=True, kw_only=True):
+class AttemptTimes(Data, frozen=True, kw_only=True):
     """What the timeline needs of one attempt."""
 
     stage: Stage
@@ -20,12 +20,12 @@ class Booking(Data, frozen=True, kw_only=True):
     spans: tuple[Span, ...] = ()
 
 
-def booking_of(attempt: Attempt) -> Booking:
+def booking_of(attempt: Attempt) -> AttemptTimes:
     manifest, end = attempt.manifest, attempt.end
     spans = tuple(record for record in attempt.records if isinstance(record, Span))
     leased = max(manifest.started, manifest.leased or manifest.started)
     moments = [leased, end.ended if end else leased, *(span.started + span.seconds for span in spans)]
-    return Booking(
+    return AttemptTimes(
         stage=manifest.stage,
         job=manifest.job,
         node=manifest.node,

@@ -16,8 +16,8 @@ from gpulane.model.timings import TimedRun
 from gpulane.plan.discovery import Finder
 from gpulane.plan.images import plan_images
 from gpulane.plan.orphans.files import orphan_warnings
-from gpulane.plan.plans import make_plan, sealed
-from gpulane.plan.selection import Selection, select
+from gpulane.plan.plans import followed_by_failure, make_plan
+from gpulane.plan.selection import SuiteSelection, select
 from gpulane.plan.sharding import check_shard_count
 from gpulane.plan.suite_files import find_suite
 from gpulane.plan.tables import plan_table, warning_lines
@@ -48,15 +48,17 @@ def plan_project(request: PlanRequest) -> tuple[Plan, Path]:
     if request.history is None or request.shards is not None:
         plan = make_plan(selection, found, runs)
     else:
-        from gpulane.plan.history import Recall
+        from gpulane.plan.history import PlanHistory
 
-        recall = Recall(request.history, request.base, root, project)
+        recall = PlanHistory(request.history, request.base, root, project)
         plan = recall.make_plan(selection, found, runs, with_timings=not request.timings)
     try:
         images, builds = plan_images(plan.targets.values(), project.images, project.builds)
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
-    return sealed(replace(plan, images=images, builds=builds, commit=git.head_commit(root))), root
+    return followed_by_failure(
+        replace(plan, images=images, builds=builds, commit=git.head_commit(root))
+    ), root
 
 
 def plan_paths(
@@ -79,16 +81,16 @@ def plan_paths(
         raise InputError(f"no test file in {', '.join(paths)}; {finder.rule}")
     # The suite keeps no paths, so that the plan's id does not depend on how they were spelt.
     suite = Suite(name=UNNAMED_SUITE, args=tuple(args), shards=shards, workers=workers)
-    selection = Selection([(LOCAL_TARGET, suite)], {}, [])
+    selection = SuiteSelection([(LOCAL_TARGET, suite)], {}, [])
     found, runs = {suite.name: files}, [read_timings(path) for path in timings]
     if history is None or shards > 1:
         plan = make_plan(selection, found, runs)
     else:
-        from gpulane.plan.history import Recall
+        from gpulane.plan.history import PlanHistory
 
-        recall = Recall(history, base, root, Project(targets={}, suites={}))
+        recall = PlanHistory(history, base, root, Project(targets={}, suites={}))
         plan = recall.make_plan(selection, found, runs, with_timings=not timings)
-    return sealed(replace(plan, commit=git.head_commit(root)))
+    return followed_by_failure(replace(plan, commit=git.head_commit(root)))
 
 
 def plan_file_in(out: Path) -> Path:
@@ -123,7 +125,7 @@ def _change(request: PlanRequest, project: Project, root: Path) -> Change:
     return change
 
 
-def _find_all(selection: Selection, root: Path, config: Path) -> dict[str, list[FoundFile]]:
+def _find_all(selection: SuiteSelection, root: Path, config: Path) -> dict[str, list[FoundFile]]:
     found, errors = {}, []
     for suite in {suite.name: suite for _, suite in selection.pairs}.values():
         if suite.kind == "pytest":

@@ -16,11 +16,11 @@ from gpulane.model.planning import FoundFile
 from gpulane.model.timings import TimedRun
 from gpulane.plan.history_timings import failed_lately, recorded_timings, with_urgent
 from gpulane.plan.plans import make_plan
-from gpulane.plan.selection import Selection
+from gpulane.plan.selection import SuiteSelection
 from gpulane.report.formats.history import NO_RUN_YET
 
 
-class Recall:
+class PlanHistory:
     def __init__(self, location: str, base: str | None, root: Path, project: Project) -> None:
         self._location = location
         self._root = root
@@ -32,7 +32,7 @@ class Recall:
 
     def make_plan(
         self,
-        selection: Selection,
+        selection: SuiteSelection,
         found: Mapping[str, Sequence[FoundFile]],
         runs: Sequence[TimedRun],
         *,
@@ -53,7 +53,7 @@ class Recall:
         past = self._base.recent_metrics(job.target, job.suite, BENCHMARK, runs=MOST_RUNS)
         return replace(job, base_metrics={series: tuple(values) for series, values in past.items()})
 
-    def _timings(self, selection: Selection) -> dict[Group, list[TimedRun]]:
+    def _timings(self, selection: SuiteSelection) -> dict[Group, list[TimedRun]]:
         """From the base branch where it has any. Other runs will do too: times never change what runs."""
         return {
             (target.name, suite.name): recorded_timings(target, suite, self._on_base, self._targets)

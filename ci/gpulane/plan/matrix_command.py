@@ -12,7 +12,7 @@ from gpulane.model.findings import Evidence
 from gpulane.model.plan import Plan
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.matrix import make_matrix
-from gpulane.plan.plans import sealed
+from gpulane.plan.plans import followed_by_failure
 from gpulane.results.attempts import AttemptWriter, new_manifest
 from gpulane.results.plans import read_plan, write_plan
 from gpulane.util import git
@@ -46,7 +46,9 @@ def writing_matrix(path: Path | None, plan_file: Path | None) -> Iterator[None]:
 
 
 def _record(error: InputError, plan_file: Path) -> None:
-    plan = sealed(Plan(id="", commit=git.head_commit(Path.cwd()), targets={}, suites={}, jobs=()))
+    plan = followed_by_failure(
+        Plan(id="", commit=git.head_commit(Path.cwd()), targets={}, suites={}, jobs=())
+    )
     lines = [line.strip() for line in str(error).splitlines()]
     finding = make_finding(
         "build",

@@ -11,12 +11,12 @@ from gpulane.model.planning import FoundFile
 from gpulane.model.timings import TimedRun
 from gpulane.plan.items import SuiteFiles
 from gpulane.plan.jobs import opaque_jobs, pytest_jobs
-from gpulane.plan.selection import Selection
+from gpulane.plan.selection import SuiteSelection
 from gpulane.util.errors import InputError
 
 
 def make_plan(
-    selection: Selection,
+    selection: SuiteSelection,
     found: Mapping[str, Sequence[FoundFile]],
     runs: Sequence[TimedRun],
     recorded: Mapping[tuple[str, str], Sequence[TimedRun]] | None = None,
@@ -48,7 +48,7 @@ def make_plan(
     )
 
 
-def sealed(plan: Plan) -> Plan:
+def followed_by_failure(plan: Plan) -> Plan:
     """Sets the id. Warnings are no part of it, since they change nothing that runs."""
     content = msgspec.structs.replace(plan, id="", warnings=())
     digest = hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()

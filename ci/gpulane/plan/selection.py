@@ -11,7 +11,7 @@ from gpulane.util.errors import InputError
 from gpulane.util.spelling import suggestion
 
 
-class Selection(NamedTuple):
+class SuiteSelection(NamedTuple):
     pairs: list[tuple[Target, Suite]]
     untriggered: dict[str, str]
     warnings: list[str]
@@ -29,7 +29,7 @@ def choose_targets(project: Project, wanted: Sequence[str]) -> list[Target]:
     return [target for target in project.targets.values() if target in chosen or not wanted]
 
 
-def select(project: Project, targets: Sequence[str], suites: Sequence[str], change: Change) -> Selection:
+def select(project: Project, targets: Sequence[str], suites: Sequence[str], change: Change) -> SuiteSelection:
     """A suite that is named runs whatever its triggers."""
     chosen = choose_targets(project, targets)
     if not project.suites:
@@ -41,7 +41,7 @@ def select(project: Project, targets: Sequence[str], suites: Sequence[str], chan
             its_own = ", ".join(project.suites[name].targets)
             raise InputError(f"suite {name} runs only on {its_own}; name one of those with --target")
 
-    selection = Selection([], {}, [])
+    selection = SuiteSelection([], {}, [])
     for suite in project.suites.values():
         pairs = [(target, suite) for target in chosen if _runs_on(suite, target)]
         if not pairs or (suites and suite.name not in suites):

@@ -17,22 +17,22 @@ _UNKNOWN = {
 }
 
 
-class Decision(NamedTuple):
+class TriggerDecision(NamedTuple):
     runs: bool
     remark: str = ""  # why not; or, where it runs only for want of a fact, which
 
 
-def decide(suite: Suite, change: Change) -> Decision:
+def decide(suite: Suite, change: Change) -> TriggerDecision:
     """Any one entry of `on` is enough. A suite is never left out on a guess."""
     triggers = [_parse(entry) for entry in suite.on if entry != MANUAL]
     answers = [(kind, _fires(kind, value, change)) for kind, value in triggers]
     if not suite.on or any(answer for _, answer in answers):
-        return Decision(True)
+        return TriggerDecision(True)
     if unknown := dict.fromkeys(_why_unknown(kind, change) for kind, answer in answers if answer is None):
-        return Decision(True, f"suite {suite.name} runs because {', and '.join(unknown)}")
+        return TriggerDecision(True, f"suite {suite.name} runs because {', and '.join(unknown)}")
     if not triggers:
-        return Decision(False, f"runs only with --suite {suite.name}")
-    return Decision(False, "runs only on " + ", ".join(f"{kind} {value}" for kind, value in triggers))
+        return TriggerDecision(False, f"runs only with --suite {suite.name}")
+    return TriggerDecision(False, "runs only on " + ", ".join(f"{kind} {value}" for kind, value in triggers))
 
 
 def asks_for(kind: str, suites: Iterable[Suite]) -> bool:

@@ -13,10 +13,10 @@ from gpulane.model.publishing import DEFAULT_NAME
 from gpulane.model.report import Report
 from gpulane.publish import rerun_wait
 from gpulane.publish.comment.render import render_comment
-from gpulane.publish.destination import Origin, find_origin, of_run
+from gpulane.publish.destination import Destination, find_origin, of_run
 from gpulane.publish.missing_jobs import within_conclusion, without_report
 from gpulane.publish.ordering import claimed_commit
-from gpulane.publish.outcome import Outcome, Step
+from gpulane.publish.outcome import PublishResult, PublishStep
 from gpulane.publish.publisher import Publisher, setting_of
 from gpulane.publish.reading import read_report
 from gpulane.util.errors import InputError
@@ -26,7 +26,7 @@ _NAME = re.compile(r"\w[\w./-]{0,59}", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class PublishRequest:
     folder: Path
     repo: str | None = None
     pull: int | None = None
@@ -41,7 +41,7 @@ class NotPublishedError(InputError):
     exit_code = EXIT_CODES["infra"]
 
 
-def publish_report(request: Request, env: Mapping[str, str]) -> Outcome:
+def publish_report(request: PublishRequest, env: Mapping[str, str]) -> PublishResult:
     origin = find_origin(env, request.repo, request.pull, request.commit)
     _check_usage(request, origin)
     token = env.get("GITHUB_TOKEN", "").strip()
@@ -60,7 +60,7 @@ def publish_report(request: Request, env: Mapping[str, str]) -> Outcome:
         raise NotPublishedError(f"{error.summary}{hint}. The report and its verdict stand.") from None
 
 
-def _check_usage(request: Request, origin: Origin) -> None:
+def _check_usage(request: PublishRequest, origin: Destination) -> None:
     if not _NAME.fullmatch(request.name) or "--" in request.name:
         raise InputError("--name takes up to 60 letters, digits, dots, slashes and single hyphens")
     if request.repo is not None:
@@ -71,7 +71,7 @@ def _check_usage(request: Request, origin: Origin) -> None:
         raise InputError("--wait waits for reruns; add --rerun")
 
 
-def _read(folder: Path, origin: Origin, token: str) -> Report:
+def _read(folder: Path, origin: Destination, token: str) -> Report:
     """In CI, saying nothing would leave the last comment standing, which may be green."""
     try:
         return read_report(folder, token)
@@ -81,15 +81,17 @@ def _read(folder: Path, origin: Origin, token: str) -> Report:
         return without_report(str(error), origin.run)
 
 
-def _preview(report: Report, origin: Origin) -> Outcome:
+def _preview(report: Report, origin: Destination) -> PublishResult:
     report = within_conclusion(report, origin.run) if origin.run else report
     commit = claimed_commit(origin, report.commit)
     body = render_comment(report, setting_of(origin, commit))
-    skipped = Step("skipped", "a dry run")
-    return Outcome(report.verdict, origin.repo, origin.pull, commit, body, skipped, skipped, skipped)
+    skipped = PublishStep("skipped", "a dry run")
+    return PublishResult(report.verdict, origin.repo, origin.pull, commit, body, skipped, skipped, skipped)
 
 
-def _publish_and_follow(client: Client, request: Request, origin: Origin, report: Report) -> Outcome:
+def _publish_and_follow(
+    client: Client, request: PublishRequest, origin: Destination, report: Report
+) -> PublishResult:
     deadline = time.monotonic() + request.wait_seconds
     while True:
         outcome = Publisher(client, origin, request.name).publish(report, rerun=request.rerun)

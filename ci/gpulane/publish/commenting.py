@@ -10,9 +10,9 @@ from gpulane.clients.github.client import Client
 from gpulane.clients.github.records import Comment, Pull
 from gpulane.model.publishing import Stamp
 from gpulane.publish import ordering
-from gpulane.publish.outcome import Step
+from gpulane.publish.outcome import PublishStep
 
-SUPERSEDED = Step("skipped", "a newer result has been published")
+SUPERSEDED = PublishStep("skipped", "a newer result has been published")
 
 _ROUNDS = 3
 
@@ -22,7 +22,7 @@ class Commenter:
         self._client, self._pull, self._name = client, pull, name
         self._learnt: str | None = None  # the token's account, from a comment that it has written
 
-    def keep(self, text: str, stamp: Stamp, standing: ordering.Standing) -> Step:
+    def keep(self, text: str, stamp: Stamp, standing: ordering.Standing) -> PublishStep:
         created = None
         for _ in range(_ROUNDS):
             marked = self._marked()
@@ -31,14 +31,14 @@ class Commenter:
                 if created and len(own) > 1:  # it was not yet known that the earlier one is ours
                     pulls.delete_comment(self._client, own[-1])
                 unknown = f"GitHub does not know commit {stamp.commit[:7]}; name one with --commit"
-                return Step("skipped", unknown) if standing == "unplaced" else SUPERSEDED
+                return PublishStep("skipped", unknown) if standing == "unplaced" else SUPERSEDED
             body = self._body(text, stamp)
             step, now = self._edit(own, body) if own else self._create(body, marked)
             if not own and self._learn_account(now):
                 created = step  # once more, to seal it
             elif self._stamp_of(now.body) == stamp:
                 return created if created and len(own) == 1 else step
-        return Step("failed", "other runs keep changing the comment")
+        return PublishStep("failed", "other runs keep changing the comment")
 
     def _marked(self) -> list[Comment]:
         return [one for one in pulls.comments(self._client, self._pull.number) if self._stamp_of(one.body)]
@@ -63,8 +63,8 @@ class Commenter:
         return f"<!-- gpulane seal={digest.hex()[:16]} -->"
 
     def _body(self, text: str, stamp: Stamp) -> str:
-        sealed = text if self._learnt is None else f"{text}\n{self._seal(self._learnt)}"
-        return ordering.stamped(sealed, self._name, stamp)
+        followed_by_failure = text if self._learnt is None else f"{text}\n{self._seal(self._learnt)}"
+        return ordering.stamped(followed_by_failure, self._name, stamp)
 
     def _stamp_of(self, body: str) -> Stamp | None:
         return ordering.read_stamp(body, self._name)
@@ -79,7 +79,7 @@ class Commenter:
             standing = "older"
         return all(ordering.may_replace(old, stamp, standing, head) for old in stamps)
 
-    def _create(self, body: str, earlier: list[Comment]) -> tuple[Step, Comment]:
+    def _create(self, body: str, earlier: list[Comment]) -> tuple[PublishStep, Comment]:
         def arrived() -> Comment | None:
             marked = self._marked()
             found = self._own(marked)
@@ -88,14 +88,14 @@ class Commenter:
             return next(iter(found), None)
 
         created = pulls.create_comment(self._client, self._pull.number, body, arrived)
-        return Step("created", self._where(created)), created
+        return PublishStep("created", self._where(created)), created
 
     def _where(self, comment: Comment) -> str:
         return comment.html_url or f"on pull request {self._pull.number}"
 
-    def _edit(self, own: list[Comment], body: str) -> tuple[Step, Comment]:
+    def _edit(self, own: list[Comment], body: str) -> tuple[PublishStep, Comment]:
         first, *doubles = own  # left by publishers that ran at the same moment
         now = first if first.body == body else pulls.edit_comment(self._client, first, body)
         for double in doubles:
             pulls.delete_comment(self._client, double)
-        return Step("unchanged" if now is first else "updated", self._where(first)), now
+        return PublishStep("unchanged" if now is first else "updated", self._where(first)), now

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpulane.clients.github.client import require_same_host
-from gpulane.clients.github.records import Pull, Run
+from gpulane.clients.github.records import Pull, WorkflowRun
 from gpulane.model.publishing import Stamp
 from gpulane.util.data import Data
 from gpulane.util.errors import InputError
@@ -19,13 +19,13 @@ _CHANGE_URL = re.compile(r"https?://[^/]+/([^/]+/[^/]+)/pull/\d+/?")
 _GIT_URL = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/:]+)(?::\d+)?[:/]([^/]+/[^/]+?)(?:\.git)?/?")
 
 
-class Origin(Data, frozen=True, kw_only=True):
+class Destination(Data, frozen=True, kw_only=True):
     repo: str | None = None
     pull: int | None = None
     commit: str | None = None  # certain, whatever the report says
     built: str | None = None  # what this build checked out, which may be a merge
     head: str | None = None  # the pull request's commit in that merge
-    run: Run | None = None  # the completed run, under `workflow_run`
+    run: WorkflowRun | None = None  # the completed run, under `workflow_run`
     run_url: str = ""  # empty outside CI
     log_url: str = ""
     stamp: Stamp = Stamp()
@@ -33,18 +33,22 @@ class Origin(Data, frozen=True, kw_only=True):
 
 
 class _Event(Data, frozen=True):
-    workflow_run: Run | None = None
+    workflow_run: WorkflowRun | None = None
     pull_request: Pull | None = None
 
 
-def find_origin(env: Mapping[str, str], repo: str | None, pull: int | None, commit: str | None) -> Origin:
+def find_origin(
+    env: Mapping[str, str], repo: str | None, pull: int | None, commit: str | None
+) -> Destination:
     if commit is not None and not COMMIT.fullmatch(commit.lower()):
         raise InputError(f"--commit takes a commit's hash, not {commit!r}")
     on_actions = env.get("GITHUB_EVENT_PATH") or env.get("GITHUB_RUN_ID")
     origin = _from_actions(env) if on_actions else _from_jenkins(env, repo)
     other_repo = repo and origin.repo and repo.lower() != origin.repo.lower()
     if other_repo or (pull and origin.pull and pull != origin.pull):
-        origin = Origin(repo=origin.repo, linkable=origin.linkable)  # it only carries another build's report
+        origin = Destination(
+            repo=origin.repo, linkable=origin.linkable
+        )  # it only carries another build's report
     elif pull and not origin.pull:
         origin = replace(origin, built=None)  # which may be the default branch
     return replace(
@@ -55,15 +59,15 @@ def find_origin(env: Mapping[str, str], repo: str | None, pull: int | None, comm
     )
 
 
-def of_run(origin: Origin, run: Run) -> Origin:
+def of_run(origin: Destination, run: WorkflowRun) -> Destination:
     stamp = Stamp(series=_series(str(run.workflow_id)), run=run.run_number, attempt=run.run_attempt)
     return replace(origin, commit=run.head_sha, run=run, run_url=run.html_url, stamp=stamp)
 
 
-def _from_actions(env: Mapping[str, str]) -> Origin:
+def _from_actions(env: Mapping[str, str]) -> Destination:
     event, repo = _read_event(env), env.get("GITHUB_REPOSITORY")
     site = f"{env.get('GITHUB_SERVER_URL', 'https://github.com')}/{repo}/actions/runs/"
-    origin = Origin(repo=repo, linkable=(site, *_jenkins_root(env)))
+    origin = Destination(repo=repo, linkable=(site, *_jenkins_root(env)))
     if event.workflow_run:
         return of_run(origin, event.workflow_run)
     pull = event.pull_request
@@ -95,10 +99,10 @@ def _read_event(env: Mapping[str, str]) -> _Event:
     return event
 
 
-def _from_jenkins(env: Mapping[str, str], named_repo: str | None) -> Origin:
+def _from_jenkins(env: Mapping[str, str], named_repo: str | None) -> Destination:
     build = env.get("BUILD_URL", "").rstrip("/")
     if not (build or env.get("CHANGE_ID") or env.get("JENKINS_URL")):
-        return Origin()
+        return Destination()
     repo, site = None, ""
     if change := _CHANGE_URL.fullmatch(env.get("CHANGE_URL", "")):
         repo, site = change[1], change[0]
@@ -109,7 +113,7 @@ def _from_jenkins(env: Mapping[str, str], named_repo: str | None) -> Origin:
     if site and is_meant and not env.get("GITHUB_API_URL") and env.get("GITHUB_TOKEN"):
         require_same_host(env, site)
     job = env.get("JOB_NAME") or build.rpartition("/")[0]
-    return Origin(
+    return Destination(
         repo=repo,
         pull=_number(env, "CHANGE_ID") or None,
         built=_commit(env, "GIT_COMMIT"),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from gpulane.clients.github.builds import ending
-from gpulane.clients.github.records import Job
+from gpulane.clients.github.records import WorkflowJob
 from gpulane.model.report import Report
 
 # It fails whenever another job does, and GitHub reruns it along with any of them.
@@ -14,15 +14,15 @@ _PREPARING_JOB = "prepare"
 _OTHERS = re.compile(r" \+\d+$")
 
 
-def went_wrong(job: Job) -> bool:
+def went_wrong(job: WorkflowJob) -> bool:
     return ending(job.conclusion) in ("failed", "cancelled")
 
 
-def is_report_job(job: Job) -> bool:
+def is_report_job(job: WorkflowJob) -> bool:
     return _last_part(job.name).lower() == _REPORT_JOB
 
 
-def is_preparing_job(job: Job) -> bool:
+def is_preparing_job(job: WorkflowJob) -> bool:
     """It checks, pulls and builds for the test jobs, which are skipped if it fails."""
     return _last_part(job.name) == _PREPARING_JOB
 
@@ -32,7 +32,7 @@ def _last_part(name: str) -> str:
     return name.rpartition(" / ")[2]
 
 
-def match_jobs(jobs: Sequence[Job], report: Report) -> dict[int, tuple[str, ...]]:
+def match_jobs(jobs: Sequence[WorkflowJob], report: Report) -> dict[int, tuple[str, ...]]:
     """For each Actions job that ran, the report's jobs that it may have held; its own first."""
     targets = {job.id: job.target for job in report.jobs}
     names = {*targets, *(name for finding in report.findings for name in finding.jobs)}
@@ -53,6 +53,6 @@ def _own_name(title: str, names: Collection[str]) -> str | None:
     return next((name for name in (title, last, in_brackets, last.rpartition(" ")[2]) if name in names), None)
 
 
-def job_urls(jobs: Sequence[Job], report: Report) -> dict[str, str]:
+def job_urls(jobs: Sequence[WorkflowJob], report: Report) -> dict[str, str]:
     matched = match_jobs(jobs, report)
     return {matched[job.id][0]: job.html_url for job in jobs if job.id in matched and job.html_url}

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpulane.clients.github.builds import ending, remote_build
 from gpulane.clients.github.client import Client
-from gpulane.clients.github.records import Job, Run
+from gpulane.clients.github.records import WorkflowJob, WorkflowRun
 from gpulane.model.findings import Finding, overall_verdict, ranked
 from gpulane.model.report import Report
 from gpulane.model.root_causes import make_finding
@@ -28,13 +28,13 @@ _NO_REPORT = make_finding(
 
 
 @dataclass(frozen=True)
-class Completed:
+class CompletedReport:
     report: Report
     # By the id of a failed Actions job: all that is known to be wrong with it.
     causes: dict[int, list[Finding]] = field(default_factory=dict)
 
 
-def without_report(problem: str, run: Run | None) -> Report:
+def without_report(problem: str, run: WorkflowRun | None) -> Report:
     if run and ending(run.conclusion) == "cancelled":
         finding = make_finding("cancelled", None, "The run was cancelled before it made a report")
     else:
@@ -42,7 +42,7 @@ def without_report(problem: str, run: Run | None) -> Report:
     return Report(verdict=finding.verdict, findings=(finding,), notes=(problem,))
 
 
-def within_conclusion(report: Report, run: Run) -> Report:
+def within_conclusion(report: Report, run: WorkflowRun) -> Report:
     """A report does not outvote GitHub: it may be an earlier attempt's, or forged."""
     if report.verdict != "passed" or run.conclusion == "success":
         return report
@@ -54,7 +54,9 @@ def within_conclusion(report: Report, run: Run) -> Report:
     return _with_findings(report, [*report.findings, finding])
 
 
-def complete(client: Client, report: Report, run: Run, jobs: Sequence[Job]) -> Completed:
+def complete(
+    client: Client, report: Report, run: WorkflowRun, jobs: Sequence[WorkflowJob]
+) -> CompletedReport:
     matched = match_jobs(jobs, report)
     blocking = [finding for finding in report.findings if finding.blocking]
     explained = [finding for finding in blocking if finding.fingerprint != _NO_RESULTS]
@@ -81,16 +83,18 @@ def complete(client: Client, report: Report, run: Run, jobs: Sequence[Job]) -> C
     report = _with_logs(report, from_logs, names)
     if left := unexplained[MAX_LOGS:]:
         report = _with_findings(report, [*report.findings, _not_read(left)])
-    return Completed(within_conclusion(report, run), causes)
+    return CompletedReport(within_conclusion(report, run), causes)
 
 
-def _not_read(jobs: Sequence[Job]) -> Finding:
+def _not_read(jobs: Sequence[WorkflowJob]) -> Finding:
     summary = f"More jobs failed than the {MAX_LOGS} whose logs were read"
     finding = make_finding("unknown", None, summary, action="Give the run's address to `gpulane triage`.")
     return replace(finding, jobs=tuple(job.name for job in jobs))
 
 
-def _failed_jobs(run: Run, jobs: Sequence[Job], explained: Sequence[Finding]) -> list[Job]:
+def _failed_jobs(
+    run: WorkflowRun, jobs: Sequence[WorkflowJob], explained: Sequence[Finding]
+) -> list[WorkflowJob]:
     """The report job counts only if nothing else accounts for its failure."""
     failed = [job for job in jobs if went_wrong(job)] if run.conclusion != "success" else []
     others = [job for job in failed if not is_report_job(job)]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from gpulane.clients.github import pulls
 from gpulane.clients.github.client import Client
 from gpulane.model.publishing import Stamp
-from gpulane.publish.destination import Origin
+from gpulane.publish.destination import Destination
 from gpulane.util.git import ancestors, commit_parents
 
 _STAMP = r"\n<!-- gpulane name={} commit=([0-9a-f]*) series=(\w*) run=(\d{{1,18}})\.(\d{{1,18}}) -->\s*\Z"
@@ -22,7 +22,7 @@ class Tested(NamedTuple):
     standing: Standing
 
 
-def claimed_commit(origin: Origin, reported: str | None) -> str | None:
+def claimed_commit(origin: Destination, reported: str | None) -> str | None:
     if origin.commit:
         return origin.commit
     if reported in (None, origin.built):
@@ -30,7 +30,7 @@ def claimed_commit(origin: Origin, reported: str | None) -> str | None:
     return reported
 
 
-def place_commit(client: Client, origin: Origin, reported: str | None, head: str | None) -> Tested:
+def place_commit(client: Client, origin: Destination, reported: str | None, head: str | None) -> Tested:
     """Both engines test a pull request merged with its base. That counts as its head."""
     commit = claimed_commit(origin, reported)
     if head is None:

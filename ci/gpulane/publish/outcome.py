@@ -10,21 +10,21 @@ from gpulane.util.escape import one_line
 
 
 @dataclass(frozen=True)
-class Step:
+class PublishStep:
     result: Literal["created", "updated", "unchanged", "started", "skipped", "failed"]
     detail: str = ""  # where it is, or why not
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PublishResult:
     verdict: Verdict
     repo: str | None
     pr: int | None
     commit: str | None
     body: str
-    comment: Step
-    check: Step
-    rerun: Step
+    comment: PublishStep
+    check: PublishStep
+    rerun: PublishStep
 
     @property
     def exit_code(self) -> int:

@@ -8,29 +8,29 @@ from msgspec.structs import replace
 
 from gpulane.clients.github import checks, pulls, runs
 from gpulane.clients.github.client import Client, Refused
-from gpulane.clients.github.records import Job, Pull, Run
+from gpulane.clients.github.records import Pull, WorkflowJob, WorkflowRun
 from gpulane.model.findings import Finding
-from gpulane.model.publishing import Setting
+from gpulane.model.publishing import CommentContext
 from gpulane.model.report import Report
 from gpulane.publish import ordering, reruns
 from gpulane.publish.comment.headline import answer, is_real
 from gpulane.publish.comment.render import render_comment
 from gpulane.publish.commenting import SUPERSEDED, Commenter
-from gpulane.publish.destination import Origin
+from gpulane.publish.destination import Destination
 from gpulane.publish.jobs import job_urls, match_jobs
-from gpulane.publish.missing_jobs import Completed, complete, within_conclusion
-from gpulane.publish.outcome import Outcome, Step
+from gpulane.publish.missing_jobs import CompletedReport, complete, within_conclusion
+from gpulane.publish.outcome import PublishResult, PublishStep
 from gpulane.report.formats.annotations import PER_REQUEST, annotate
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError
 
 T = TypeVar("T")
 
-_NO_CHECKS = Step("failed", "GitHub refused it; GITHUB_TOKEN needs write access to checks or statuses")
+_NO_CHECKS = PublishStep("failed", "GitHub refused it; GITHUB_TOKEN needs write access to checks or statuses")
 
 
-def setting_of(origin: Origin, commit: str | None) -> Setting:
-    return Setting(
+def setting_of(origin: Destination, commit: str | None) -> CommentContext:
+    return CommentContext(
         commit=commit,
         run_url=origin.run_url,
         log_url=origin.log_url or origin.run_url,
@@ -39,23 +39,23 @@ def setting_of(origin: Origin, commit: str | None) -> Setting:
 
 
 class Publisher:
-    def __init__(self, client: Client, origin: Origin, name: str) -> None:
+    def __init__(self, client: Client, origin: Destination, name: str) -> None:
         self._client, self._origin, self._name = client, origin, name
 
-    def publish(self, report: Report, *, rerun: bool) -> Outcome:
+    def publish(self, report: Report, *, rerun: bool) -> PublishResult:
         origin, run = self._origin, self._origin.run
         if run and (reason := self._nothing_to_say(run)):
-            skipped = Step("skipped", reason)
-            return Outcome(
-                report.verdict, origin.repo, None, run.head_sha, "", skipped, skipped, Step("skipped")
+            skipped = PublishStep("skipped", reason)
+            return PublishResult(
+                report.verdict, origin.repo, None, run.head_sha, "", skipped, skipped, PublishStep("skipped")
             )
         jobs = self._jobs(run) if run else []
-        completed = self._complete(report, run, jobs) if run else Completed(report)
+        completed = self._complete(report, run, jobs) if run else CompletedReport(report)
         report = completed.report
         # Only now, since reading logs takes time in which the pull request may move on.
         pull = self._find_pull()
         tested = ordering.place_commit(self._client, origin, report.commit, pull.head.sha if pull else None)
-        started, fates = Step("skipped"), dict[str, str]()
+        started, fates = PublishStep("skipped"), dict[str, str]()
         if rerun and run:
             started, fates = self._rerun(run, pull, jobs, completed)
         setting = replace(
@@ -73,21 +73,23 @@ class Publisher:
         else:
             check = _trying("checks or statuses", lambda: self._check(tested, report, setting, body))
         if check is _NO_CHECKS and comment.result not in ("skipped", "failed"):
-            check = Step("skipped", check.detail)  # a token may be meant only for comments
+            check = PublishStep("skipped", check.detail)  # a token may be meant only for comments
         number = pull.number if pull else None
-        return Outcome(report.verdict, origin.repo, number, tested.commit, body, comment, check, started)
+        return PublishResult(
+            report.verdict, origin.repo, number, tested.commit, body, comment, check, started
+        )
 
-    def _nothing_to_say(self, run: Run) -> str | None:
+    def _nothing_to_say(self, run: WorkflowRun) -> str | None:
         if run.conclusion in (None, "skipped", "action_required"):
             return f"the run has no result ({run.conclusion or run.status or 'not completed'})"
         now = _optional(lambda: runs.get_run(self._client, run.id), run)
         return "the run has a newer attempt" if now.run_attempt > run.run_attempt else None
 
-    def _jobs(self, run: Run) -> list[Job]:
+    def _jobs(self, run: WorkflowRun) -> list[WorkflowJob]:
         return _optional(lambda: runs.attempt_jobs(self._client, run), [])
 
-    def _complete(self, report: Report, run: Run, jobs: Sequence[Job]) -> Completed:
-        plain = Completed(within_conclusion(report, run))
+    def _complete(self, report: Report, run: WorkflowRun, jobs: Sequence[WorkflowJob]) -> CompletedReport:
+        plain = CompletedReport(within_conclusion(report, run))
         return _optional(lambda: complete(self._client, report, run, jobs), plain)
 
     def _find_pull(self) -> Pull | None:
@@ -105,13 +107,15 @@ class Publisher:
         return _optional(lambda: pulls.changed_files(self._client, pull.number), ())
 
     def _rerun(
-        self, run: Run, pull: Pull | None, jobs: Sequence[Job], completed: Completed
-    ) -> tuple[Step, dict[str, str]]:
+        self, run: WorkflowRun, pull: Pull | None, jobs: Sequence[WorkflowJob], completed: CompletedReport
+    ) -> tuple[PublishStep, dict[str, str]]:
         """Also gives each job's fate, by the name that findings use."""
         if run.conclusion in ("success", "cancelled"):
-            return Step("skipped", f"the run's conclusion is {run.conclusion}"), {}
+            return PublishStep("skipped", f"the run's conclusion is {run.conclusion}"), {}
         if not jobs:
-            return Step("failed", "the run's jobs could not be listed; the token needs actions: write"), {}
+            return PublishStep(
+                "failed", "the run's jobs could not be listed; the token needs actions: write"
+            ), {}
         fates: dict[int, str] = {}
         step = _trying("actions", lambda: self._start_rerun(run, pull, jobs, completed, fates))
         matched = match_jobs(jobs, completed.report)
@@ -119,35 +123,44 @@ class Publisher:
         return step, {name: fates[job] for job, name in named if job in fates}
 
     def _start_rerun(
-        self, run: Run, pull: Pull | None, jobs: Sequence[Job], completed: Completed, fates: dict[int, str]
-    ) -> Step:
+        self,
+        run: WorkflowRun,
+        pull: Pull | None,
+        jobs: Sequence[WorkflowJob],
+        completed: CompletedReport,
+        fates: dict[int, str],
+    ) -> PublishStep:
         # In the same concurrency group, a rerun of an old commit would cancel the new one's run.
         moved_on = run.event.startswith("pull_request") and (pull is None or pull.head.sha != run.head_sha)
         if moved_on or runs.is_superseded(self._client, run):
-            return Step("skipped", "the branch has moved on")
+            return PublishStep("skipped", "the branch has moved on")
         past = runs.jobs_of_all_attempts(self._client, run) if run.run_attempt > 1 else jobs
         choice = reruns.choose(run, jobs, completed.causes, past)
         if choice.start:
             runs.rerun(self._client, run, None if choice.all_failed else choice.start[0])
         fates.update(choice.fates)
         if not choice.start:
-            return Step("skipped", "no failed job is both retryable and within the limits")
-        return Step("started", ", ".join(job.name for job in choice.start))
+            return PublishStep("skipped", "no failed job is both retryable and within the limits")
+        return PublishStep("started", ", ".join(job.name for job in choice.start))
 
-    def _comment(self, pull: Pull | None, tested: ordering.Tested, report: Report, text: str) -> Step:
+    def _comment(self, pull: Pull | None, tested: ordering.Tested, report: Report, text: str) -> PublishStep:
         if pull is None:
-            return Step("skipped", "no open pull request has this commit as its head")
+            return PublishStep("skipped", "no open pull request has this commit as its head")
         if tested.standing == "older" and report.verdict == "cancelled":
-            return Step("skipped", "the run gave way to a newer commit's")
+            return PublishStep("skipped", "the run gave way to a newer commit's")
         stamp = replace(self._origin.stamp, commit=tested.commit or "")
         return Commenter(self._client, pull, self._name).keep(text, stamp, tested.standing)
 
-    def _check(self, tested: ordering.Tested, report: Report, setting: Setting, body: str) -> Step:
+    def _check(
+        self, tested: ordering.Tested, report: Report, setting: CommentContext, body: str
+    ) -> PublishStep:
         if tested.commit is None or tested.standing == "unplaced":
-            return Step("skipped", "GitHub does not know the commit that was tested; name one with --commit")
+            return PublishStep(
+                "skipped", "GitHub does not know the commit that was tested; name one with --commit"
+            )
         if tested.standing == "older" and not (self._origin.commit or tested.commit == self._origin.head):
             # Only the report names this commit, and it could as well name another pull request's.
-            return Step("skipped", "the report is not about the pull request's latest commit")
+            return PublishStep("skipped", "the report is not about the pull request's latest commit")
         placed = (one for one in annotate(report.findings, setting.changed_files) if one.path)
         check = checks.Check(
             name=self._name,
@@ -161,7 +174,7 @@ class Publisher:
         try:
             same = checks.find_check_run(self._client, check)
             posted = same or checks.post_check_run(self._client, check)
-            return Step("unchanged" if same else "created", posted.html_url or "a check run")
+            return PublishStep("unchanged" if same else "created", posted.html_url or "a check run")
         except Refused as refusal:
             if refusal.status not in (403, 404):
                 raise
@@ -171,7 +184,7 @@ class Publisher:
             if refusal.status not in (403, 404):
                 raise
             return _NO_CHECKS
-        return Step("created", "a commit status, since the token cannot create check runs")
+        return PublishStep("created", "a commit status, since the token cannot create check runs")
 
 
 def _optional(fetch: Callable[[], T], otherwise: T) -> T:
@@ -182,11 +195,11 @@ def _optional(fetch: Callable[[], T], otherwise: T) -> T:
         return otherwise
 
 
-def _trying(permission: str, step: Callable[[], Step]) -> Step:
+def _trying(permission: str, step: Callable[[], PublishStep]) -> PublishStep:
     """One step's failure does not keep the others from being tried."""
     try:
         return step()
     except ServiceError as error:
         denied = isinstance(error, Refused) and error.status in (403, 404)
         hint = f"; GITHUB_TOKEN needs write access to {permission}, which a fork's own run lacks"
-        return Step("failed", error.summary + (hint if denied else ""))
+        return PublishStep("failed", error.summary + (hint if denied else ""))

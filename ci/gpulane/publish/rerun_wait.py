@@ -4,7 +4,7 @@ import time
 
 from gpulane.clients.github import artifacts, runs
 from gpulane.clients.github.client import Client
-from gpulane.clients.github.records import Run
+from gpulane.clients.github.records import WorkflowRun
 from gpulane.model.report import Report
 from gpulane.publish.missing_jobs import without_report
 from gpulane.publish.reading import parse_report
@@ -16,7 +16,7 @@ from gpulane.util.retry import ServiceError
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60.0  # seconds
 
 
-def next_attempt(client: Client, run: Run, deadline: float) -> Run | None:
+def next_attempt(client: Client, run: WorkflowRun, deadline: float) -> WorkflowRun | None:
     """None if it has not completed by `deadline`, on the monotonic clock."""
     pause = FIRST_PAUSE
     while (left := deadline - time.monotonic()) > 0:
@@ -28,7 +28,7 @@ def next_attempt(client: Client, run: Run, deadline: float) -> Run | None:
     return None
 
 
-def report_of(client: Client, run: Run) -> Report:
+def report_of(client: Client, run: WorkflowRun) -> Report:
     name = f"gpulane-report-{run.run_attempt}"
     try:
         artifact = next(artifacts.named(client, name, run.id), None)

@@ -15,7 +15,7 @@ from gpulane.report.masking import Masker
 from gpulane.triage.explain import Explainer
 from gpulane.triage.logs import NOTHING_FOUND, Analysis, analyse_log
 from gpulane.triage.overlap import without_repeated_tests
-from gpulane.triage.scan import AIDS
+from gpulane.triage.scan import SCAN_OPTIONS
 from gpulane.util.retry import ServiceError, retrying
 
 _CODE: tuple[Verdict, ...] = ("test", "build")
@@ -79,7 +79,9 @@ class _Reader:
         return [replace(finding, jobs=(name,)) for finding in findings] if name else findings
 
     def _analyse(self, job: RemoteJob) -> Analysis:
-        return analyse_log(_with_message(job), source=job.url, rules=self.rules, failed=True, aids=AIDS)
+        return analyse_log(
+            _with_message(job), source=job.url, rules=self.rules, failed=True, options=SCAN_OPTIONS
+        )
 
     def _without_log(self, job: RemoteJob, error: ServiceError) -> list[Finding]:
         said = [_placed(job, found) for found in self._analyse(replace(job, read_log=tuple)).findings]

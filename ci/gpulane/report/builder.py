@@ -15,7 +15,7 @@ from gpulane.model.project import Suite
 from gpulane.model.quarantine import QUARANTINED
 from gpulane.model.report import Case, JobSummary, Report, count_outcomes, stand_in_cases
 from gpulane.model.root_causes import fold
-from gpulane.model.timeline import Booking
+from gpulane.model.timeline import AttemptTimes
 from gpulane.report import problems
 from gpulane.report.masking import Masker
 from gpulane.report.merged_attempts import worse
@@ -24,7 +24,7 @@ from gpulane.util.spelling import as_argument
 
 
 @dataclass
-class JobAccount:
+class JobResults:
     job: Job
     suite: Suite
     attempts: int
@@ -36,16 +36,16 @@ class JobAccount:
     versions: dict[str, str] = field(default_factory=dict)  # of its packages, Python, driver and image
 
 
-class Reviewer:
+class ReportHook:
     """Follows a report as it is made, and may change it. Each step goes through the reviewers in order."""
 
     def see_attempts(self, job: Job, attempts: Sequence[Attempt]) -> None:
         """The only chance to see a job's records."""
 
-    def begin(self, ledger: "Ledger") -> None:
+    def begin(self, builder: "ReportBuilder") -> None:
         """Everything has been read, and findings may still be added."""
 
-    def review(self, finding: Finding, case: Case | None, account: JobAccount | None) -> Finding:
+    def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         """Before findings are folded, so a test's finding is about that one test."""
         return finding
 
@@ -53,16 +53,16 @@ class Reviewer:
         return report
 
 
-class Ledger:
-    def __init__(self, explainer: Explainer, reviewers: Sequence[Reviewer] = ()) -> None:
+class ReportBuilder:
+    def __init__(self, explainer: Explainer, hooks: Sequence[ReportHook] = ()) -> None:
         self.explainer = explainer
-        self.reviewers = reviewers
-        self.accounts: list[JobAccount] = []
+        self.hooks = hooks
+        self.accounts: list[JobResults] = []
         self.findings: list[Finding] = []  # those that belong to no job
         self.notes: list[str] = []
         self.commits: dict[str, str] = {}  # each with where it was first seen
         self.searched: list[str] = []
-        self.timeline: list[Booking] = []
+        self.timeline: list[AttemptTimes] = []
         self.plans: list[Plan] = []
         self.junit: list[Case] = []
         self._empty_files: list[str] = []
@@ -93,18 +93,18 @@ class Ledger:
         self._excuses.append(why)
 
     def close(self) -> Report:
-        for reviewer in self.reviewers:
-            reviewer.begin(self)
+        for hook in self.hooks:
+            hook.begin(self)
         report = self._close()
-        for reviewer in self.reviewers:
-            report = reviewer.finish(report)
+        for hook in self.hooks:
+            report = hook.finish(report)
         return report
 
-    def _reviewed(self, finding: Finding, case: Case | None, account: JobAccount | None) -> Finding:
+    def _reviewed(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         if account:
             finding = _under_policy(finding, account.suite)
-        for reviewer in self.reviewers:
-            finding = reviewer.review(finding, case, account)
+        for hook in self.hooks:
+            finding = hook.review(finding, case, account)
         return finding
 
     def _close(self) -> Report:
@@ -135,7 +135,7 @@ class Ledger:
             timeline=tuple(self.timeline),
         )
 
-    def _close_job(self, account: JobAccount) -> list[Finding]:
+    def _close_job(self, account: JobResults) -> list[Finding]:
         findings = []
         for index, case in enumerate(account.cases):
             if finding := self.explainer.explain_case(case):
@@ -188,7 +188,7 @@ def with_finding(report: Report, finding: Finding) -> Report:
     )
 
 
-def _with_pollution_hint(finding: Finding, case: Case, account: JobAccount) -> Finding:
+def _with_pollution_hint(finding: Finding, case: Case, account: JobResults) -> Finding:
     """A retry runs alone, so its pass may mean that an earlier test is to blame."""
     if FLAKY not in finding.labels or account.suite.kind != "pytest":
         return finding
@@ -206,7 +206,7 @@ def _under_policy(finding: Finding, suite: Suite) -> Finding:
     return finding
 
 
-def _summary(account: JobAccount, findings: Sequence[Finding]) -> JobSummary:
+def _summary(account: JobResults, findings: Sequence[Finding]) -> JobSummary:
     job = account.job
     # An advisory job that failed says so, though it does not decide the report's verdict.
     failures = (
@@ -229,7 +229,7 @@ def _would_block(finding: Finding) -> bool:
     return {FLAKY, RECOVERED, QUARANTINED}.isdisjoint(finding.labels)
 
 
-def _once_each(accounts: Iterable[JobAccount]) -> list[Case]:
+def _once_each(accounts: Iterable[JobResults]) -> list[Case]:
     """Shards repeat a file's import error or skip, and runs under different plans may repeat any test."""
     groups: dict[tuple[str, str], dict[str, Case]] = defaultdict(dict)
     apart = []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpulane.model.attempts import Attempt
 from gpulane.model.plan import Job, Plan
-from gpulane.report.builder import Ledger
+from gpulane.report.builder import ReportBuilder
 from gpulane.report.reconcile import Reconciler, unplanned_job
 from gpulane.results.index import Found, StoredAttempt
 from gpulane.results.junit.parser import NotJUnitError
@@ -17,52 +17,54 @@ from gpulane.util.errors import InputError
 from gpulane.util.files import read_text
 
 
-def read_plans(ledger: Ledger, found: Found) -> dict[str, Plan]:
+def read_plans(builder: ReportBuilder, found: Found) -> dict[str, Plan]:
     plans: dict[str, Plan] = {}
     for path in found.plans:
         try:
             plan = read_plan(path)
         except InputError as error:
             if path in found.named or not _is_other_json(path):
-                ledger.add_unreadable([str(error)])
+                builder.add_unreadable([str(error)])
             continue
         plans.setdefault(plan.id, plan)
     return plans
 
 
-def add_plan(ledger: Ledger, plan: Plan, jobs: Sequence[Job], attempts: Sequence[StoredAttempt]) -> None:
+def add_plan(
+    builder: ReportBuilder, plan: Plan, jobs: Sequence[Job], attempts: Sequence[StoredAttempt]
+) -> None:
     own = [stored for stored in attempts if stored.manifest.plan == plan.id]
     runs = _runs_by_job(own)
-    stages = _read(ledger, (stored for stored in own if stored.manifest.stage != "run"))
+    stages = _read(builder, (stored for stored in own if stored.manifest.stage != "run"))
     elsewhere = [stored.manifest for stored in attempts if stored.manifest.plan != plan.id]
-    reconciler = Reconciler(ledger, plan, stages, elsewhere)
+    reconciler = Reconciler(builder, plan, stages, elsewhere)
     for job in jobs:
-        reconciler.add_job(job, _read(ledger, runs[job.id]))
+        reconciler.add_job(job, _read(builder, runs[job.id]))
     reconciler.finish()
     planned = {job.id for job in plan.jobs}
-    add_unplanned(ledger, [stored for job in runs.keys() - planned for stored in runs[job]])
+    add_unplanned(builder, [stored for job in runs.keys() - planned for stored in runs[job]])
 
 
-def add_unplanned(ledger: Ledger, attempts: Sequence[StoredAttempt]) -> None:
+def add_unplanned(builder: ReportBuilder, attempts: Sequence[StoredAttempt]) -> None:
     """Shows what these attempts hold, though with no plan nobody can say that it is everything."""
-    ledger.add_unplanned([stored.copies[0].as_posix() for stored in attempts])
+    builder.add_unplanned([stored.copies[0].as_posix() for stored in attempts])
     for plan_id in sorted({stored.manifest.plan for stored in attempts}):
         own = [stored for stored in attempts if stored.manifest.plan == plan_id]
-        stages = _read(ledger, (stored for stored in own if stored.manifest.stage != "run"))
-        reconciler = Reconciler(ledger, Plan(id=plan_id, targets={}, suites={}, jobs=()), stages, ())
+        stages = _read(builder, (stored for stored in own if stored.manifest.stage != "run"))
+        reconciler = Reconciler(builder, Plan(id=plan_id, targets={}, suites={}, jobs=()), stages, ())
         for job_id, runs in _runs_by_job(own).items():
-            read = _read(ledger, runs)
+            read = _read(builder, runs)
             reconciler.add_job(unplanned_job(job_id, read), read)
         reconciler.finish()
 
 
-def add_junit(ledger: Ledger, paths: Iterable[Path], named: set[Path]) -> None:
+def add_junit(builder: ReportBuilder, paths: Iterable[Path], named: set[Path]) -> None:
     for path in paths:
         try:
-            ledger.add_junit(str(path), read_junit(path))
+            builder.add_junit(str(path), read_junit(path))
         except InputError as error:
             if path in named or not isinstance(error, NotJUnitError):
-                ledger.add_unreadable([str(error)])
+                builder.add_unreadable([str(error)])
 
 
 def _runs_by_job(attempts: Iterable[StoredAttempt]) -> dict[str, list[StoredAttempt]]:
@@ -73,13 +75,13 @@ def _runs_by_job(attempts: Iterable[StoredAttempt]) -> dict[str, list[StoredAtte
     return runs
 
 
-def _read(ledger: Ledger, attempts: Iterable[StoredAttempt]) -> list[Attempt]:
+def _read(builder: ReportBuilder, attempts: Iterable[StoredAttempt]) -> list[Attempt]:
     read = []
     for stored in attempts:
         try:
             read.append(stored.read())
         except InputError as error:
-            ledger.add_unreadable([str(error)])
+            builder.add_unreadable([str(error)])
     return read
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpulane.model.report import FINDING_CLASS, Case, Report
 from gpulane.model.rules import Rule
-from gpulane.report.builder import JobAccount, Ledger, Reviewer
+from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
 from gpulane.report.command import read_paths
 from gpulane.util.errors import InputError
 
@@ -15,12 +15,12 @@ from gpulane.util.errors import InputError
 class Results:
     report: Report
     cases: list[Case]  # without those that stand in for findings
-    accounts: list[JobAccount]
+    accounts: list[JobResults]
 
 
-class _Keeper(Reviewer):
-    def begin(self, ledger: Ledger) -> None:
-        self.accounts = ledger.accounts
+class _Keeper(ReportHook):
+    def begin(self, builder: ReportBuilder) -> None:
+        self.accounts = builder.accounts
 
 
 def read_results(paths: Sequence[Path], rules: Sequence[Rule]) -> Results:

@@ -29,7 +29,7 @@ class _Seen:
         self.tests: set[str] = set()  # those with a result
 
 
-class Tries:
+class MergedAttempts:
     def __init__(self, job: Job, attempts: Sequence[Attempt], is_spoilt: Callable[[Failure], bool]) -> None:
         """`attempts` must be in order. `is_spoilt` says whether the machine may be why a try failed."""
         self._job, self._attempts, self._is_spoilt = job, attempts, is_spoilt

@@ -12,11 +12,11 @@ from gpulane.model.project import Suite
 from gpulane.model.report import Case
 from gpulane.model.timeline import booking_of
 from gpulane.report import problems
-from gpulane.report.builder import JobAccount, Ledger
+from gpulane.report.builder import JobResults, ReportBuilder
 from gpulane.report.coverage import FileCoverage
 from gpulane.report.faults import Stages, attempt_findings, damage_findings, earlier_failures
 from gpulane.report.measured import latest_metrics, latest_versions
-from gpulane.report.merged_attempts import Tries
+from gpulane.report.merged_attempts import MergedAttempts
 from gpulane.report.regressions import compare_variants
 from gpulane.results.rounds import in_order
 
@@ -33,26 +33,26 @@ class Reconciler:
     """Takes the jobs one by one, so that only one job's records need be in memory."""
 
     def __init__(
-        self, ledger: Ledger, plan: Plan, stages: Sequence[Attempt], elsewhere: Iterable[Manifest]
+        self, builder: ReportBuilder, plan: Plan, stages: Sequence[Attempt], elsewhere: Iterable[Manifest]
     ) -> None:
         """`elsewhere` holds the attempts that ran under other plans."""
-        self._ledger = ledger
+        self._builder = builder
         self._plan = plan
-        self._stages = Stages(stages, ledger.explainer.rules)
+        self._stages = Stages(stages, builder.explainer.rules)
         self._elsewhere = {manifest.job: manifest for manifest in elsewhere if manifest.stage == "run"}
-        self._accounts: dict[tuple[str, str], list[JobAccount]] = defaultdict(list)
+        self._accounts: dict[tuple[str, str], list[JobResults]] = defaultdict(list)
         self._files: dict[tuple[str, str], dict[str, FileCoverage]] = defaultdict(dict)
-        ledger.add_plan(plan)
+        builder.add_plan(plan)
         self._note_attempts(stages)
 
     def add_job(self, job: Job, attempts: Sequence[Attempt]) -> None:
         attempts = in_order(attempts)
         self._note_attempts(attempts)
-        for reviewer in self._ledger.reviewers:
-            reviewer.see_attempts(job, attempts)
-        tries = Tries(job, attempts, self._ledger.explainer.may_be_spoilt)
+        for hook in self._builder.hooks:
+            hook.see_attempts(job, attempts)
+        tries = MergedAttempts(job, attempts, self._builder.explainer.may_be_spoilt)
         suite = self._plan.suites.get(job.suite) or Suite(name=job.suite)
-        account = JobAccount(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
+        account = JobResults(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
         account.cases = tries.cases()
         account.metrics, account.versions = latest_metrics(attempts), latest_versions(attempts)
         not_run = list(tries.not_run())
@@ -61,19 +61,19 @@ class Reconciler:
         self._account_for_the_rest(account, attempts, not_run, damage_findings(attempts, tries.superseded))
         self._cover(job, tries)
         self._accounts[job.target, job.suite].append(account)
-        self._ledger.accounts.append(account)
-        self._ledger.notes += [
+        self._builder.accounts.append(account)
+        self._builder.notes += [
             f"{file} failed in an earlier attempt at {job.id}, and not when it was run again."
             for file in tries.cleared
         ]
-        self._ledger.notes += [
+        self._builder.notes += [
             f"{file} was resumed in a new process, so a failure that needs all of its tests in one, "
             "such as a crash at exit, would not have shown."
             for file in tries.interrupted
         ]
 
     def finish(self) -> None:
-        self._ledger.findings += self._stages.serving_none()
+        self._builder.findings += self._stages.serving_none()
         for group, accounts in self._accounts.items():
             by_id = {account.job.id: account for account in accounts}
             for coverage in self._files[group].values():
@@ -85,21 +85,21 @@ class Reconciler:
 
     def _note_attempts(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
-            self._ledger.timeline.append(booking_of(attempt))
+            self._builder.timeline.append(booking_of(attempt))
             if attempt.manifest.commit:
-                self._ledger.commits.setdefault(attempt.manifest.commit, attempt.source)
-            self._ledger.notes += [record.text for record in attempt.records if isinstance(record, Note)]
+                self._builder.commits.setdefault(attempt.manifest.commit, attempt.source)
+            self._builder.notes += [record.text for record in attempt.records if isinstance(record, Note)]
 
     def _account_for_the_rest(
-        self, account: JobAccount, attempts: list[Attempt], not_run: list[str], damage: list[Finding]
+        self, account: JobResults, attempts: list[Attempt], not_run: list[str], damage: list[Finding]
     ) -> None:
         job = account.job
         last = attempts[-1] if attempts else None
-        own, stopper = attempt_findings(last, self._ledger.explainer.rules) if last else ([], None)
+        own, stopper = attempt_findings(last, self._builder.explainer.rules) if last else ([], None)
         complete = last is not None and stopper is None and not not_run
         stages = self._stages.serving(job.id, last.manifest.started if last and complete else None)
         clean = complete and not any(finding.blocking for finding in own)
-        earlier = earlier_failures(attempts[:-1], self._ledger.explainer.rules, passed_since=clean)
+        earlier = earlier_failures(attempts[:-1], self._builder.explainer.rules, passed_since=clean)
         account.findings += [*own, *earlier, *stages, *damage]
         if last and not not_run:
             return
@@ -121,7 +121,7 @@ class Reconciler:
             return problems.other_plan(self._plan.id, manifest)
         return problems.no_attempt(job.id)
 
-    def _cover(self, job: Job, tries: Tries) -> None:
+    def _cover(self, job: Job, tries: MergedAttempts) -> None:
         files = self._files[job.target, job.suite]
         for item in job.items:
             coverage = files.setdefault(item.file, FileCoverage(item.file, item.pieces))
@@ -133,7 +133,7 @@ class Reconciler:
             if (case := tries.file_cases.get(item.file)) and case.failed:
                 coverage.failed = True
 
-    def _check_for_tests(self, accounts: list[JobAccount], files: Iterable[FileCoverage]) -> None:
+    def _check_for_tests(self, accounts: list[JobResults], files: Iterable[FileCoverage]) -> None:
         """A suite must run a test on each of its targets, but its tests may all lie on other shards."""
         if any(account.cases or account.not_run for account in accounts):
             return
@@ -153,7 +153,7 @@ class Reconciler:
             for account in accounts:
                 account.findings.append(problems.no_tests(where))
         elif holds_tests or was_dealt_nothing:
-            self._ledger.excuse_no_tests(
+            self._builder.excuse_no_tests(
                 f"The tests of suite {job.suite} on {job.target} are on other shards."
             )
 

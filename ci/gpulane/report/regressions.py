@@ -9,7 +9,7 @@ from gpulane.measures.compile_changes import Increase, increase_finding, increas
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.project import Target
 from gpulane.model.report import Case
-from gpulane.report.builder import JobAccount
+from gpulane.report.builder import JobResults
 
 VARIANT = "variant"
 
@@ -29,7 +29,7 @@ def findings_of(found: Iterable[Increase], case: Case, than: str) -> Iterator[Fi
         yield replace(finding, tests=(case.id,), jobs=(case.job,))
 
 
-def compare_variants(accounts: Sequence[JobAccount], targets: Mapping[str, Target]) -> None:
+def compare_variants(accounts: Sequence[JobResults], targets: Mapping[str, Target]) -> None:
     """Holds each variant of a target against the first that ran the suite."""
     first: dict[tuple[str, str], str] = {}
     reference: dict[tuple[str, str], dict[str, Case]] = defaultdict(dict)

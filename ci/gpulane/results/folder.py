@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from gpulane.model.attempts import Manifest
-from gpulane.model.runs import Against, Settings
+from gpulane.model.runs import BaselineOptions, Settings
 from gpulane.results.attempts import SUFFIX, read_manifest
 from gpulane.util.data import SCHEMA_VERSION, Data
 from gpulane.util.errors import InputError
@@ -22,14 +22,14 @@ PLAN, SELECTION, PREVIOUS = "plan.json", "run.json", "previous"
 REPORTS = ("junit.xml", "report.json", "summary.md", "report.html")
 
 
-class Selection(Data, frozen=True, kw_only=True):
+class StoredSelection(Data, frozen=True, kw_only=True):
     """Lets `--resume` go on with the same jobs in the same way."""
 
     schema_version: int = SCHEMA_VERSION
     plan: str
     jobs: tuple[str, ...]
     settings: Settings = Settings()
-    against: Against = Against()
+    against: BaselineOptions = BaselineOptions()
 
 
 def make_results_folder(out: Path) -> None:
@@ -57,14 +57,14 @@ def readying(out: Path) -> Iterator[None]:
         ) from None
 
 
-def read_selection(out: Path, plan: str) -> Selection | None:
+def read_selection(out: Path, plan: str) -> StoredSelection | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        selection = msgspec.json.decode((out / SELECTION).read_bytes(), type=Selection)
+        selection = msgspec.json.decode((out / SELECTION).read_bytes(), type=StoredSelection)
         return selection if selection.plan == plan else None
     return None
 
 
-def write_selection(out: Path, selection: Selection) -> None:
+def write_selection(out: Path, selection: StoredSelection) -> None:
     write_bytes(out / SELECTION, msgspec.json.encode(selection) + b"\n")
 
 
@@ -114,7 +114,7 @@ def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-class Reserve:
+class DiskReserve:
     """Disk space held back for the reports, in case the tests fill the disk."""
 
     SIZE = 4 * MEBIBYTE

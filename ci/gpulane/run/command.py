@@ -12,16 +12,16 @@ from msgspec.structs import replace
 from gpulane.config.project import load_rules
 from gpulane.doctor.preflight import before_build
 from gpulane.executors.python import find_python
-from gpulane.history.hooks import make_reviewers
+from gpulane.history.hooks import make_hooks
 from gpulane.model.attempts import Attempt
 from gpulane.model.findings import EXIT_CODES
 from gpulane.model.plan import Job
 from gpulane.model.report import Report
 from gpulane.model.rules import Rule
-from gpulane.model.runs import Against, RunRequest
+from gpulane.model.runs import BaselineOptions, RunRequest
 from gpulane.report.command import report_run
 from gpulane.results.attempts import new_manifest
-from gpulane.results.folder import Reserve, is_disk_full
+from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext
 from gpulane.run.folder import prepare_folder
@@ -29,7 +29,7 @@ from gpulane.run.job import JobRun, Session
 from gpulane.run.progress import Progress
 from gpulane.run.recording import unstored_attempt
 from gpulane.run.refusals import is_misuse
-from gpulane.run.selection import Choice, choose, with_settings
+from gpulane.run.selection import RunSelection, choose, with_settings
 from gpulane.util.errors import InputError
 
 __all__ = ["run", "run_jobs"]
@@ -51,9 +51,9 @@ def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
     rules = load_rules(request.planning.config)
     planning = request.planning
     choice = choose(request)
-    given = msgspec.to_builtins(Against(history=planning.history, base=planning.base))
+    given = msgspec.to_builtins(BaselineOptions(history=planning.history, base=planning.base))
     against = choice.against = replace(choice.against, **given)
-    reviewers = make_reviewers(planning.config, rules, history=against.history, base=against.base)
+    hooks = make_hooks(planning.config, rules, history=against.history, base=against.base)
     _check_interpreters(choice)
     out = Path(os.path.abspath(request.out))
     plan, jobs = choice.plan, tuple(job.id for job in choice.jobs)
@@ -67,8 +67,8 @@ def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
             manifest = replace(new_manifest("doctor", plan.id, "disk", plan.commit), serves=jobs)
             unstored = [unstored_attempt(manifest, error, out)]
         if cancellation.signal:  # the kill follows within seconds, which leaves no time to fetch history
-            reviewers = make_reviewers(planning.config, rules, history=None, base=None)
-        report = report_run(plan, jobs, out, rules, reviewers, unstored)
+            hooks = make_hooks(planning.config, rules, history=None, base=None)
+        report = report_run(plan, jobs, out, rules, hooks, unstored)
     return report, 128 + cancellation.signal if cancellation.signal else _exit_code(report)
 
 
@@ -77,7 +77,7 @@ def _exit_code(report: Report) -> int:
     return InputError.exit_code if any(map(is_misuse, report.findings[:1])) else EXIT_CODES[report.verdict]
 
 
-def _check_interpreters(choice: Choice) -> None:
+def _check_interpreters(choice: RunSelection) -> None:
     """Before anything is written, since this is a mistake in the call."""
     targets = with_settings(choice.plan, choice.settings).targets
     with contextlib.chdir(choice.root):
@@ -87,7 +87,7 @@ def _check_interpreters(choice: Choice) -> None:
 
 
 def run_jobs(
-    choice: Choice,
+    choice: RunSelection,
     out: Path,
     earlier: dict[str, list[Attempt]],
     rules: Sequence[Rule],
@@ -99,7 +99,7 @@ def run_jobs(
     progress = Progress()
     for line in (*choice.notes, *plan.warnings):
         progress.say(line)
-    with contextlib.closing(Reserve(out)) as reserve:
+    with contextlib.closing(DiskReserve(out)) as reserve:
         session = Session(
             plan=plan,
             root=choice.root,

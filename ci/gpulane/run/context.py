@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.executors.base import Place
+from gpulane.executors.base import Executor
 from gpulane.model.attempts import BodyRecord, Environment, Failure, Result, SpanKind
 from gpulane.model.plan import Job
 from gpulane.model.project import Suite, Target
@@ -40,7 +40,7 @@ class JobContext:
     target: Target
     root: Path
     rules: Sequence[Rule]
-    place: Place
+    executor: Executor
     python: str
     safe_path: bool = False  # keeps the project's root off sys.path, as `pytest` does
     devices: Devices
@@ -111,7 +111,7 @@ class JobContext:
 
     def repro(self, command: str, env: dict[str, str] | None = None) -> str:
         variables = [f"{name}={shlex.quote(value)}" for name, value in {**(env or {}), **self.env}.items()]
-        return self.place.repro(" ".join([*variables, command]))
+        return self.executor.repro(" ".join([*variables, command]))
 
     def poll(self, pool: Pool) -> None:
         pool.poll()

@@ -6,15 +6,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Attempt
-from gpulane.model.runs import Against
+from gpulane.model.runs import BaselineOptions
 from gpulane.results import folder as results_folder
 from gpulane.results.index import index_attempts
 from gpulane.results.plans import write_plan
 from gpulane.results.rounds import in_order
-from gpulane.run.selection import Choice
+from gpulane.run.selection import RunSelection
 
 
-def prepare_folder(out: Path, choice: Choice, *, resume: bool) -> dict[str, list[Attempt]]:
+def prepare_folder(out: Path, choice: RunSelection, *, resume: bool) -> dict[str, list[Attempt]]:
     """Returns each job's earlier attempts, oldest first; there are none unless the run is resumed."""
     with results_folder.readying(out):
         results_folder.remove_reports(out)
@@ -23,7 +23,7 @@ def prepare_folder(out: Path, choice: Choice, *, resume: bool) -> dict[str, list
         jobs = dict.fromkeys([*(selected.jobs if selected else ()), *(job.id for job in choice.jobs)])
         results_folder.write_selection(
             out,
-            results_folder.Selection(
+            results_folder.StoredSelection(
                 plan=choice.plan.id,
                 jobs=tuple(jobs),
                 settings=choice.settings,
@@ -34,7 +34,7 @@ def prepare_folder(out: Path, choice: Choice, *, resume: bool) -> dict[str, list
     return earlier
 
 
-def _storable(against: Against) -> Against:
+def _storable(against: BaselineOptions) -> BaselineOptions:
     if against.history is None:
         return against
     from gpulane.history.sources import shown
@@ -42,7 +42,7 @@ def _storable(against: Against) -> Against:
     return replace(against, history=shown(against.history))
 
 
-def _read_earlier(out: Path, choice: Choice) -> dict[str, list[Attempt]]:
+def _read_earlier(out: Path, choice: RunSelection) -> dict[str, list[Attempt]]:
     own = []
     for path, manifest in results_folder.attempt_files(out):
         if manifest is None:
@@ -55,7 +55,7 @@ def _read_earlier(out: Path, choice: Choice) -> dict[str, list[Attempt]]:
     return {job: in_order(attempts) for job, attempts in earlier.items()}
 
 
-def _clear(out: Path, choice: Choice) -> dict[str, list[Attempt]]:
+def _clear(out: Path, choice: RunSelection) -> dict[str, list[Attempt]]:
     """Other shards of this plan stay, and so do the images and builds that were made for it."""
     jobs = {job.id for job in choice.jobs}
     outdated = [

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.builds.install import installation_for
 from gpulane.doctor.preflight import before_job
-from gpulane.executors.opening import OpenPlace, open_place
+from gpulane.executors.opening import OpenExecutor, open_executor
 from gpulane.gpus.leasing import lease
 from gpulane.gpus.survey import usable_gpus
 from gpulane.model.attempts import Attempt, EndStatus, Fault, Note
@@ -19,7 +19,7 @@ from gpulane.model.gpus import Gpu
 from gpulane.model.plan import Job, Plan
 from gpulane.model.rules import Rule
 from gpulane.results.attempts import new_manifest
-from gpulane.results.folder import Reserve, is_disk_full
+from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import Devices
@@ -45,7 +45,7 @@ class Session:
     rules: Sequence[Rule]
     progress: Progress
     cancellation: Cancellation
-    reserve: Reserve
+    reserve: DiskReserve
     notes: Sequence[str]
     instead: Callable[[JobContext], None] | None = None  # runs after set-up, in place of the suite's tests
     unstored: list[Attempt] = field(default_factory=list)  # those that a full disk refused in part
@@ -101,17 +101,19 @@ class JobRun:
         session = self._session
         with (
             self._lease() as leased,
-            open_place(session.plan, self.job, session.root, session.out, leased) as place,
+            open_executor(session.plan, self.job, session.root, session.out, leased) as executor,
         ):
-            self._manifest = replace(self._manifest, gpus=tuple(gpu.id for gpu in leased), image=place.image)
-            if self._preflight(place, leased):
+            self._manifest = replace(
+                self._manifest, gpus=tuple(gpu.id for gpu in leased), image=executor.image
+            )
+            if self._preflight(executor, leased):
                 with session.cancellation.deferred():
-                    self._run_in(place, leased)
+                    self._run_in(executor, leased)
 
-    def _preflight(self, place: OpenPlace, leased: list[Gpu]) -> bool:
+    def _preflight(self, executor: OpenExecutor, leased: list[Gpu]) -> bool:
         session = self._session
         findings = before_job(
-            session.plan, self.job, root=session.root, out=session.out, gpus=leased, image=place.image
+            session.plan, self.job, root=session.root, out=session.out, gpus=leased, image=executor.image
         )
         for finding in findings:
             self._record_fault(finding, "doctor")
@@ -143,7 +145,7 @@ class JobRun:
             self._manifest = replace(self._manifest, leased=time.time())
             yield leased
 
-    def _run_in(self, place: OpenPlace, leased: list[Gpu]) -> None:
+    def _run_in(self, executor: OpenExecutor, leased: list[Gpu]) -> None:
         session, limit = self._session, self._suite.job_timeout
         built = installation_for(session.plan, self.job, root=session.root, out=session.out)
         context = JobContext(
@@ -152,18 +154,18 @@ class JobRun:
             target=self._target,
             root=session.root,
             rules=session.rules,
-            place=place.place,
-            python=place.python,
+            executor=executor.executor,
+            python=executor.python,
             safe_path=bool(built.shadowed),
             devices=Devices(
-                leased, in_container=place.image is not None, hidden=self._target.arch is not None
+                leased, in_container=executor.image is not None, hidden=self._target.arch is not None
             ),
             recorder=self._open_recorder(),
             progress=session.progress,
             cancellation=session.cancellation,
             deadline=limit and time.monotonic() + limit,
         )
-        with prepared(context, built.steps(place.interpreter, place.worker_folder)) as ready:
+        with prepared(context, built.steps(executor.interpreter, executor.worker_folder)) as ready:
             if not ready:
                 return
             if session.instead:

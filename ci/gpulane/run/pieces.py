@@ -20,7 +20,7 @@ MOST_DEATHS_IN_A_ROW = 25
 
 
 @dataclass
-class Piece:
+class FilePart:
     item: Item
     done: set[str] = field(default_factory=set)
     collection: Collection | None = None
@@ -37,7 +37,7 @@ class Piece:
 class Process:
     """One process's share of a piece: all that is left of it, or the retry of one test."""
 
-    def __init__(self, piece: Piece, task: Task) -> None:
+    def __init__(self, piece: FilePart, task: Task) -> None:
         self.piece, self.task = piece, task
         self.running: str | None = None
         self.failed: list[str] = []

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from gpulane.executors.base import Channel, Place
+from gpulane.executors.base import Channel, Executor
 from gpulane.model.findings import FindingError
 from gpulane.run.protocol import Ended, Event, Task, decode_event, encode_task
 
@@ -33,8 +33,8 @@ class _Worker:
 
 
 class Pool:
-    def __init__(self, place: Place, env: Mapping[str, str]) -> None:
-        self._place, self._env = place, env
+    def __init__(self, executor: Executor, env: Mapping[str, str]) -> None:
+        self._executor, self._env = executor, env
         self._workers: list[_Worker] = []
         self._selector = selectors.DefaultSelector()
 
@@ -72,7 +72,7 @@ class Pool:
             self._remove(worker)
 
     def _add(self) -> _Worker:
-        worker = _Worker(self._place.start_worker(self._env))
+        worker = _Worker(self._executor.start_worker(self._env))
         self._selector.register(worker.channel.fileno(), selectors.EVENT_READ, worker)
         self._workers.append(worker)
         return worker
@@ -118,7 +118,7 @@ class Pool:
             -signal.SIGKILL,
             128 + signal.SIGKILL,
         }
-        if ending.limit or not killed or not (finding := self._place.explain_kill()):
+        if ending.limit or not killed or not (finding := self._executor.explain_kill()):
             return ending
         if finding.cause != "oom":
             raise FindingError(finding)

@@ -10,7 +10,7 @@ from gpulane.model.attempts import Attempt, BodyRecord, End, EndStatus, Fault, M
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.root_causes import make_finding
 from gpulane.results.attempts import AttemptWriter, logs_folder, read_attempt
-from gpulane.results.folder import Reserve, is_disk_full
+from gpulane.results.folder import DiskReserve, is_disk_full
 
 
 class Recorder:
@@ -33,7 +33,7 @@ class Recorder:
         if self._refusal:
             raise self._refusal
 
-    def end(self, status: EndStatus, reserve: Reserve) -> bool:
+    def end(self, status: EndStatus, reserve: DiskReserve) -> bool:
         """Whether all of the attempt is stored. The tests are gone by now, and cannot take the reserve."""
         self._status = status
         self._store()

@@ -9,24 +9,24 @@ from gpulane.model.attempts import Attempt, Collection, Fault, PieceEnd, Result
 from gpulane.model.plan import Item, Job
 from gpulane.model.project import Suite
 from gpulane.results.rounds import rounds_at
-from gpulane.run.pieces import Piece
+from gpulane.run.pieces import FilePart
 from gpulane.triage.explain import Explainer
 
 _FileRecord = Collection | Result | PieceEnd
 
 
 @dataclass
-class Left:
+class RemainingWork:
     needed: bool  # even with no piece left, a job needs an attempt that reaches its end
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[FilePart] = field(default_factory=list)
     anew: list[str] = field(default_factory=list)  # files that must be run from their start
 
 
 def what_is_left(
     job: Job, suite: Suite, attempts: Sequence[Attempt], explainer: Explainer, moved: Some[str] = ()
-) -> Left:
+) -> RemainingWork:
     """`attempts` must be in order. `moved`: tests that failed on a GPU that then proved faulty."""
-    left = Left(needed=not _ended_cleanly(attempts))
+    left = RemainingWork(needed=not _ended_cleanly(attempts))
     if suite.kind != "pytest":  # which can only be run whole
         left.needed = left.needed or not _has_answers(attempts, explainer)
         return left
@@ -59,7 +59,7 @@ class _File:
 
     def __init__(self, name: str, items: Iterable[Item], explainer: Explainer) -> None:
         self._name, self._explainer = name, explainer
-        self._pieces = {item.piece: Piece(item) for item in items}
+        self._pieces = {item.piece: FilePart(item) for item in items}
         self._answers: dict[str, Result] = {}
         self.tries: Counter[str] = Counter()  # of each test, other than spoilt ones
         self.needs_a_new_start = False
@@ -95,7 +95,7 @@ class _File:
             for piece in self._pieces.values()
         )
 
-    def pieces_left(self, moved: Some[str], retries: int) -> list[Piece]:
+    def pieces_left(self, moved: Some[str], retries: int) -> list[FilePart]:
         for piece in self._pieces.values():
             tests = piece.collection.tests if piece.collection else ()
             piece.done = {test for test in tests if test in self._answers and test not in moved}

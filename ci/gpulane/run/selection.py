@@ -10,7 +10,7 @@ from gpulane.gpus.survey import usable_gpus
 from gpulane.model.findings import FindingError
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Target, matching_targets
-from gpulane.model.runs import Against, RunRequest, Settings
+from gpulane.model.runs import BaselineOptions, RunRequest, Settings
 from gpulane.plan.command import plan_paths, plan_project
 from gpulane.results import folder
 from gpulane.results.plans import read_plan
@@ -19,17 +19,17 @@ from gpulane.util.errors import InputError
 
 
 @dataclass
-class Choice:
+class RunSelection:
     plan: Plan
     root: Path
     jobs: list[Job]
     settings: Settings
     notes: list[str] = field(default_factory=list)
     just_planned: bool = False  # so sources may have changed since an image or a build was recorded
-    against: Against = field(default_factory=Against)
+    against: BaselineOptions = field(default_factory=BaselineOptions)
 
 
-def choose(request: RunRequest) -> Choice:
+def choose(request: RunRequest) -> RunSelection:
     if request.resume:
         return _resumed(request)
     if request.plan_file:
@@ -49,16 +49,16 @@ def choose(request: RunRequest) -> Choice:
             history=request.planning.history,
             base=request.planning.base,
         )
-        return Choice(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings)
+        return RunSelection(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings)
     planning = replace(request.planning, shards=shards)
     plan, root = plan_project(planning)
     served, notes = _served_here(plan, request)
     if notes:
         plan, root = plan_project(replace(planning, targets=served))
-    return Choice(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings, notes, True)
+    return RunSelection(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings, notes, True)
 
 
-def _planned_elsewhere(request: RunRequest, file: Path) -> Choice:
+def _planned_elsewhere(request: RunRequest, file: Path) -> RunSelection:
     plan = read_plan(file)
     served, notes = _served_here(plan, request)
     jobs = _narrowed(
@@ -66,10 +66,10 @@ def _planned_elsewhere(request: RunRequest, file: Path) -> Choice:
         of_targets_and_suites(plan, [job for job in plan.jobs if job.target in served], request),
         request,
     )
-    return Choice(plan, checked_root(plan, jobs, request), jobs, request.settings, notes)
+    return RunSelection(plan, checked_root(plan, jobs, request), jobs, request.settings, notes)
 
 
-def _resumed(request: RunRequest) -> Choice:
+def _resumed(request: RunRequest) -> RunSelection:
     plan = _stored_plan(request)
     _check_same_tests(plan, request)
     earlier = folder.read_selection(request.out, plan.id)
@@ -83,8 +83,8 @@ def _resumed(request: RunRequest) -> Choice:
         notes.append(
             f"{folder.SELECTION} cannot be used, so only this call's flags choose and set up the jobs."
         )
-    against = earlier.against if earlier else Against()
-    return Choice(plan, checked_root(plan, jobs, request), jobs, settings, notes, against=against)
+    against = earlier.against if earlier else BaselineOptions()
+    return RunSelection(plan, checked_root(plan, jobs, request), jobs, settings, notes, against=against)
 
 
 def _stored_plan(request: RunRequest) -> Plan:

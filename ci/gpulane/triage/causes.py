@@ -23,7 +23,7 @@ def root_causes(step: Step) -> list[Signal]:
     """The most telling first."""
     loose = _still_standing(step)
     read_together(loose)
-    nearby = [*loose, *step.overheard]
+    nearby = [*loose, *step.captured_signals]
     tests = _failed_tests(step)
     starts = [0, *(test.line.number for test in tests)]
     explained = (explain_test(test, nearby, start) for test, start in zip(tests, starts, strict=False))
@@ -33,12 +33,12 @@ def root_causes(step: Step) -> list[Signal]:
     roots = _without_survived_outages(roots, step)
     symptoms = [signal for signal in loose if signal.role == "symptom" and not signal.tentative]
     roots += _last_resort(symptoms, roots, loose)
-    roots = _without_aftermath(roots or _dying_words(loose, step), step)
+    roots = _without_aftermath(roots or _trailing_warning(loose, step), step)
     # A broken machine upsets much else, so it is the first thing to put right.
     return sorted(roots, key=lambda root: root.cause not in MACHINE_FAULTS)
 
 
-def _dying_words(loose: Sequence[Signal], step: Step) -> list[Signal]:
+def _trailing_warning(loose: Sequence[Signal], step: Step) -> list[Signal]:
     """A warning counts if nothing else went wrong, and the step said nothing after it."""
     if not step.last_words:
         return []
@@ -75,7 +75,7 @@ def _still_standing(step: Step) -> list[Signal]:
     standing = []
     for signal in step.signals.values():
         if signal.verdict == "infra" and not (
-            signal.sealed or signal.own or signal.cause in MACHINE_FAULTS[1:]
+            signal.followed_by_failure or signal.own or signal.cause in MACHINE_FAULTS[1:]
         ):
             step.passed_over.append((signal.line, "the job ran on long after it"))
         else:

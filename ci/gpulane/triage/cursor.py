@@ -40,13 +40,13 @@ class Block:
                 raw = raw.rpartition(" ")[0] + " …"  # half a secret would escape masking
         return parse_line(self.number_at(start), raw)
 
-    def spot_at(self, position: int) -> "Spot":
+    def cursor_at(self, position: int) -> "LineCursor":
         end = self.data.find(b"\n", position)
         start, end = self.data.rfind(b"\n", 0, position) + 1, len(self.data) if end < 0 else end
-        return Spot(self, start, end, self.line_in(start, end))
+        return LineCursor(self, start, end, self.line_in(start, end))
 
 
-class Spot:
+class LineCursor:
     """A line, with a view of its neighbours."""
 
     __slots__ = ("block", "end", "line", "start")
@@ -66,13 +66,13 @@ class Spot:
                 yield line
 
     def after(self, limit: int) -> Iterator[Line]:
-        spot = self
+        cursor = self
         for _ in range(limit):
-            if spot.end + 1 >= len(self.block.data):
+            if cursor.end + 1 >= len(self.block.data):
                 return
-            spot = self.block.spot_at(spot.end + 1)
-            if spot.line.body:
-                yield spot.line
+            cursor = self.block.cursor_at(cursor.end + 1)
+            if cursor.line.body:
+                yield cursor.line
 
     def text_before(self, size: int) -> bytes:
         return self.block.data[max(0, self.start - size) : self.start]

@@ -37,7 +37,7 @@ class Cache(Protocol):
     def put(self, key: bytes, value: bytes) -> None: ...
 
 
-class Sieve:
+class HyperscanFilter:
     def __init__(self, database: Any, owners: list[frozenset[int]]) -> None:
         """`owners`: for each of the database's expressions, the numbers of the rules that it was cut from."""
         import hyperscan
@@ -82,7 +82,7 @@ class Sieve:
         return sorted(found) if len(found) <= most else None
 
 
-def sieve_for(patterns: Mapping[int, str], cache: Cache | None = None) -> Sieve | None:
+def scan_filter_for(patterns: Mapping[int, str], cache: Cache | None = None) -> HyperscanFilter | None:
     """For rules by their numbers. None where Hyperscan is missing, or refuses this processor or a pattern."""
     try:
         import hyperscan
@@ -92,7 +92,7 @@ def sieve_for(patterns: Mapping[int, str], cache: Cache | None = None) -> Sieve 
     if cache and (saved := cache.get(key)):
         with suppress(hyperscan.error):  # another kind of processor shares this home
             compiled, owners = msgspec.msgpack.decode(saved, type=tuple[bytes, list[frozenset[int]]])
-            return Sieve(hyperscan.loadb(compiled, hyperscan.HS_MODE_BLOCK), owners)
+            return HyperscanFilter(hyperscan.loadb(compiled, hyperscan.HS_MODE_BLOCK), owners)
     expressions = _expressions(patterns)
     try:
         database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
@@ -102,7 +102,7 @@ def sieve_for(patterns: Mapping[int, str], cache: Cache | None = None) -> Sieve 
     owners = list(expressions.values())
     if cache:
         cache.put(key, msgspec.msgpack.encode((hyperscan.dumpb(database), owners)))
-    return Sieve(database, owners)
+    return HyperscanFilter(database, owners)
 
 
 def _method() -> bytes:

@@ -13,7 +13,7 @@ from gpulane.model.rules import Rule
 from gpulane.triage.log_files import JunitFile, Log, open_inputs
 from gpulane.triage.logs import analyse_log
 from gpulane.triage.overlap import without_repeated_tests
-from gpulane.triage.scan import AIDS
+from gpulane.triage.scan import SCAN_OPTIONS
 from gpulane.util.errors import InputError
 
 
@@ -41,7 +41,7 @@ class _Inputs:
     reasons: list[str] = field(default_factory=list)
 
     def read_log(self, log: Log) -> None:
-        analysis = analyse_log(log.chunks, source=log.source, rules=self.rules, aids=AIDS)
+        analysis = analyse_log(log.chunks, source=log.source, rules=self.rules, options=SCAN_OPTIONS)
         self.reasons += analysis.reasons
         found = [replace(one, jobs=one.jobs or (log.job,)) if log.job else one for one in analysis.findings]
         if analysis.conclusive or log.named:

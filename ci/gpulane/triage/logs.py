@@ -15,7 +15,7 @@ from gpulane.triage.fallback import errors_near, reconsidered
 from gpulane.triage.lines import Line
 from gpulane.triage.reader import read_log
 from gpulane.triage.rulebook import Rulebook, rulebook
-from gpulane.triage.scan import Aids
+from gpulane.triage.scan import ScanOptions
 from gpulane.triage.signals import MACHINE_FAULTS, Signal
 from gpulane.triage.steps import Outline, Step
 from gpulane.util.secrets import mask
@@ -55,10 +55,10 @@ def analyse_log(
     source: str,
     rules: Sequence[Rule] = (),
     failed: bool = False,
-    aids: Aids | None = None,
+    options: ScanOptions | None = None,
 ) -> Analysis:
     book = rulebook(rules)
-    outline = read_log(chunks, book, aids)
+    outline = read_log(chunks, book, options)
     analysis = Analysis(source)
     if outline.passed and not failed:
         analysis.note(None, "the log ends in success, so the job got past every error in it")

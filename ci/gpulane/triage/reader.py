@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from gpulane.model.rules import Rule
-from gpulane.triage.cursor import Spot
+from gpulane.triage.cursor import LineCursor
 from gpulane.triage.fallback import is_quiet
 from gpulane.triage.recognise import recognise, signal_for
 from gpulane.triage.rulebook import Rulebook, contains
-from gpulane.triage.scan import Aids, Scan
+from gpulane.triage.scan import Scan, ScanOptions
 from gpulane.triage.sessions import Sessions, captured
 from gpulane.triage.signals import MACHINE_FAULTS, Signal
 from gpulane.triage.steps import Outline, Step
@@ -28,16 +28,16 @@ _GAVE_UP = re.compile(r"(?i)exit(?:ed with)? (?:code|status)|^\[Pipeline\]|^##\[
 _ALSO_EVIDENCE = ("step-failed", "job-failed", "command-ended", "tests-failed")
 
 
-def read_log(chunks: Iterable[bytes], book: Rulebook, aids: Aids | None = None) -> Outline:
-    reader, scan = _Reader(book), Scan(book, aids)
-    for spot, (marker, rules) in scan.spots(chunks):
-        reader.read(spot, marker, rules)
-    return reader.finish(scan.last_spot())
+def read_log(chunks: Iterable[bytes], book: Rulebook, options: ScanOptions | None = None) -> Outline:
+    reader, scan = _Reader(book), Scan(book, options)
+    for cursor, (marker, rules) in scan.cursors(chunks):
+        reader.read(cursor, marker, rules)
+    return reader.finish(scan.last_cursor())
 
 
-def _job_of(spot: Spot) -> str:
+def _job_of(cursor: LineCursor) -> str:
     """`gh run view --log` starts each line with its job and step."""
-    columns = spot.block.data[spot.start : spot.end].partition(b"##[")[0].split(b"\t")
+    columns = cursor.block.data[cursor.start : cursor.end].partition(b"##[")[0].split(b"\t")
     return columns[0].decode(errors="replace") if len(columns) == 3 else ""
 
 
@@ -56,8 +56,8 @@ class _Reader:
         self._script: Step | None = None  # the step of Actions that is running
         self._failed_branches: set[str] = set()
 
-    def read(self, spot: Spot, marker: Rule | None, rules: Sequence[Rule]) -> None:
-        line = spot.line
+    def read(self, cursor: LineCursor, marker: Rule | None, rules: Sequence[Rule]) -> None:
+        line = cursor.line
         if line.number < self._skip_to:
             return
         if line.raised or (rules and rules[0].verdict == "ignore" and rules[0].name in self.book.own):
@@ -66,19 +66,21 @@ class _Reader:
         wanted = marker is None or marker.name in _ALSO_EVIDENCE or (own and marker.name != "test-failed")
         if marker and marker.name in ("step-failed", "job-failed"):
             self.sessions.leave_test()
-        if wanted and (rules or line.raised) and (signal := recognise(self.book, spot, rules)):
+        if wanted and (rules or line.raised) and (signal := recognise(self.book, cursor, rules)):
             self.sessions.add(signal)
         if line.text.startswith("##[error]") and not (marker and marker.name == "step-failed"):
-            self._stop(spot)
+            self._stop(cursor)
         if marker:
-            self._handler(marker)(marker, spot)
+            self._handler(marker)(marker, cursor)
 
-    def _handler(self, marker: Rule) -> Callable[[Rule, Spot], None]:
+    def _handler(self, marker: Rule) -> Callable[[Rule, LineCursor], None]:
         name = f"on_{marker.name.replace('-', '_')}"
-        handler: Callable[[Rule, Spot], None] = getattr(self, name, None) or getattr(self.sessions, name)
+        handler: Callable[[Rule, LineCursor], None] = getattr(self, name, None) or getattr(
+            self.sessions, name
+        )
         return handler
 
-    def finish(self, last: Spot) -> Outline:
+    def finish(self, last: LineCursor) -> Outline:
         ending = [line for line in (last.line, *last.before(12)) if line.body]
         self.step.seal(last.line.number)
         if not self.step.failed:
@@ -106,8 +108,8 @@ class _Reader:
         quiet = all(is_quiet(line) for line in self.step.ending if line.number > passed_at)
         return quiet and not complaints and not late_clues and all(test.flaky for test in self.step.tests)
 
-    def _begin(self, spot: Spot, step: Step) -> None:
-        self.step.seal(spot.line.number)
+    def _begin(self, cursor: LineCursor, step: Step) -> None:
+        self.step.seal(cursor.line.number)
         if len(self.steps) >= _MAX_STEPS:
             idle = [old for old in self.steps[:-20] if not old.failed]
             if not idle:
@@ -121,56 +123,58 @@ class _Reader:
         self.steps.append(step)
         self.sessions = Sessions(self.book, step)
 
-    def _stop(self, spot: Spot, job: str = "") -> None:
-        self.step.remember_ending(spot)
+    def _stop(self, cursor: LineCursor, job: str = "") -> None:
+        self.step.remember_ending(cursor)
         if not self.step.stops:
-            said = (line for line in spot.before(12) if not _GAVE_UP.search(line.body))
+            said = (line for line in cursor.before(12) if not _GAVE_UP.search(line.body))
             self.step.last_words = list(islice(said, 2))
-        self.step.stops = [*self.step.stops[:3], spot.line]
+        self.step.stops = [*self.step.stops[:3], cursor.line]
         if self._script and self.step.cleanup and not self._script.failed:
-            self._script.stops = [spot.line]  # it printed another engine's log, clean-up and all
-        self.step.seal(spot.line.number, job)
+            self._script.stops = [cursor.line]  # it printed another engine's log, clean-up and all
+        self.step.seal(cursor.line.number, job)
         self.status = False
 
-    def on_actions_step(self, marker: Rule, spot: Spot) -> None:
+    def on_actions_step(self, marker: Rule, cursor: LineCursor) -> None:
         """Skips the echo of the step's script and settings."""
-        data = spot.block.data
-        end = data.find(b"##[endgroup]", spot.end, spot.end + (1 << 16))
-        if end >= 0 and data.find(b"##[group]", spot.end, end) < 0:
-            echo = data[spot.end : end]
+        data = cursor.block.data
+        end = data.find(b"##[endgroup]", cursor.end, cursor.end + (1 << 16))
+        if end >= 0 and data.find(b"##[group]", cursor.end, end) < 0:
+            echo = data[cursor.end : end]
             if not _STEP_SETTINGS.search(echo) and echo.count(b"\n") > 2:
                 return  # a group that the script opened, whose title happens to start with "Run"
             if b"##[error]" not in echo:
-                self._skip_to = spot.block.number_at(end)
-        title = spot.line.body.removeprefix("##[group]Run ")
-        self._begin(spot, Step(title=title, job=_job_of(spot), cleanup=contains(_CLEANUP, title.encode())))
+                self._skip_to = cursor.block.number_at(end)
+        title = cursor.line.body.removeprefix("##[group]Run ")
+        self._begin(
+            cursor, Step(title=title, job=_job_of(cursor), cleanup=contains(_CLEANUP, title.encode()))
+        )
         self.step.went_on_at, self._script = self._skip_to, self.step
 
-    def on_cleanup(self, marker: Rule, spot: Spot) -> None:
-        if spot.line.body.startswith(("Post job", "##[group]")):
+    def on_cleanup(self, marker: Rule, cursor: LineCursor) -> None:
+        if cursor.line.body.startswith(("Post job", "##[group]")):
             self._script = None
         if not self._branches:
             if not self.step.failed:
-                self.step.remember_ending(spot)
-            self._begin(spot, Step(title=spot.line.body, job=self.step.job, cleanup=True))
+                self.step.remember_ending(cursor)
+            self._begin(cursor, Step(title=cursor.line.body, job=self.step.job, cleanup=True))
 
-    def on_check_run_step(self, marker: Rule, spot: Spot) -> None:
+    def on_check_run_step(self, marker: Rule, cursor: LineCursor) -> None:
         """Jenkins' text for a GitHub check has a section for each failed step, under its path."""
-        path = next((line.body for line in spot.before(2)), "").split(" / ")
+        path = next((line.body for line in cursor.before(2)), "").split(" / ")
         job = path[-2].removeprefix("Run ") if len(path) > 1 else ""
         self.sequential = False
         if job != self.step.job or not self.step.failed:
-            self._begin(spot, Step(title=" / ".join(path), job=job))
+            self._begin(cursor, Step(title=" / ".join(path), job=job))
         self.sessions.leave_test()
-        self.step.stops = [*self.step.stops[:3], spot.line]
+        self.step.stops = [*self.step.stops[:3], cursor.line]
         self.status = False
 
-    def on_parallel(self, marker: Rule, spot: Spot) -> None:
-        self._branches = max(0, self._branches + (-1 if "//" in spot.line.body else 1))
+    def on_parallel(self, marker: Rule, cursor: LineCursor) -> None:
+        self._branches = max(0, self._branches + (-1 if "//" in cursor.line.body else 1))
         self.step.parallel = True
 
-    def on_branch_failed(self, marker: Rule, spot: Spot) -> None:
-        branch = captured(marker, spot.line)
+    def on_branch_failed(self, marker: Rule, cursor: LineCursor) -> None:
+        branch = captured(marker, cursor.line)
         self.sessions.leave_test()
         self.step.parallel = True
         if len(self._failed_branches) < _MAX_STEPS:
@@ -178,43 +182,43 @@ class _Reader:
         explained = self.step.causes_seen + len(self.step.tests)
         if 0 < explained < len(self._failed_branches) and not self._branch_was_stopped():
             # Another branch's outage must not excuse this one.
-            self.step.add(signal_for(self.book, marker, spot.line))
-        self._stop(spot, branch)
+            self.step.add(signal_for(self.book, marker, cursor.line))
+        self._stop(cursor, branch)
 
     def _branch_was_stopped(self) -> bool:
         return any(signal.rule.name == "interrupted" for signal in self.step.signals.values())
 
-    def on_step_failed(self, marker: Rule, spot: Spot) -> None:
-        if self.step.title == "Post job cleanup." and "Process completed" in spot.line.body:
+    def on_step_failed(self, marker: Rule, cursor: LineCursor) -> None:
+        if self.step.title == "Post job cleanup." and "Process completed" in cursor.line.body:
             # Only scripts end with these words, and no script runs in a post step.
             script = next((step for step in reversed(self.steps) if step.title != self.step.title), self.step)
-            script.stops = script.stops or [spot.line]
-        self._stop(spot)
+            script.stops = script.stops or [cursor.line]
+        self._stop(cursor)
 
-    def on_job_failed(self, marker: Rule, spot: Spot) -> None:
+    def on_job_failed(self, marker: Rule, cursor: LineCursor) -> None:
         """What follows a failed job's last step is its clean-up."""
         if self.step.cleanup and len(self.steps) > 1 and not any(step.failed for step in self.steps):
             # Jenkins reports the failure only after the `post` section.
-            self.steps[-2].stops.append(spot.line)
-        self._stop(spot)
+            self.steps[-2].stops.append(cursor.line)
+        self._stop(cursor)
         if not self.step.cleanup and not self.step.parallel and self.sequential:
-            self._begin(spot, Step(title="after the failure", cleanup=True))
+            self._begin(cursor, Step(title="after the failure", cleanup=True))
 
-    def on_annotation(self, marker: Rule, spot: Spot) -> None:
+    def on_annotation(self, marker: Rule, cursor: LineCursor) -> None:
         """Only there so that the scan stops at every annotation; `read` acts on those that start a line."""
 
-    def on_command_ended(self, marker: Rule, spot: Spot) -> None:
-        self.step.seal(spot.line.number)
+    def on_command_ended(self, marker: Rule, cursor: LineCursor) -> None:
+        self.step.seal(cursor.line.number)
         self.sessions.passed_at = None
 
-    def on_job_passed(self, marker: Rule, spot: Spot) -> None:
+    def on_job_passed(self, marker: Rule, cursor: LineCursor) -> None:
         # A downstream job's log can be quoted in its parent's, so a failure is never overruled.
         ended = any(line.body.startswith("Finished:") for step in self.steps for line in step.stops)
-        if spot.line.body.startswith("Cleaning") and self._has_unmarked_errors():
+        if cursor.line.body.startswith("Cleaning") and self._has_unmarked_errors():
             return
-        if self.status is None or (spot.line.body.startswith("Finished") and not ended):
+        if self.status is None or (cursor.line.body.startswith("Finished") and not ended):
             self.status = True
-        self._passed_at, self._passed_run = spot.line.number, self.step.run
+        self._passed_at, self._passed_run = cursor.line.number, self.step.run
         self._run, self._script = self.step.run + 1, None
 
     def _has_unmarked_errors(self) -> bool:
@@ -222,31 +226,35 @@ class _Reader:
         marked = any(step.title and not step.cleanup for step in self.steps)
         return not marked and any(step.signals or step.clues or step.tests for step in self.steps)
 
-    def on_recovered(self, marker: Rule, spot: Spot) -> None:
+    def on_recovered(self, marker: Rule, cursor: LineCursor) -> None:
         final = self.step.failed or self.step.parallel
 
         def got_past(signal: Signal) -> bool:
             outage = signal.verdict == "infra" and signal.cause not in MACHINE_FAULTS
             setup = signal.role == "symptom" or bool(signal.rule.explained_by and signal.verdict == "build")
-            return (outage or (setup and signal.verdict != "test")) and not (final and signal.sealed)
+            return (outage or (setup and signal.verdict != "test")) and not (
+                final and signal.followed_by_failure
+            )
 
-        self.step.pass_over(got_past, f"line {spot.line.number} shows that the job went on")
-        self.step.went_on_at = spot.line.number
+        self.step.pass_over(got_past, f"line {cursor.line.number} shows that the job went on")
+        self.step.went_on_at = cursor.line.number
 
-    def on_agent_found(self, marker: Rule, spot: Spot) -> None:
+    def on_agent_found(self, marker: Rule, cursor: LineCursor) -> None:
         """Ends the wait for an agent, or the loss of one that `retry` made up for."""
         if not (self.step.failed or self.step.cleanup):
-            reason = f"line {spot.line.number} shows that the job got an agent"
-            self.step.pass_over(lambda signal: signal.cause == "agent-lost" and not signal.sealed, reason)
+            reason = f"line {cursor.line.number} shows that the job got an agent"
+            self.step.pass_over(
+                lambda signal: signal.cause == "agent-lost" and not signal.followed_by_failure, reason
+            )
 
-    def on_session_start(self, marker: Rule, spot: Spot) -> None:
+    def on_session_start(self, marker: Rule, cursor: LineCursor) -> None:
         if not self.step.parallel:
-            self.on_recovered(marker, spot)
-        self.sessions.on_session_start(marker, spot)
+            self.on_recovered(marker, cursor)
+        self.sessions.on_session_start(marker, cursor)
 
-    def on_traceback(self, marker: Rule, spot: Spot) -> None:
-        end = end_of_traceback(spot)
+    def on_traceback(self, marker: Rule, cursor: LineCursor) -> None:
+        end = end_of_traceback(cursor)
         if end and (signal := recognise(self.book, end, self.book.look_up(end.line.body)[1], certain=True)):
             self.sessions.add(signal)
         else:
-            self.step.clues.append(spot.line)
+            self.step.clues.append(cursor.line)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from gpulane.model.findings import Verdict
 from gpulane.model.rules import Rule
 from gpulane.triage.activity import is_testing, latest_activity
-from gpulane.triage.cursor import Spot
+from gpulane.triage.cursor import LineCursor
 from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import Rulebook, contains
 from gpulane.triage.signals import Signal, can_be_infra
 from gpulane.triage.simulated_faults import (
-    is_a_foreign_test_s_own,
     is_arranged,
     is_made_up_refusal,
     is_staged,
+    raised_by_non_python_test,
 )
 from gpulane.triage.tracebacks import NO_DRIVER, Frame, Raised, innermost_frame, parse_exception
 
@@ -67,13 +67,15 @@ _BUILD_FRAMES = (
 )
 
 
-def recognise(book: Rulebook, spot: Spot, rules: Sequence[Rule], *, certain: bool = False) -> Signal | None:
+def recognise(
+    book: Rulebook, cursor: LineCursor, rules: Sequence[Rule], *, certain: bool = False
+) -> Signal | None:
     """`rules` are those that the line matches."""
-    line = spot.line
-    if (rules and rules[0].verdict == "ignore") or _is_cache_miss(spot) or _is_in_a_finished_vertex(spot):
+    line = cursor.line
+    if (rules and rules[0].verdict == "ignore") or _is_cache_miss(cursor) or _is_in_a_finished_vertex(cursor):
         return None
     if raised := parse_exception(line.body, certain=certain or line.raised):
-        return _exception(book, spot, raised)
+        return _exception(book, cursor, raised)
     rule = next((rule for rule in rules if rule.name != "exception"), None)
     if rule is None or rule.verdict == "ignore":
         return None
@@ -84,21 +86,21 @@ def recognise(book: Rulebook, spot: Spot, rules: Sequence[Rule], *, certain: boo
     signal = signal_for(book, rule, line)
     if signal.role == "clue":
         return signal
-    if signal.verdict == "infra" and not signal.own and is_a_foreign_test_s_own(signal.cause, spot):
+    if signal.verdict == "infra" and not signal.own and raised_by_non_python_test(signal.cause, cursor):
         return signal_for(book, book.generic, line)
     if not signal.own and is_warning(line):
         signal.tentative = signal.cause != "gpu-hardware" and rule.name not in _NEVER_WARNINGS
     if signal.verdict == "infra":
-        signal.amid_tests = is_testing(spot.text_before(1500) + line.text.encode())
+        signal.amid_tests = is_testing(cursor.text_before(1500) + line.text.encode())
         doubtful = is_staged(line.body) or _RECAP.search(line.body)
         # Loose wording is not enough to excuse a test run.
         if (signal.amid_tests and signal.role == "symptom") or (doubtful and not signal.own):
             signal.role = "clue"
     if signal.role == "cause" and _GOES_ON.search(line.body):
-        signal.message = next(spot.after(2), None)
-        signal.add_support(*spot.after(2))
+        signal.message = next(cursor.after(2), None)
+        signal.add_support(*cursor.after(2))
     if signal.verdict == "unknown" and signal.cause:
-        _blame_activity(signal, spot)
+        _blame_activity(signal, cursor)
     return signal
 
 
@@ -113,21 +115,23 @@ def is_in_passing(line: Line, cause: str | None) -> bool:
     return contains(_CARRIES_ON, body) or (labelled and cause == "gpu-unavailable")
 
 
-def _is_cache_miss(spot: Spot) -> bool:
+def _is_cache_miss(cursor: LineCursor) -> bool:
     """BuildKit reports a cache that it cannot import as an error of that vertex, and goes on."""
-    vertex, _, rest = spot.line.body.partition(" ERROR")
+    vertex, _, rest = cursor.line.body.partition(" ERROR")
     if not (rest and vertex.startswith("#")):
         return False
-    return f"{vertex} importing cache manifest".encode() in spot.text_before(20_000)
+    return f"{vertex} importing cache manifest".encode() in cursor.text_before(20_000)
 
 
-def _is_in_a_finished_vertex(spot: Spot) -> bool:
+def _is_in_a_finished_vertex(cursor: LineCursor) -> bool:
     """BuildKit mixes the output of a Dockerfile's steps, and says of each that it is done if it passed."""
-    vertex = _VERTEX.match(spot.line.text)
+    vertex = _VERTEX.match(cursor.line.text)
     if vertex is None:
         return False
     # The next build in the same log numbers its steps from the start again.
-    rest = spot.text_after(20_000).partition(b"#1 [internal]")[0].partition(f"{vertex[1]} ERROR".encode())[0]
+    rest = (
+        cursor.text_after(20_000).partition(b"#1 [internal]")[0].partition(f"{vertex[1]} ERROR".encode())[0]
+    )
     return f"{vertex[1]} DONE ".encode() in rest
 
 
@@ -176,80 +180,80 @@ def _fits(book: Rulebook, rule: Rule, raised: Raised, outage: bool) -> bool:
     return outage or rule.verdict != "infra"
 
 
-def _exception(book: Rulebook, spot: Spot, raised: Raised) -> Signal | None:
-    frame = innermost_frame(spot, raised)
+def _exception(book: Rulebook, cursor: LineCursor, raised: Raised) -> Signal | None:
+    frame = innermost_frame(cursor, raised)
     bare = not raised.message and not raised.text.endswith(":") and raised.type != "AssertionError"
-    if bare and frame is None and not spot.line.raised and not contains(_STACK, spot.text_after(100)):
+    if bare and frame is None and not cursor.line.raised and not contains(_STACK, cursor.text_after(100)):
         return None  # a bare class name in a list, or in quoted source
-    if not raised.message and any(line.body.startswith(NO_DRIVER) for line in spot.after(2)):
+    if not raised.message and any(line.body.startswith(NO_DRIVER) for line in cursor.after(2)):
         return None  # the message below says it all
-    following = _continuation(spot) if not raised.is_assertion else []
-    signal = classify_exception(book, spot.line, raised, frame, " ".join(line.body for line in following))
+    following = _continuation(cursor) if not raised.is_assertion else []
+    signal = classify_exception(book, cursor.line, raised, frame, " ".join(line.body for line in following))
     if not raised.message or raised.message.endswith(":") or "NCCL" in raised.message:
-        rest = following or [line for line in spot.after(2) if line.raised == spot.line.raised]
+        rest = following or [line for line in cursor.after(2) if line.raised == cursor.line.raised]
         signal.add_support(*(line for line in rest[-2:] if not line.body.startswith("at ")))
         signal.message = rest[0] if rest and raised.text.endswith(":") else None
     if (
         raised.type in _SOCKET_ERRORS
         and not signal.own
         and signal.verdict == "test"
-        and _was_downloading(spot)
+        and _was_downloading(cursor)
     ):
         signal.rule, signal.verdict, signal.cause, signal.role = _BROKEN_DOWNLOAD, "infra", "network", "cause"
     if signal.is_generic and not raised.is_assertion:
-        signal.amid_tests = is_testing(spot.text_before(600).rpartition(b"##[group]Run ")[2])
+        signal.amid_tests = is_testing(cursor.text_before(600).rpartition(b"##[group]Run ")[2])
     excusable = signal.verdict == "infra" and not signal.own and signal.cause != "gpu-hardware"
-    if excusable and _is_a_test_s_doing(signal, raised, spot):
+    if excusable and _is_a_test_s_doing(signal, raised, cursor):
         signal.rule, signal.verdict, signal.cause, signal.amid_tests = book.generic, "test", "exception", True
-    if spot.line.warning and not signal.own:
+    if cursor.line.warning and not signal.own:
         signal.role = "clue"
-    elif frame is None and signal.is_generic and _is_the_engine_s(spot):
+    elif frame is None and signal.is_generic and _is_the_engine_s(cursor):
         signal.verdict, signal.cause, signal.role = "unknown", None, "symptom"
-    elif signal.verdict == "test" and not signal.own and _is_in_a_build(spot):
+    elif signal.verdict == "test" and not signal.own and _is_in_a_build(cursor):
         signal.verdict, signal.cause = "build", "oom" if signal.cause == "oom" else "configure"
     return signal
 
 
-def _was_downloading(spot: Spot) -> bool:
+def _was_downloading(cursor: LineCursor) -> bool:
     """A socket's error names no peer, but its traceback shows a remote one."""
-    traceback = _traceback(spot)
-    announced = contains(_DOWNLOAD, spot.text_before(len(traceback) + 300).removesuffix(traceback)[-300:])
+    traceback = _traceback(cursor)
+    announced = contains(_DOWNLOAD, cursor.text_before(len(traceback) + 300).removesuffix(traceback)[-300:])
     return (announced or contains(_DOWNLOAD_FRAMES, traceback)) and not contains(
-        _LOCAL, traceback + spot.line.body.encode()
+        _LOCAL, traceback + cursor.line.body.encode()
     )
 
 
-def _traceback(spot: Spot) -> bytes:
-    return spot.text_before(6000).rpartition(b"Traceback")[2].rpartition(b"____")[2]
+def _traceback(cursor: LineCursor) -> bytes:
+    return cursor.text_before(6000).rpartition(b"Traceback")[2].rpartition(b"____")[2]
 
 
-def _is_a_test_s_doing(signal: Signal, raised: Raised, spot: Spot) -> bool:
+def _is_a_test_s_doing(signal: Signal, raised: Raised, cursor: LineCursor) -> bool:
     if signal.cause == "credentials" and is_made_up_refusal(raised, signal.frame, in_test=False):
         return True
-    traced = signal.frame is not None or spot.line.raised
-    return (traced and is_arranged(_traceback(spot))) or is_a_foreign_test_s_own(signal.cause, spot)
+    traced = signal.frame is not None or cursor.line.raised
+    return (traced and is_arranged(_traceback(cursor))) or raised_by_non_python_test(signal.cause, cursor)
 
 
-def _is_the_engine_s(spot: Spot) -> bool:
+def _is_the_engine_s(cursor: LineCursor) -> bool:
     """Whether an action or Jenkins raised an exception, rather than the project."""
-    text = b" at " + spot.line.body.encode(errors="replace") + spot.text_after(300)
-    return spot.line.text.startswith("##[error]") or contains(_ENGINE_FRAME, text)
+    text = b" at " + cursor.line.body.encode(errors="replace") + cursor.text_after(300)
+    return cursor.line.text.startswith("##[error]") or contains(_ENGINE_FRAME, text)
 
 
-def _is_in_a_build(spot: Spot) -> bool:
-    traceback = spot.text_before(6000).rpartition(b"Traceback")[2]
-    return contains(_BUILD_FRAMES, traceback) or b"[end of output]" in spot.text_after(300)
+def _is_in_a_build(cursor: LineCursor) -> bool:
+    traceback = cursor.text_before(6000).rpartition(b"Traceback")[2]
+    return contains(_BUILD_FRAMES, traceback) or b"[end of output]" in cursor.text_after(300)
 
 
-def _continuation(spot: Spot) -> list[Line]:
+def _continuation(cursor: LineCursor) -> list[Line]:
     """The further lines of a message, where it is plain that it goes on."""
-    body = spot.line.body
+    body = cursor.line.body
     if not (body.endswith(":") or "NCCL error" in body or "Client Error" in body):
         return []
     lines = []
-    for line in spot.after(4):
+    for line in cursor.after(4):
         if (
-            line.speaker != spot.line.speaker
+            line.speaker != cursor.line.speaker
             or parse_exception(line.body)
             or line.body.startswith(("Trace", "File "))
         ):
@@ -258,9 +262,9 @@ def _continuation(spot: Spot) -> list[Line]:
     return lines
 
 
-def _blame_activity(signal: Signal, spot: Spot) -> None:
+def _blame_activity(signal: Signal, cursor: LineCursor) -> None:
     """A time or memory limit is the build's or the tests', by which of them was running."""
-    recent = spot.block.data[max(0, spot.start - 8000) : spot.end]
+    recent = cursor.block.data[max(0, cursor.start - 8000) : cursor.end]
     if activity := latest_activity(recent):
         signal.verdict = "test" if activity == "testing" else "build"
     elif signal.rule.name == "killed":

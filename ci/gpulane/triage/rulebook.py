@@ -10,7 +10,7 @@ import msgspec
 import re2
 
 from gpulane.model.rules import Rule
-from gpulane.triage.hyperscan_filter import Cache, Sieve, sieve_for
+from gpulane.triage.hyperscan_filter import Cache, HyperscanFilter, scan_filter_for
 from gpulane.triage.prefilter import fragments
 from gpulane.util.errors import InputError
 
@@ -98,7 +98,7 @@ class Rulebook:
         self._markers = len(markers())
         self._all = (*markers(), *own, *(rule for rule in built_in_rules() if rule.name not in self.own))
         self._ignoring = [index for index, rule in enumerate(self._all) if rule.verdict == "ignore"]
-        self._sieves: list[Sieve | None] = []
+        self._sieves: list[HyperscanFilter | None] = []
         # Ranks and reruns repeat their lines.
         self.match = lru_cache(maxsize=128)(self._match)
         self.match_among = lru_cache(maxsize=128)(self._match_among)
@@ -107,10 +107,10 @@ class Rulebook:
     def look_up(self, body: str) -> Meaning:
         return self.meaning(self.match(body))
 
-    def sieve(self, cache: Cache | None = None) -> Sieve | None:
+    def scan_filter(self, cache: Cache | None = None) -> HyperscanFilter | None:
         if not self._sieves:
             wanted = {index: rule.pattern for index, rule in enumerate(self._all) if rule.verdict != "ignore"}
-            self._sieves.append(sieve_for(wanted, cache))
+            self._sieves.append(scan_filter_for(wanted, cache))
         return self._sieves[0]
 
     def is_wanted(self, line: bytes) -> bool:

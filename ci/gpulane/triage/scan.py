@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gpulane.triage.cleaning import PIECE, is_longer, pieces, plain
-from gpulane.triage.cursor import LONGEST_LINE, Block, Spot
-from gpulane.triage.hyperscan_filter import Cache, Sieve
+from gpulane.triage.cursor import LONGEST_LINE, Block, LineCursor
+from gpulane.triage.hyperscan_filter import Cache, HyperscanFilter
 from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import Meaning, Rulebook
 from gpulane.triage.sidecar import map_ahead
@@ -29,61 +29,63 @@ _Find = tuple[int, int, tuple[Any, ...], tuple[int, ...] | None]
 _Survey = tuple[bytes, tuple[int, list[_Find]]]
 
 
-class Aids(NamedTuple):
+class ScanOptions(NamedTuple):
     """What speeds up a large log, and changes no answer."""
 
     cache: Cache | None = None
     map: Callable[[Callable[[Any], _Survey], Iterable[memoryview]], Iterable[_Survey]] = map
 
 
-AIDS = Aids(FileCache("rules"), partial(map_ahead, largest=PIECE))
+SCAN_OPTIONS = ScanOptions(FileCache("rules"), partial(map_ahead, largest=PIECE))
 
 
 class Scan:
-    def __init__(self, book: Rulebook, aids: Aids | None = None) -> None:
-        self._book, self._aids = book, aids or Aids()
+    def __init__(self, book: Rulebook, options: ScanOptions | None = None) -> None:
+        self._book, self._options = book, options or ScanOptions()
         self._block = Block(b"", 1)
 
-    def spots(self, chunks: Iterable[bytes]) -> Iterator[tuple[Spot, Meaning]]:
+    def cursors(self, chunks: Iterable[bytes]) -> Iterator[tuple[LineCursor, Meaning]]:
         """The lines that match a rule or are marked as errors. They are the same with a sieve and without."""
         book = self._book
         large, chunks = is_longer(chunks, LARGE_LOG)
-        sieve = book.sieve(self._aids.cache) if large else None
-        surveys = (self._aids.map if large else map)(partial(_survey, book, sieve), pieces(chunks))
+        scan_filter = book.scan_filter(self._options.cache) if large else None
+        surveys = (self._options.map if large else map)(partial(_survey, book, scan_filter), pieces(chunks))
         for block, offset, number, finds in _in_context(surveys):
             self._block = block
-            for spot, found in _placed(finds, block, offset, number):
+            for cursor, found in _placed(finds, block, offset, number):
                 if found is not None:
-                    yield spot, book.meaning(found)
-                elif parts := _broken_up(spot):
-                    for part, known in _placed(_finds(parts, book, sieve, whole=False), parts, 0, 0):
+                    yield cursor, book.meaning(found)
+                elif parts := _broken_up(cursor):
+                    for part, known in _placed(_finds(parts, book, scan_filter, whole=False), parts, 0, 0):
                         yield from self._confirmed(part) if known is None else [(part, book.meaning(known))]
                 else:
-                    yield from self._confirmed(spot)
+                    yield from self._confirmed(cursor)
 
-    def _confirmed(self, spot: Spot) -> Iterator[tuple[Spot, Meaning]]:
+    def _confirmed(self, cursor: LineCursor) -> Iterator[tuple[LineCursor, Meaning]]:
         """Reads a line of the sieve's as it would have been read without."""
-        if self._book.is_wanted(spot.block.data[spot.start : spot.end]):
-            found = self._book.match(spot.line.body)
-            if found or _is_marked(spot.line):
-                yield spot, self._book.meaning(found)
+        if self._book.is_wanted(cursor.block.data[cursor.start : cursor.end]):
+            found = self._book.match(cursor.line.body)
+            if found or _is_marked(cursor.line):
+                yield cursor, self._book.meaning(found)
 
-    def last_spot(self) -> Spot:
-        return self._block.spot_at(len(self._block.data))
+    def last_cursor(self) -> LineCursor:
+        return self._block.cursor_at(len(self._block.data))
 
 
-def _survey(book: Rulebook, sieve: Sieve | None, piece: bytes | memoryview) -> _Survey:
+def _survey(book: Rulebook, scan_filter: HyperscanFilter | None, piece: bytes | memoryview) -> _Survey:
     """A piece's plain text, its number of line breaks, and its finds. It needs no other piece."""
     text = plain(bytes(piece))
     block = Block(text, 0)
-    finds = list(_finds(block, book, sieve, whole=True))
+    finds = list(_finds(block, book, scan_filter, whole=True))
     return text, (block.number_at(len(text)), finds)
 
 
-def _finds(block: Block, book: Rulebook, sieve: Sieve | None, *, whole: bool) -> Iterator[_Find]:
+def _finds(
+    block: Block, book: Rulebook, scan_filter: HyperscanFilter | None, *, whole: bool
+) -> Iterator[_Find]:
     """`whole`: the lines are as they were printed, and so may have to be broken up."""
     data = block.data
-    sifted = sieve.lines(data) if sieve else None
+    sifted = scan_filter.lines(data) if scan_filter else None
     for start, end, suspects in _searched(data, book) if sifted is None else sifted:
         line, raw = block.line_in(start, end), data[start:end]
         # What the sieve saw holds only for a body that stands in the log as it is.
@@ -122,15 +124,17 @@ def _in_context(surveys: Iterable[_Survey]) -> Iterator[tuple[Block, int, int, l
         behind, number = text[-CONTEXT:], number + breaks
 
 
-def _placed(finds: Iterable[_Find], block: Block, offset: int, first: int) -> Iterator[tuple[Spot, Any]]:
+def _placed(
+    finds: Iterable[_Find], block: Block, offset: int, first: int
+) -> Iterator[tuple[LineCursor, Any]]:
     for start, end, (number, *fields), found in finds:
-        yield Spot(block, offset + start, offset + end, Line(first + number, *fields)), found
+        yield LineCursor(block, offset + start, offset + end, Line(first + number, *fields)), found
 
 
-def _broken_up(spot: Spot) -> Block | None:
-    raw = spot.block.data[spot.start : spot.end]
+def _broken_up(cursor: LineCursor) -> Block | None:
+    raw = cursor.block.data[cursor.start : cursor.end]
     text = _restore_breaks(raw) or (_wrap(raw) if len(raw) > LONGEST_LINE else None)
-    return Block(text, spot.line.number) if text else None
+    return Block(text, cursor.line.number) if text else None
 
 
 def _restore_breaks(raw: bytes) -> bytes | None:

@@ -3,7 +3,7 @@
 import re
 
 from gpulane.model.rules import Rule
-from gpulane.triage.cursor import Spot
+from gpulane.triage.cursor import LineCursor
 from gpulane.triage.lines import Line
 from gpulane.triage.recognise import classify_exception
 from gpulane.triage.rulebook import Rulebook, expression
@@ -56,7 +56,7 @@ class Sessions:
             self.step.passed_over.append((signal.line, "Python ignored it"))
             return
         if self._harmless:
-            self.step.overheard.append(signal)
+            self.step.captured_signals.append(signal)
             return
         if signal.raised and speaker in self._links:
             signal = self._link(signal)
@@ -83,46 +83,46 @@ class Sessions:
     def leave_test(self) -> None:
         self._current, self._in_output, self._harmless = None, False, False
 
-    def on_chain(self, marker: Rule, spot: Spot) -> None:
-        self._links[spot.line.speaker] = "direct cause" in spot.line.body
+    def on_chain(self, marker: Rule, cursor: LineCursor) -> None:
+        self._links[cursor.line.speaker] = "direct cause" in cursor.line.body
 
-    def on_ignored_exception(self, marker: Rule, spot: Spot) -> None:
-        if any(line.body.startswith("Traceback") for line in spot.after(2)):
-            self._ignoring.add(spot.line.speaker)
+    def on_ignored_exception(self, marker: Rule, cursor: LineCursor) -> None:
+        if any(line.body.startswith("Traceback") for line in cursor.after(2)):
+            self._ignoring.add(cursor.line.speaker)
 
-    def on_session_start(self, marker: Rule, spot: Spot) -> None:
+    def on_session_start(self, marker: Rule, cursor: LineCursor) -> None:
         if self._current and self._in_output:
             return  # a test that runs pytest itself
         self.leave_test()
-        self._started, self.running, self.passed_at = spot.line.number, True, None
+        self._started, self.running, self.passed_at = cursor.line.number, True, None
 
-    def on_section(self, marker: Rule, spot: Spot) -> None:
+    def on_section(self, marker: Rule, cursor: LineCursor) -> None:
         self.leave_test()
-        self._harmless = bool(_HARMLESS_SECTIONS.search(spot.line.body))
+        self._harmless = bool(_HARMLESS_SECTIONS.search(cursor.line.body))
 
-    def on_test_heading(self, marker: Rule, spot: Spot) -> None:
+    def on_test_heading(self, marker: Rule, cursor: LineCursor) -> None:
         if not self._harmless:
-            self._current = self._new_test(_PHASE.sub("", captured(marker, spot.line)), spot.line)
+            self._current = self._new_test(_PHASE.sub("", captured(marker, cursor.line)), cursor.line)
             self._in_output = False
             self._links.clear()
 
-    def on_test_output(self, marker: Rule, spot: Spot) -> None:
+    def on_test_output(self, marker: Rule, cursor: LineCursor) -> None:
         self._in_output = True
 
-    def on_test_failed(self, marker: Rule, spot: Spot) -> None:
+    def on_test_failed(self, marker: Rule, cursor: LineCursor) -> None:
         self.leave_test()
         if len(self.step.tests) > MAX_TESTS:
             return
-        name = captured(marker, spot.line)
+        name = captured(marker, cursor.line)
         tests = self._by_name.get(_short_name(name), [])
         # Tests of one name in different files have one heading each, in the order of their summaries.
         test = next((test for test in tests[-8:] if _same_test(test.name, name)), None)
-        test = test or self._new_test(name, spot.line)
+        test = test or self._new_test(name, cursor.line)
         test.name, test.flaky = test.name if test.reports else name, False
-        test.reports = [*test.reports[-1:], spot.line]
-        message = spot.line.body.partition(f"{name} - ")[2]
+        test.reports = [*test.reports[-1:], cursor.line]
+        message = cursor.line.body.partition(f"{name} - ")[2]
         if raised := parse_exception(message, certain=True):
-            test.summary = classify_exception(self.book, spot.line, raised, None)
+            test.summary = classify_exception(self.book, cursor.line, raised, None)
 
     def _new_test(self, name: str, line: Line) -> FailedTest:
         test = FailedTest(name, line)
@@ -140,46 +140,50 @@ class Sessions:
             self.step.tests.append(FailedTest("(more tests)", line, reports=[line]))
         return test
 
-    def on_repro(self, marker: Rule, spot: Spot) -> None:
-        command = next((line.body for line in spot.after(2)), None)
-        target = self._current or self._last_raised.get(spot.line.speaker)
+    def on_repro(self, marker: Rule, cursor: LineCursor) -> None:
+        command = next((line.body for line in cursor.after(2)), None)
+        target = self._current or self._last_raised.get(cursor.line.speaker)
         if target:
             target.repro = command
 
-    def on_passed_on_rerun(self, marker: Rule, spot: Spot) -> None:
-        named = re.findall(r"[^\s'\"]+::[^'\"]+", spot.line.body)
-        if not named and "following" not in spot.line.body and self.step.tests:
+    def on_passed_on_rerun(self, marker: Rule, cursor: LineCursor) -> None:
+        named = re.findall(r"[^\s'\"]+::[^'\"]+", cursor.line.body)
+        if not named and "following" not in cursor.line.body and self.step.tests:
             named = [self.step.tests[-1].name]
         for name in named:
             for test in self._by_name.get(_short_name(name), [])[-32:]:
                 test.flaky = True
 
-    def on_tests_failed(self, marker: Rule, spot: Spot) -> None:
+    def on_tests_failed(self, marker: Rule, cursor: LineCursor) -> None:
         self.leave_test()
         started = self._started
         if self.step.tests and self.step.tests[-1].raised and not self.step.parallel:
             # The runner has said why each test failed. The rest came from tests that passed.
-            self.step.overheard.extend(self.step.take(lambda s: s.line.number > started and _is_chatter(s)))
-        self._end_session(spot.line, passed=False)
+            self.step.captured_signals.extend(
+                self.step.take(lambda s: s.line.number > started and _is_chatter(s))
+            )
+        self._end_session(cursor.line, passed=False)
 
-    def on_tests_passed(self, marker: Rule, spot: Spot) -> None:
+    def on_tests_passed(self, marker: Rule, cursor: LineCursor) -> None:
         if self._current and self._in_output:
             return
         self.leave_test()
         # unittest gives the count first, and the result below it.
-        if spot.line.body.startswith("Ran ") and not any(
-            line.body.startswith("OK") for line in spot.after(2)
+        if cursor.line.body.startswith("Ran ") and not any(
+            line.body.startswith("OK") for line in cursor.after(2)
         ):
             return
         started, running = self._started, self.running
-        if spot.line.body.startswith("[") and self.step.tests and self.step.tests[-1].line.number > started:
+        if cursor.line.body.startswith("[") and self.step.tests and self.step.tests[-1].line.number > started:
             return  # gtest counts the passes before it lists the failures
         if not self.step.parallel:
             self.step.pass_over(
-                lambda s: s.line.number > started and not s.sealed and (_is_chatter(s) or running),
+                lambda s: (
+                    s.line.number > started and not s.followed_by_failure and (_is_chatter(s) or running)
+                ),
                 "the tests passed after it",
             )
-        self._end_session(spot.line, passed=True)
+        self._end_session(cursor.line, passed=True)
 
     def _end_session(self, line: Line, *, passed: bool) -> None:
         self._started, self.running = line.number, False

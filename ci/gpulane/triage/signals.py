@@ -38,7 +38,7 @@ class Signal:
     repro: str | None = None
 
     @property
-    def sealed(self) -> bool:
+    def followed_by_failure(self) -> bool:
         return self.stopped_at > 0
 
     @property

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import takewhile
 
-from gpulane.triage.cursor import Spot
+from gpulane.triage.cursor import LineCursor
 from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import contains
 from gpulane.triage.tracebacks import Frame, Raised
@@ -89,13 +89,13 @@ def is_made_up_refusal(raised: Raised, frame: Frame | None, *, in_test: bool) ->
     return in_test or bool(dot and package not in frame.file and _BUILDS_ANOTHER_S.match(frame.source))
 
 
-def is_a_foreign_test_s_own(cause: str | None, spot: Spot) -> bool:
+def raised_by_non_python_test(cause: str | None, cursor: LineCursor) -> bool:
     """Whether an outage's words are the doing of a failed test in Java, JavaScript or the like."""
-    below = _stack(spot.after(200))
-    above = _stack(spot.before(200)) if spot.line.body.startswith("Caused by: ") else []
+    below = _stack(cursor.after(200))
+    above = _stack(cursor.before(200)) if cursor.line.body.startswith("Caused by: ") else []
     frames = [body for body in (*below, *above) if _FRAME.match(body)]
     in_test = contains(_TEST_FRAME, "\n".join(frames).encode(errors="replace"))
-    if not (in_test or any(_TEST_HEADING.search(line.body) for line in spot.before(2))):
+    if not (in_test or any(_TEST_HEADING.search(line.body) for line in cursor.before(2))):
         return False
     if any(provokes(name) for frame in frames for name in _TEST_METHOD.findall(frame)):
         return True
@@ -107,7 +107,7 @@ def is_a_foreign_test_s_own(cause: str | None, spot: Spot) -> bool:
         # A mock takes the stack of its caller, so only a system call shows that the disk is full.
         return not _SYSTEM_CALL.search(origin)
     beyond_tests = cause in ("gpu-hardware", "gpu-unavailable", "container-runtime")
-    if beyond_tests or (cause == "rate-limit" and _REMOTE.search(spot.line.body)):
+    if beyond_tests or (cause == "rate-limit" and _REMOTE.search(cursor.line.body)):
         return contains(_TEST_FRAME, origin.encode(errors="replace"))
     return True  # they mostly talk to servers of their own
 

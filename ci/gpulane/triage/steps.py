@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from gpulane.model.fingerprints import normalise
-from gpulane.triage.cursor import Spot
+from gpulane.triage.cursor import LineCursor
 from gpulane.triage.lines import Line
 from gpulane.triage.signals import Signal
 
@@ -46,7 +46,9 @@ class Step:
     stops: list[Line] = field(default_factory=list)  # the engine's lines that say that it failed
     last_words: list[Line] = field(default_factory=list)  # just before it stopped, nearest first
     signals: dict[tuple[str, str], Signal] = field(default_factory=dict)
-    overheard: deque[Signal] = field(default_factory=lambda: deque(maxlen=100))  # printed while tests ran
+    captured_signals: deque[Signal] = field(
+        default_factory=lambda: deque(maxlen=100)
+    )  # printed while tests ran
     clues: deque[Line] = field(default_factory=lambda: deque(maxlen=4))
     passed_over: deque[tuple[Line, str]] = field(default_factory=lambda: deque(maxlen=10))
     tests: list[FailedTest] = field(default_factory=list)
@@ -76,13 +78,13 @@ class Step:
         self._unsealed.add(kept)
         return kept
 
-    def remember_ending(self, spot: Spot) -> None:
+    def remember_ending(self, cursor: LineCursor) -> None:
         """Keeps the lines that lead up to a stop, for when no rule knows any of them."""
         if len(self.stops) > 3:
             return
         known = self.ending[-1].number if self.ending else 0
         lines = []
-        for line in chain([spot.line], spot.before(_ENDING)):
+        for line in chain([cursor.line], cursor.before(_ENDING)):
             if line.number <= known or line.body.startswith("##[group]Run "):
                 break
             lines.append(line)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gpulane.triage.cursor import Spot
+from gpulane.triage.cursor import LineCursor
 from gpulane.triage.lines import Line
 
 _SUFFIXES = "Error|Exception|Failed|Failure|Timeout|Expired|Interrupt|Exit|Unsupported|Denied|NotFound"
@@ -63,18 +63,18 @@ def parse_exception(body: str, *, certain: bool = False) -> Raised | None:
     return Raised("RuntimeError" if message.startswith(NO_DRIVER) else kind, message, body, bool(wrappers))
 
 
-def innermost_frame(spot: Spot, raised: Raised) -> Frame | None:
-    frame = _frame_above(spot, past_checkers=raised.is_assertion)
-    if spot.line.raised and (frame is None or not frame.function):
-        return _frame_below(spot) or frame
+def innermost_frame(cursor: LineCursor, raised: Raised) -> Frame | None:
+    frame = _frame_above(cursor, past_checkers=raised.is_assertion)
+    if cursor.line.raised and (frame is None or not frame.function):
+        return _frame_below(cursor) or frame
     return frame
 
 
-def _frame_above(spot: Spot, *, past_checkers: bool) -> Frame | None:
+def _frame_above(cursor: LineCursor, *, past_checkers: bool) -> Frame | None:
     """Native and short tracebacks name the frame, then show its source, then the exception."""
     source, distance, checker = "", 0, None
-    for line in spot.before(120):
-        if line.speaker != spot.line.speaker:
+    for line in cursor.before(120):
+        if line.speaker != cursor.line.speaker:
             continue
         found = _FRAME.match(line.body) or _PYTEST_FRAME.match(line.body)
         if found and (found["function"] or found.re is _FRAME):
@@ -83,7 +83,7 @@ def _frame_above(spot: Spot, *, past_checkers: bool) -> Frame | None:
             if not (past_checkers and _CHECKERS.search(frame.file)):
                 return frame
             source, distance, checker = "", 0, checker or frame
-        elif line.body.startswith(">") and spot.line.raised:
+        elif line.body.startswith(">") and cursor.line.raised:
             break
         elif not _CARETS.match(line.body):
             source, distance = line.body, distance + 1
@@ -92,12 +92,12 @@ def _frame_above(spot: Spot, *, past_checkers: bool) -> Frame | None:
     return checker
 
 
-def _frame_below(spot: Spot) -> Frame | None:
+def _frame_below(cursor: LineCursor) -> Frame | None:
     """pytest's long form marks the source with ">", and names the file after the exception."""
-    source = next((line.body[1:].strip() for line in spot.before(40) if line.body.startswith(">")), "")
-    definition = spot.text_before(20_000).rpartition(b"____")[2].rpartition(b"def ")[2][:200]
+    source = next((line.body[1:].strip() for line in cursor.before(40) if line.body.startswith(">")), "")
+    definition = cursor.text_before(20_000).rpartition(b"____")[2].rpartition(b"def ")[2][:200]
     function = definition.partition(b"(")[0].decode(errors="replace")
-    for line in spot.after(200):
+    for line in cursor.after(200):
         if not line.raised and (found := _PYTEST_FRAME.match(line.body)):
             return Frame(found["file"], function if function.isidentifier() else "", source, line)
         if line.body.startswith(("____", "====", "----")):
@@ -105,20 +105,24 @@ def _frame_below(spot: Spot) -> Frame | None:
     return None
 
 
-def end_of_traceback(header: Spot) -> Spot | None:
+def end_of_traceback(header: LineCursor) -> LineCursor | None:
     """The exception below a "Traceback" line, if its class has a name that no rule would know for one."""
     data, position = header.block.data, header.end
     while (found := data.find(b'File "', position + 1, position + 1500)) >= 0:
         if data.count(b"\n", position, found) > 4 or b"Traceback (most" in data[position:found]:
             break
         position = found
-    spot = header.block.spot_at(position)
+    cursor = header.block.cursor_at(position)
     for _ in range(4):
-        if spot.end + 1 >= len(data):
+        if cursor.end + 1 >= len(data):
             break
-        spot = header.block.spot_at(spot.end + 1)
-        if parse_exception(spot.line.body):
+        cursor = header.block.cursor_at(cursor.end + 1)
+        if parse_exception(cursor.line.body):
             break
-        if position > header.end and ": " in spot.line.body and parse_exception(spot.line.body, certain=True):
-            return None if spot.line.body.startswith("assert ") else spot
+        if (
+            position > header.end
+            and ": " in cursor.line.body
+            and parse_exception(cursor.line.body, certain=True)
+        ):
+            return None if cursor.line.body.startswith("assert ") else cursor
     return None

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from gpulane.clients.docker.container import running
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.ownership import reap
 from gpulane.clients.docker.settings import ContainerRequest
 from gpulane.model.gpus import Gpu
@@ -25,17 +25,17 @@ def container(gpus=(), **options):
     request = ContainerRequest(
         image=BASE_IMAGE, purpose="a test", options=ContainerOptions(**options), gpus=gpus
     )
-    return running(Engine(), request)
+    return running(DockerEngine(), request)
 
 
 def test_no_engine_is_a_fault_of_the_runtime():
     with pytest.raises(ServiceError, match=r"no container engine answers at .*no-engine\.sock") as raised:
-        Engine()
+        DockerEngine()
     assert raised.value.cause == "container-runtime"
 
 
 def test_an_engine_that_falls_silent_is_not_waited_for(engine):
-    silent = Engine()
+    silent = DockerEngine()
     silent.api.timeout = 0.2
     with socket.create_server(("127.0.0.1", 0)) as server:
         silent.api.base_url = f"http://127.0.0.1:{server.getsockname()[1]}"
@@ -112,9 +112,9 @@ def test_a_container_goes_with_its_owner_and_one_that_never_started_is_reaped(en
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as owner:
         try:
             assert owner.stdout.readline()
-            assert reap(Engine()) == []
+            assert reap(DockerEngine()) == []
         finally:
             owner.kill()
     wait_until(lambda: len(engine.containers()) == 2, "the container's removal", 20)
-    assert reap(Engine()) == ["late"]
+    assert reap(DockerEngine()) == ["late"]
     assert [left["Id"] for left in engine.containers()] == [bystander]

@@ -7,7 +7,7 @@ from gpulane.model import history
 from gpulane.model.attempts import Failure, Span
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.report import Case, Counts, JobSummary, Report
-from gpulane.model.timeline import Booking
+from gpulane.model.timeline import AttemptTimes
 from gpulane.report.command import report_paths
 from gpulane.report.page import write_page
 from support.browser import served_as_by_jenkins
@@ -90,7 +90,7 @@ def matrix(tmp_path_factory):
         "nv-ops", collected("ops.py", "test_add"), failed("ops.py::test_add", DISK_FULL), ended("ops.py")
     )
     span = Span(kind="tests", subject="ops.py", started=START, seconds=60, worker=1, gpus=("GPU-a",))
-    booking = Booking(
+    booking = AttemptTimes(
         stage="run",
         job="amd-ops",
         node="node-1",
@@ -213,7 +213,7 @@ def report_saying(texts):
         jobs.append(JobSummary(id=text, verdict="test", counts=Counts(failed=1), **sizes, **where))
         span = Span(kind="tests", subject=text, started=1, seconds=1, worker=1, gpus=(text,))
         times = {"started": 0, "leased": 0, "ended": 3}
-        bookings.append(Booking(stage="run", job=text, node=text, gpus=(text,), spans=(span,), **times))
+        bookings.append(AttemptTimes(stage="run", job=text, node=text, gpus=(text,), spans=(span,), **times))
         recent = (history.PastResult(text, 1e18, "passed"),)
         pasts.append(
             history.TestHistory(

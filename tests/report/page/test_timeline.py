@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpulane.model.attempts import Span
-from gpulane.model.timeline import Booking, booking_of
+from gpulane.model.timeline import AttemptTimes, booking_of
 from gpulane.report.formats.page.axis import Axis
 from gpulane.report.formats.page.timeline import MAX_LANES, build_timeline
 from gpulane.results.attempts import read_attempt
@@ -20,7 +20,7 @@ def span(start, end, *gpus, worker=1, **fields):
 
 def booking(start, end, *spans, **fields):
     defaults = {"stage": "run", "job": "job", "node": "node", "leased": start}
-    return Booking(started=start, ended=end, spans=spans, **{**defaults, **fields})
+    return AttemptTimes(started=start, ended=end, spans=spans, **{**defaults, **fields})
 
 
 def idle_of(*bookings):

@@ -49,9 +49,9 @@ def bisect(
     """Find the first commit, version or image at which a test fails."""
     from gpulane.investigate.answers import print_answer
     from gpulane.investigate.bisect import command as stage
-    from gpulane.investigate.options import BisectRequest, Sought
+    from gpulane.investigate.options import BisectRequest, TestSelector
 
-    sought = Sought(
+    sought = TestSelector(
         test=test or "",
         folder=os.getcwd(),
         config=str(config) if config else None,
@@ -73,7 +73,7 @@ def bisect(
         repeat=repeat,
     )
     if resume:
-        if request != BisectRequest(sought=Sought(test="", folder=sought.folder), repeat=repeat):
+        if request != BisectRequest(sought=TestSelector(test="", folder=sought.folder), repeat=repeat):
             raise InputError("--resume DIR goes on as the bisection began; only --repeat can be changed")
         answer, exit_code = stage.resume(resume, repeat)
     else:

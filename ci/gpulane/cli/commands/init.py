@@ -4,13 +4,13 @@ from typing import Annotated
 import typer
 
 
-class Engine(StrEnum):
+class EngineName(StrEnum):
     github = "github"
     jenkins = "jenkins"
 
 
 def init(
-    ci: Annotated[Engine, typer.Option("--ci", help="The CI engine to write a pipeline for.")],
+    ci: Annotated[EngineName, typer.Option("--ci", help="The CI engine to write a pipeline for.")],
     target: Annotated[
         list[str] | None,
         typer.Option(

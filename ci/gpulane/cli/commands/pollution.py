@@ -25,10 +25,10 @@ def pollution(
 ) -> None:
     """Find the earlier tests that break one which passes alone."""
     from gpulane.investigate.answers import print_answer
-    from gpulane.investigate.options import Sought
+    from gpulane.investigate.options import TestSelector
     from gpulane.investigate.pollution.command import find_pollution
 
-    sought = Sought(
+    sought = TestSelector(
         test=test,
         folder=os.getcwd(),
         config=str(config) if config else None,

@@ -35,9 +35,9 @@ def publish(
     json: options.Json = False,
 ) -> None:
     """Post a report to GitHub, as one comment and a check. Reads GITHUB_TOKEN and GITHUB_API_URL."""
-    from gpulane.publish.command import Request, publish_report
+    from gpulane.publish.command import PublishRequest, publish_report
 
-    request = Request(
+    request = PublishRequest(
         folder=folder,
         repo=repo,
         pull=pr,

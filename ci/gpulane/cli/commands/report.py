@@ -22,15 +22,15 @@ def report(
     Writes junit.xml, report.json, summary.md and report.html.
     """
     from gpulane.config.project import load_rules
-    from gpulane.history.hooks import make_reviewers
+    from gpulane.history.hooks import make_hooks
     from gpulane.model.findings import EXIT_CODES
     from gpulane.report.actions import show_in_step
     from gpulane.report.command import report_paths
     from gpulane.report.printing import print_report
 
     rules = load_rules(config)
-    reviewers = make_reviewers(config, rules, history=history, base=base, target=target)
-    result = report_paths(paths, out, rules, reviewers)
+    hooks = make_hooks(config, rules, history=history, base=base, target=target)
+    result = report_paths(paths, out, rules, hooks)
     print_report(result, "json" if json else "text")
     show_in_step(result)
     raise typer.Exit(EXIT_CODES[result.verdict])

@@ -17,7 +17,7 @@ from pathlib import Path
 import docker.auth
 import docker.errors
 
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.errors import api_message, engine_errors
 from gpulane.clients.docker.recipe import Recipe
 from gpulane.clients.registry.credentials import Credential, docker_config_folder, docker_config_key
@@ -46,11 +46,11 @@ def find_buildx() -> tuple[str, ...] | None:
     return None
 
 
-def uses_buildkit(engine: Engine) -> bool:
+def uses_buildkit(engine: DockerEngine) -> bool:
     return not engine.info.podman and os.environ.get("DOCKER_BUILDKIT") != "0" and find_buildx() is not None
 
 
-def build_image(engine: Engine, order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
+def build_image(engine: DockerEngine, order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
     """Whether it succeeded; if not, the output says why. Raises ServiceError if the engine is lost."""
     if uses_buildkit(engine):
         return _with_buildx(order, on_output)
@@ -78,7 +78,7 @@ def failed_step(output: str) -> str:
     return "\n".join(line for line, step in lines if step is None or step[1] in failed)
 
 
-def _with_engine(engine: Engine, order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
+def _with_engine(engine: DockerEngine, order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
     recipe = order.recipe
     # The docker package has no argument for these, and would ask every helper about every registry.
     auths = {

@@ -12,7 +12,7 @@ from typing import Any
 
 import docker.errors
 
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.errors import CHECK_SETTINGS, engine_errors
 from gpulane.clients.docker.ownership import owner_labels
 from gpulane.clients.docker.settings import ContainerRequest, gpu_variables, host_config
@@ -43,7 +43,7 @@ class ContainerState:
 
 
 class Container:
-    def __init__(self, engine: Engine, request: ContainerRequest) -> None:
+    def __init__(self, engine: DockerEngine, request: ContainerRequest) -> None:
         self.engine = engine
         self.name = f"gpulane-{re.sub(r'[^A-Za-z0-9_.-]', '_', request.purpose)[:80]}-{os.urandom(4).hex()}"
         self.user = "0:0" if engine.info.rootless else f"{os.getuid()}:{os.getgid()}"
@@ -173,7 +173,7 @@ class Container:
 
 
 @contextlib.contextmanager
-def running(engine: Engine, request: ContainerRequest) -> Iterator[Container]:
+def running(engine: DockerEngine, request: ContainerRequest) -> Iterator[Container]:
     container = Container(engine, request)
     try:
         try:
@@ -187,7 +187,7 @@ def running(engine: Engine, request: ContainerRequest) -> Iterator[Container]:
         container.remove()
 
 
-def _settings_are_why(error: ServiceError, engine: Engine, request: ContainerRequest) -> bool:
+def _settings_are_why(error: ServiceError, engine: DockerEngine, request: ContainerRequest) -> bool:
     """They may come from the change under test, and the engine words most refusals as its own failure."""
     if error.cause == "workspace":
         return request.root is not None and _lacks_own_source(request)

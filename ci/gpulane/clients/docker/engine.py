@@ -41,7 +41,7 @@ class LocalImage:
         return None
 
 
-class Engine:
+class DockerEngine:
     def __init__(self, timeout: float = 30) -> None:
         """Connects as the docker command would. `timeout` is for each of the first few requests."""
         try:

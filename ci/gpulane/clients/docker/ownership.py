@@ -10,7 +10,7 @@ from typing import Any
 import docker.errors
 import psutil
 
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.errors import engine_errors
 
 OWNER_LABEL = "gpulane.owner"
@@ -22,7 +22,7 @@ def owner_labels() -> dict[str, str]:
     return {OWNER_LABEL: f"{_process_space()} {os.getpid()} {_start_time(os.getpid())}"}
 
 
-def reap(engine: Engine) -> list[str]:
+def reap(engine: DockerEngine) -> list[str]:
     """Removes what killed runs left behind, and returns the names."""
     with engine_errors("list its containers"):
         containers = engine.api.containers(all=True, filters={"label": OWNER_LABEL})

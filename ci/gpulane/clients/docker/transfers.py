@@ -10,7 +10,7 @@ from typing import Any
 
 import docker.errors
 
-from gpulane.clients.docker.engine import Engine
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.errors import api_message, engine_errors, transfer_cause
 from gpulane.clients.registry.client import explain_refusal
 from gpulane.clients.registry.credentials import Credentials
@@ -25,16 +25,16 @@ _PROGRESS_SECONDS = 10
 _LAYER_DONE = ("Pull complete", "Already exists", "Pushed", "Layer already exists", "Mounted from")
 
 
-def pull(engine: Engine, reference: Reference, credentials: Credentials, say: Say) -> None:
+def pull(engine: DockerEngine, reference: Reference, credentials: Credentials, say: Say) -> None:
     _transfer(engine, "pull", reference, credentials, say)
 
 
-def push(engine: Engine, reference: Reference, credentials: Credentials, say: Say) -> str | None:
+def push(engine: DockerEngine, reference: Reference, credentials: Credentials, say: Say) -> str | None:
     """The digest, where the engine tells it."""
     return _transfer(engine, "push", reference, credentials, say)
 
 
-def remote_digest(engine: Engine, reference: Reference, credentials: Credentials) -> str | None:
+def remote_digest(engine: DockerEngine, reference: Reference, credentials: Credentials) -> str | None:
     """Asks the registry through the engine, which may have a proxy, mirror or certificate that we lack."""
     auth = credentials.for_engine()
     with engine_errors(f"look up {reference}"):
@@ -49,7 +49,7 @@ def remote_digest(engine: Engine, reference: Reference, credentials: Credentials
 
 
 def _transfer(
-    engine: Engine, verb: str, reference: Reference, credentials: Credentials, say: Say
+    engine: DockerEngine, verb: str, reference: Reference, credentials: Credentials, say: Say
 ) -> str | None:
     auth = credentials.for_engine()
     request = getattr(engine.api, verb)

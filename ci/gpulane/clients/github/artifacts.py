@@ -11,7 +11,7 @@ from gpulane.util.data import Data
 from gpulane.util.retry import ServiceError, retrying
 
 
-class Origin(Data, frozen=True, kw_only=True):
+class ArtifactRun(Data, frozen=True, kw_only=True):
     id: int = 0
     head_branch: str = ""
     head_sha: str = ""
@@ -24,7 +24,7 @@ class Artifact(Data, frozen=True, kw_only=True):
     name: str
     size_in_bytes: int
     expired: bool
-    workflow_run: Origin | None = None
+    workflow_run: ArtifactRun | None = None
 
     @property
     def from_fork(self) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.clients.github import runs
 from gpulane.clients.github.client import Client, Refused, require_same_host
-from gpulane.clients.github.records import Job, Pull, Run
+from gpulane.clients.github.records import Pull, WorkflowJob, WorkflowRun
 from gpulane.model.remote import Ending, RemoteBuild, RemoteJob
 from gpulane.util.errors import InputError
 
@@ -50,7 +50,7 @@ def fetch_builds(url: str, env: Mapping[str, str]) -> list[RemoteBuild]:
 
 def _fetch(client: Client, page: re.Match[str]) -> list[RemoteBuild]:
     if page["job"]:
-        job = client.get(f"actions/jobs/{page['job']}", Job)
+        job = client.get(f"actions/jobs/{page['job']}", WorkflowJob)
         run = runs.get_run(client, job.run_id)
         alone = _remote_job(client, job)
         build = RemoteBuild(name=job.name, ending=alone.ending, url=alone.url, jobs=(alone,))
@@ -68,7 +68,7 @@ def _fetch(client: Client, page: re.Match[str]) -> list[RemoteBuild]:
     return [replace(builds[0], notes=(note,)), *builds[1:]]
 
 
-def remote_build(client: Client, run: Run, jobs: Sequence[Job]) -> RemoteBuild:
+def remote_build(client: Client, run: WorkflowRun, jobs: Sequence[WorkflowJob]) -> RemoteBuild:
     return RemoteBuild(
         name=run.name or f"run {run.id}",
         ending=ending(run.conclusion),
@@ -78,7 +78,7 @@ def remote_build(client: Client, run: Run, jobs: Sequence[Job]) -> RemoteBuild:
     )
 
 
-def _remote_job(client: Client, job: Job) -> RemoteJob:
+def _remote_job(client: Client, job: WorkflowJob) -> RemoteJob:
     stopped = ending(job.conclusion) in ("failed", "cancelled")
     message = "\n".join(runs.failure_messages(client, job)) if stopped else ""
     return RemoteJob(
@@ -91,7 +91,7 @@ def _remote_job(client: Client, job: Job) -> RemoteJob:
     )
 
 
-def _read_log(client: Client, job: Job, *, may_be_missing: bool) -> Iterator[bytes]:
+def _read_log(client: Client, job: WorkflowJob, *, may_be_missing: bool) -> Iterator[bytes]:
     """A lost runner uploaded no log, so GitHub's message is all there is. An expired log is a 410."""
     try:
         yield from client.download(f"actions/jobs/{job.id}/logs")
@@ -100,7 +100,7 @@ def _read_log(client: Client, job: Job, *, may_be_missing: bool) -> Iterator[byt
             raise
 
 
-def _seconds(job: Job) -> float:
+def _seconds(job: WorkflowJob) -> float:
     if not (job.started_at and job.completed_at):
         return 0.0
     span = datetime.fromisoformat(job.completed_at) - datetime.fromisoformat(job.started_at)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpulane.clients.github.client import Client, Refused
-from gpulane.clients.github.records import Comment, Commit, Pull, Run
+from gpulane.clients.github.records import Comment, Commit, Pull, WorkflowRun
 from gpulane.util.data import Data
 
 
@@ -23,7 +23,7 @@ def get_commit(client: Client, sha: str) -> Commit | None:
         return None
 
 
-def pull_of_run(client: Client, run: Run) -> Pull | None:
+def pull_of_run(client: Client, run: WorkflowRun) -> Pull | None:
     """The open one whose head the run tested. The event lists none for a fork, and may list others' too."""
     if not (run.event.startswith("pull_request") and run.head_repository and run.head_branch):
         return None

@@ -50,7 +50,7 @@ class Issue(Data, frozen=True):
     html_url: str = ""
 
 
-class Run(Data, frozen=True, kw_only=True):
+class WorkflowRun(Data, frozen=True, kw_only=True):
     id: int
     head_sha: str
     name: str | None = None
@@ -67,7 +67,7 @@ class Run(Data, frozen=True, kw_only=True):
     html_url: str = ""
 
 
-class Job(Data, frozen=True, kw_only=True):
+class WorkflowJob(Data, frozen=True, kw_only=True):
     id: int
     run_id: int
     name: str

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from gpulane.clients.github.client import Client, Refused
-from gpulane.clients.github.records import Job, Run
+from gpulane.clients.github.records import WorkflowJob, WorkflowRun
 from gpulane.util.data import Data
 
 
@@ -12,36 +12,36 @@ class _Annotation(Data, frozen=True):
     message: str | None = None
 
 
-def get_run(client: Client, run: int, attempt: int | None = None) -> Run:
-    return client.get(f"actions/runs/{run}" + (f"/attempts/{attempt}" if attempt else ""), Run)
+def get_run(client: Client, run: int, attempt: int | None = None) -> WorkflowRun:
+    return client.get(f"actions/runs/{run}" + (f"/attempts/{attempt}" if attempt else ""), WorkflowRun)
 
 
-def latest_runs(client: Client, commit: str) -> list[Run]:
+def latest_runs(client: Client, commit: str) -> list[WorkflowRun]:
     """The last run of each workflow for a commit. A skipped one neither hides a result nor is one."""
-    listed = client.pages("actions/runs", Run, "workflow_runs", head_sha=commit)
+    listed = client.pages("actions/runs", WorkflowRun, "workflow_runs", head_sha=commit)
     in_order = sorted((run for run in listed if run.conclusion != "skipped"), key=lambda run: run.id)
     return list({(run.workflow_id, run.event): run for run in in_order}.values())
 
 
-def is_superseded(client: Client, run: Run) -> bool:
+def is_superseded(client: Client, run: WorkflowRun) -> bool:
     """Whether its workflow has since started again for the same branch."""
     path = f"actions/workflows/{run.workflow_id}/runs"
-    listed = client.pages(path, Run, "workflow_runs", branch=run.head_branch or "", event=run.event)
+    listed = client.pages(path, WorkflowRun, "workflow_runs", branch=run.head_branch or "", event=run.event)
     newer = takewhile(lambda other: other.id > run.id, listed)
     return any(
         other.head_repository == run.head_repository and other.conclusion != "skipped" for other in newer
     )
 
 
-def attempt_jobs(client: Client, run: Run) -> list[Job]:
-    return list(client.pages(f"actions/runs/{run.id}/attempts/{run.run_attempt}/jobs", Job, "jobs"))
+def attempt_jobs(client: Client, run: WorkflowRun) -> list[WorkflowJob]:
+    return list(client.pages(f"actions/runs/{run.id}/attempts/{run.run_attempt}/jobs", WorkflowJob, "jobs"))
 
 
-def jobs_of_all_attempts(client: Client, run: Run) -> list[Job]:
-    return list(client.pages(f"actions/runs/{run.id}/jobs", Job, "jobs", filter="all"))
+def jobs_of_all_attempts(client: Client, run: WorkflowRun) -> list[WorkflowJob]:
+    return list(client.pages(f"actions/runs/{run.id}/jobs", WorkflowJob, "jobs", filter="all"))
 
 
-def failure_messages(client: Client, job: Job) -> list[str]:
+def failure_messages(client: Client, job: WorkflowJob) -> list[str]:
     """What GitHub shows above a job's log. Only there does it say that a runner was lost."""
     check = job.check_run_url.rpartition("/")[2]
     try:
@@ -53,7 +53,7 @@ def failure_messages(client: Client, job: Job) -> list[str]:
     return [one.message for one in found if one.annotation_level == "failure" and one.message]
 
 
-def rerun(client: Client, run: Run, job: Job | None) -> None:
+def rerun(client: Client, run: WorkflowRun, job: WorkflowJob | None) -> None:
     """One job, or else all that failed; either way with the jobs that depend on them."""
 
     def started() -> object:

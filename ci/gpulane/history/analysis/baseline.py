@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
-from gpulane.model.history import ABSENT, DAY, Group, HistoryPolicy, PastRun, Row
+from gpulane.model.history import ABSENT, DAY, Group, HistoryPolicy, PastRun, ResultRow
 
 # A baseline further behind the merge-base than this says little about it.
 MOST_COMMITS_BEHIND = 200
@@ -29,7 +29,7 @@ class Lineage:
 
 
 @dataclass(frozen=True)
-class Reference:
+class BaselineRuns:
     """The complete runs of one suite on one target at one commit, newest first."""
 
     group: Group
@@ -39,13 +39,13 @@ class Reference:
     def commit(self) -> str:
         return self.runs[0].summary.origin.commit
 
-    def results(self, test: str) -> list[Row]:
+    def results(self, test: str) -> list[ResultRow]:
         """Those from the same environment as the newest that has the test."""
         rows = [(run.sheets[self.group].environment, run.row(self.group, test)) for run in self.runs]
         present = [(environment, row) for environment, row in rows if row != ABSENT]
         return [row for environment, row in present if environment == present[0][0]]
 
-    def rows(self) -> dict[str, Row]:
+    def rows(self) -> dict[str, ResultRow]:
         return {test: row for run in reversed(self.runs) for test, row in run.rows(self.group)}
 
 
@@ -92,7 +92,7 @@ class Base:
         self.runs = runs
         self.merge_base = merge_base
         self._lineage = lineage
-        self._references: dict[Group, Reference | None] = {}
+        self._references: dict[Group, BaselineRuns | None] = {}
         by_commit = _by_commit(run for run in runs if run.summary.origin.commit != without)
         self._by_commit = by_commit
         distances = {commit: far for commit in by_commit if (far := lineage.distance(commit)) is not None}
@@ -105,17 +105,17 @@ class Base:
         """From the merge-base backwards, partial runs included."""
         return (run for run in self.line if group in run.sheets)
 
-    def reference(self, group: Group) -> Reference | None:
+    def reference(self, group: Group) -> BaselineRuns | None:
         if group not in self._references:
             nearest = _nearest_whole(group, self.past(group))
             near = nearest and self.behind(nearest.commit) <= MOST_COMMITS_BEHIND
             self._references[group] = nearest if near else None
         return self._references[group]
 
-    def last_green(self, group: Group) -> Reference | None:
+    def last_green(self, group: Group) -> BaselineRuns | None:
         return _nearest_whole(group, (run for run in self.past(group) if run.sheets[group].green))
 
-    def tip(self, group: Group) -> Reference | None:
+    def tip(self, group: Group) -> BaselineRuns | None:
         """The branch's latest, which may lie after the merge-base."""
         runs = (run for runs in self._by_commit.values() for run in runs if group in run.sheets)
         return _nearest_whole(group, runs)
@@ -144,7 +144,7 @@ def _by_commit(runs: Iterable[PastRun]) -> dict[str, list[PastRun]]:
     return dict(sorted(commits.items(), key=lambda item: -item[1][-1].summary.time))
 
 
-def _nearest_whole(group: Group, runs: Iterable[PastRun]) -> Reference | None:
+def _nearest_whole(group: Group, runs: Iterable[PastRun]) -> BaselineRuns | None:
     """Where no config says what a suite holds, a run of under half its usual size was a partial one."""
     complete = [run for run in runs if run.sheets[group].complete]
     sizes = [run.sheets[group].tests for run in complete[:_SIZES_COMPARED]]
@@ -154,5 +154,5 @@ def _nearest_whole(group: Group, runs: Iterable[PastRun]) -> Reference | None:
         if largest.selection is not None and 2 * largest.tests < statistics.median_high(sizes):
             continue
         if sound := [run for run in candidates if run.is_sound()]:
-            return Reference(group, sound)
+            return BaselineRuns(group, sound)
     return None

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpulane.history.analysis.baseline import Base, lately
 from gpulane.history.analysis.flakes import Flakes
-from gpulane.history.analysis.labels import Spell, spell_of_fault, spell_of_test
-from gpulane.model.history import Breakage, Gist, Group, PastRun
+from gpulane.history.analysis.labels import FailureRange, failure_range_of_fault, failure_range_of_test
+from gpulane.model.history import Breakage, FindingSummary, Group, PastRun
 
 
 class _Sighting(NamedTuple):
@@ -51,7 +51,7 @@ def _is_chance(base: Base, flakes: Flakes, sighting: _Sighting) -> bool:
     """A flaky test counts as broken from the second commit in a row on which it never passes."""
     if sighting.test is None or not flakes.find(sighting.group, sighting.test, sighting.fingerprint):
         return False
-    return _spell(base, sighting).first_bad == sighting.run.summary.origin.commit
+    return _failure_range(base, sighting).first_bad == sighting.run.summary.origin.commit
 
 
 def _unsettled(runs: Sequence[PastRun], group: Group) -> Iterator[str]:
@@ -71,20 +71,23 @@ def _breakage(base: Base, sightings: Sequence[_Sighting]) -> Breakage:
     first = sightings[0]
     order = {run.summary.origin.commit: position for position, run in enumerate(base.line)}
     one_per_group = {sighting.group: sighting for sighting in reversed(sightings)}.values()
-    spell = max((_spell(base, one) for one in one_per_group), key=lambda s: order.get(s.first_bad or "", -1))
+    failure_range = max(
+        (_failure_range(base, one) for one in one_per_group), key=lambda s: order.get(s.first_bad or "", -1)
+    )
     return Breakage(
         fingerprint=first.fingerprint,
-        gist=first.run.summary.gists.get(first.fingerprint) or Gist(kind="test", summary=first.fingerprint),
+        gist=first.run.summary.gists.get(first.fingerprint)
+        or FindingSummary(kind="test", summary=first.fingerprint),
         targets=tuple(dict.fromkeys(one.group[0] for one in sightings if one.group[0])),
         tests=tuple(dict.fromkeys(one.test for one in sightings if one.test)),
-        first_bad=spell.first_bad or first.run.summary.origin.commit,
-        last_good=spell.last_good,
+        first_bad=failure_range.first_bad or first.run.summary.origin.commit,
+        last_good=failure_range.last_good,
     )
 
 
-def _spell(base: Base, sighting: _Sighting) -> Spell:
+def _failure_range(base: Base, sighting: _Sighting) -> FailureRange:
     runs = list(base.past(sighting.group))
     runs = runs[runs.index(sighting.run) :]
     if sighting.test is None:
-        return spell_of_fault(runs, sighting.group, sighting.fingerprint)
-    return spell_of_test(runs, sighting.group, sighting.test, sighting.fingerprint)
+        return failure_range_of_fault(runs, sighting.group, sighting.fingerprint)
+    return failure_range_of_test(runs, sighting.group, sighting.test, sighting.fingerprint)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpulane.history.analysis.baseline import lately
 from gpulane.history.analysis.suspects import suspect_at
-from gpulane.model.history import PASSING, FlakyTest, Group, PastRun, Suspect, Trouble
+from gpulane.model.history import PASSING, FlakyTest, Group, PastRun, Suspect, TestFailure
 
 RECENT_RUNS = 100
 
@@ -46,7 +46,7 @@ class _OfGroup:
         self._group = group
         self._runs = runs
         self._alike: dict[object, list[PastRun]] = defaultdict(list)
-        self.troubles: dict[_Key, dict[int, Trouble]] = defaultdict(dict)  # by the run's position
+        self.troubles: dict[_Key, dict[int, TestFailure]] = defaultdict(dict)  # by the run's position
         for position, run in enumerate(runs):
             self._alike[self._conditions(run)].append(run)
             for trouble in run.sheets[group].troubles:

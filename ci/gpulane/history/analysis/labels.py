@@ -8,14 +8,14 @@ from typing import NamedTuple
 from gpulane.history.analysis.baseline import Base
 from gpulane.history.analysis.flakes import Flake, Flakes
 from gpulane.model.findings import FLAKY
-from gpulane.model.history import NEW, ON_BASE, PASSING, Group, PastResult, PastRun, Reason, Row
+from gpulane.model.history import NEW, ON_BASE, PASSING, Group, PastResult, PastRun, Reason, ResultRow
 
 # A flaky test that fails more tries in a row than it would once in this many runs is taken to be broken.
 RAREST_STREAK = 1000
 RECENT_RESULTS = 20
 
 
-class Failing(NamedTuple):
+class FailingTest(NamedTuple):
     """A test that failed every try."""
 
     group: Group
@@ -26,19 +26,21 @@ class Failing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ruling:
+class LabelDecision:
     label: str | None
     reason: Reason
     commit: str = ""  # the baseline's
     flake: Flake | None = None
 
 
-class Spell(NamedTuple):
+class FailureRange(NamedTuple):
     first_bad: str | None
     last_good: str | None
 
 
-def rule_on_test(failing: Failing, base: Base, flakes: Flakes, reruns: Sequence[PastRun]) -> Ruling:
+def rule_on_test(
+    failing: FailingTest, base: Base, flakes: Flakes, reruns: Sequence[PastRun]
+) -> LabelDecision:
     """`reruns` are earlier runs of the commit under test."""
     reference = base.reference(failing.group)
     results = reference.results(failing.test) if reference else []
@@ -47,44 +49,48 @@ def rule_on_test(failing: Failing, base: Base, flakes: Flakes, reruns: Sequence[
     if results and all(fails_with(row, failing.fingerprint) for row in results):
         since = _changed_since(failing, base, commit)
         if since is None:
-            return Ruling(ON_BASE, "fails-alike", commit, flake)
+            return LabelDecision(ON_BASE, "fails-alike", commit, flake)
         commit, results = since.summary.origin.commit, [since.row(failing.group, failing.test)]
     label = NEW if reference else None
     if flake and failing.touched:
-        return Ruling(label, "flaky-but-touched", commit, flake)
+        return LabelDecision(label, "flaky-but-touched", commit, flake)
     if flake and flake.chance ** (failing.tries + _earlier_tries(failing, reruns)) * RAREST_STREAK < 1:
-        return Ruling(label, "flaky-but-persistent", commit, flake)
+        return LabelDecision(label, "flaky-but-persistent", commit, flake)
     if flake:
-        return Ruling(FLAKY, "flaky", commit, flake)
+        return LabelDecision(FLAKY, "flaky", commit, flake)
     if reference is None:
-        return Ruling(None, "no-baseline")
+        return LabelDecision(None, "no-baseline")
     if not results:
-        return Ruling(NEW, "not-there", commit)
+        return LabelDecision(NEW, "not-there", commit)
     if results[0].status == "absent" or fails_with(results[0], failing.fingerprint):
-        return Ruling(None, "unclear", commit)
+        return LabelDecision(None, "unclear", commit)
     reasons: dict[str, Reason] = {"failed": "fails-otherwise", "skipped": "skipped"}
-    return Ruling(NEW, reasons.get(results[0].status, "passed"), commit)
+    return LabelDecision(NEW, reasons.get(results[0].status, "passed"), commit)
 
 
-def rule_on_fault(group: Group, fingerprint: str, base: Base) -> Ruling:
+def rule_on_fault(group: Group, fingerprint: str, base: Base) -> LabelDecision:
     """For a failure of a build or of a job as a whole, which leaves a run partial."""
     reference = base.reference(group)
     for run in base.past(group):
         commit, sheet = run.summary.origin.commit, run.sheets[group]
         if fingerprint in sheet.faults:
-            return Ruling(ON_BASE, "fails-alike", commit)
+            return LabelDecision(ON_BASE, "fails-alike", commit)
         if sheet.complete:
-            return Ruling(NEW, "no-such-fault", commit) if reference else Ruling(None, "no-baseline")
+            return (
+                LabelDecision(NEW, "no-such-fault", commit)
+                if reference
+                else LabelDecision(None, "no-baseline")
+            )
         if sheet.faults:
-            return Ruling(None, "unclear", commit)
-    return Ruling(None, "no-baseline")
+            return LabelDecision(None, "unclear", commit)
+    return LabelDecision(None, "no-baseline")
 
 
-def fails_with(row: Row, fingerprint: str) -> bool:
+def fails_with(row: ResultRow, fingerprint: str) -> bool:
     return row.status == "failed" and fingerprint in row.fingerprints
 
 
-def spell_of_test(runs: Iterable[PastRun], group: Group, test: str, fingerprint: str) -> Spell:
+def failure_range_of_test(runs: Iterable[PastRun], group: Group, test: str, fingerprint: str) -> FailureRange:
     """How far back, through `runs`, the test has been failing in this way."""
 
     def is_bad(run: PastRun) -> bool | None:
@@ -99,15 +105,15 @@ def spell_of_test(runs: Iterable[PastRun], group: Group, test: str, fingerprint:
         was_not_written_yet = row.status == "absent" and not row.fingerprints and run.sheets[group].complete
         return False if was_not_written_yet else None
 
-    return _spell(runs, is_bad)
+    return _failure_range(runs, is_bad)
 
 
-def spell_of_fault(runs: Iterable[PastRun], group: Group, fingerprint: str) -> Spell:
+def failure_range_of_fault(runs: Iterable[PastRun], group: Group, fingerprint: str) -> FailureRange:
     def is_bad(run: PastRun) -> bool | None:
         sheet = run.sheets[group]
         return True if fingerprint in sheet.faults else False if sheet.complete else None
 
-    return _spell(runs, is_bad)
+    return _failure_range(runs, is_bad)
 
 
 def recent_results(base: Base, group: Group, test: str) -> tuple[PastResult, ...]:
@@ -117,7 +123,7 @@ def recent_results(base: Base, group: Group, test: str) -> tuple[PastResult, ...
     )
 
 
-def _spell(runs: Iterable[PastRun], is_bad: Callable[[PastRun], bool | None]) -> Spell:
+def _failure_range(runs: Iterable[PastRun], is_bad: Callable[[PastRun], bool | None]) -> FailureRange:
     """`is_bad` gives None for a run that does not say."""
     first_bad = None
     for run in runs:
@@ -125,11 +131,11 @@ def _spell(runs: Iterable[PastRun], is_bad: Callable[[PastRun], bool | None]) ->
         if bad:
             first_bad = run.summary.origin.commit
         elif bad is not None:
-            return Spell(first_bad, run.summary.origin.commit)
-    return Spell(first_bad, None)
+            return FailureRange(first_bad, run.summary.origin.commit)
+    return FailureRange(first_bad, None)
 
 
-def _changed_since(failing: Failing, base: Base, baseline: str) -> PastRun | None:
+def _changed_since(failing: FailingTest, base: Base, baseline: str) -> PastRun | None:
     """A partial run is no baseline, but may show that the baseline's failure was over by the merge-base."""
     for run in takewhile(lambda run: run.summary.origin.commit != baseline, base.past(failing.group)):
         row = run.row(failing.group, failing.test)
@@ -138,7 +144,7 @@ def _changed_since(failing: Failing, base: Base, baseline: str) -> PastRun | Non
     return None
 
 
-def _earlier_tries(failing: Failing, reruns: Sequence[PastRun]) -> int:
+def _earlier_tries(failing: FailingTest, reruns: Sequence[PastRun]) -> int:
     """Those that failed on this commit since it last passed there."""
     tries = 0
     for run in reruns:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from gpulane.history.analysis.baseline import Base
-from gpulane.model.history import PASSING, Group, LostTests, Row
+from gpulane.model.history import PASSING, Group, LostTests, ResultRow
 
 
 def container(test: str) -> str:
@@ -13,7 +13,7 @@ def container(test: str) -> str:
 
 
 def find_losses(
-    group: Group, rows: Mapping[str, Row], base: Base, should_have_run: Callable[[str], bool]
+    group: Group, rows: Mapping[str, ResultRow], base: Base, should_have_run: Callable[[str], bool]
 ) -> tuple[LostTests, list[str]]:
     """The losses, and those of them that no new test makes up for.
 
@@ -46,13 +46,13 @@ def find_losses(
     return lost, [*skipped, *unreplaced]
 
 
-def ran_as_much_as_when_green(group: Group, rows: Mapping[str, Row], base: Base) -> bool:
+def ran_as_much_as_when_green(group: Group, rows: Mapping[str, ResultRow], base: Base) -> bool:
     """Whether a command that failed still ran to its end. A red run may itself have stopped early."""
     green = base.last_green(group)
     return green is not None and all(test in rows for test in green.rows())
 
 
-def _still_passing(tests: Iterable[str], rows: Mapping[str, Row]) -> list[str]:
+def _still_passing(tests: Iterable[str], rows: Mapping[str, ResultRow]) -> list[str]:
     return [test for test in tests if test in rows and rows[test].status in PASSING]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gpulane.history.analysis.baseline import lately
-from gpulane.model.history import PASSING, Booking, Group, PastRun, Suspect, Trouble
+from gpulane.model.history import PASSING, Group, MachineTime, PastRun, Suspect, TestFailure
 
 RECENT_RUNS = 200
 LEAST_RUNS = 3
@@ -37,7 +37,7 @@ class _Visit:
     group: Group
     node: str
     gpus: set[str] = field(default_factory=set)
-    strays: list[Trouble] = field(default_factory=list)
+    strays: list[TestFailure] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -139,9 +139,9 @@ def _visits(runs: Sequence[PastRun]) -> Iterator[_Visit]:
             yield from visits.values()
 
 
-def _as_trouble(booking: Booking) -> Trouble:
+def _as_trouble(booking: MachineTime) -> TestFailure:
     gpus = booking.gpus if booking.stopped_by.startswith("infra/gpu-") else ()
-    return Trouble(
+    return TestFailure(
         test=booking.attempt, fingerprint="", kind=booking.stopped_by, node=booking.node, gpus=gpus
     )
 
@@ -152,13 +152,13 @@ class _Elsewhere:
     def __init__(self, runs: Sequence[PastRun]) -> None:
         self._commits: dict[str, list[PastRun]] = defaultdict(list)
         self._branches: dict[str, list[PastRun]] = defaultdict(list)
-        self._troubles: dict[tuple[str, Group], dict[str, Trouble]] = {}
+        self._troubles: dict[tuple[str, Group], dict[str, TestFailure]] = {}
         for run in runs:
             self._commits[run.summary.origin.commit].append(run)
             if run.summary.origin.branch:
                 self._branches[run.summary.origin.branch].append(run)
 
-    def passes(self, run: PastRun, group: Group, trouble: Trouble) -> bool:
+    def passes(self, run: PastRun, group: Group, trouble: TestFailure) -> bool:
         if trouble.kind.startswith("infra/"):
             return trouble.kind in _MACHINE_FAULTS
         others = (other for other in self._commits[run.summary.origin.commit] if other is not run)
@@ -171,7 +171,7 @@ class _Elsewhere:
         sides = (line[:position][::-1], line[position + 1 :])
         return all(self._passes_next(side, group, trouble) for side in sides)
 
-    def _passes_next(self, runs: Iterable[PastRun], group: Group, trouble: Trouble) -> bool:
+    def _passes_next(self, runs: Iterable[PastRun], group: Group, trouble: TestFailure) -> bool:
         """Looks past repeats on the same machine. After those, a pass on it means that a bug was fixed."""
         repeats = 0
         for run in (run for run in runs if group in run.sheets):
@@ -188,7 +188,7 @@ class _Elsewhere:
             return not (repeats and was_there) and run.row(group, trouble.test).status in PASSING
         return False
 
-    def _troubles_of(self, run: PastRun, group: Group) -> dict[str, Trouble]:
+    def _troubles_of(self, run: PastRun, group: Group) -> dict[str, TestFailure]:
         key = (run.summary.id, group)
         if key not in self._troubles:
             self._troubles[key] = {trouble.test: trouble for trouble in run.sheets[group].troubles}

@@ -19,7 +19,16 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from gpulane.model.history import ABSENT, Details, Group, Metric, Row, RunRecord, RunSummary, Status
+from gpulane.model.history import (
+    ABSENT,
+    Group,
+    Metric,
+    ResultRow,
+    RunRecord,
+    RunSummary,
+    Status,
+    SuiteDetails,
+)
 from gpulane.util import limits
 from gpulane.util.data import SCHEMA_VERSION
 
@@ -50,9 +59,9 @@ class _Block(msgspec.Struct, gc=False):
         if not len(self.tests) == len(self.statuses) == len(self.milliseconds):
             raise ValueError("its columns differ in length")
 
-    def row(self, index: int) -> Row:
+    def row(self, index: int) -> ResultRow:
         status = _STATUSES.get(self.statuses[index], "absent")
-        return Row(status, self.milliseconds[index] / 1000, self.fingerprints.get(index, ()))
+        return ResultRow(status, self.milliseconds[index] / 1000, self.fingerprints.get(index, ()))
 
 
 def encode_record(record: RunRecord) -> bytes:
@@ -77,7 +86,7 @@ def _members(record: RunRecord) -> Iterator[tuple[str, object]]:
             yield f"{number}/{block}.json", _to_block(tests[start : start + BLOCK_TESTS], rows)
 
 
-def _to_block(tests: list[str], rows: dict[str, Row]) -> dict[str, object]:
+def _to_block(tests: list[str], rows: dict[str, ResultRow]) -> dict[str, object]:
     own = [rows[test] for test in tests]
     return {
         "tests": tests,
@@ -109,7 +118,7 @@ class StoredRun:
         self.sheets = {sheet.group: sheet for sheet in self.summary.sheets}
         self._numbers = {sheet.group: number for number, sheet in enumerate(self.summary.sheets)}
 
-    def row(self, group: Group, test: str) -> Row:
+    def row(self, group: Group, test: str) -> ResultRow:
         number = bisect.bisect_right(self._index(group), test) - 1
         if number < 0:
             return ABSENT
@@ -117,15 +126,15 @@ class StoredRun:
         index = bisect.bisect_left(block.tests, test)
         return block.row(index) if block.tests[index : index + 1] == [test] else ABSENT
 
-    def rows(self, group: Group) -> Iterator[tuple[str, Row]]:
+    def rows(self, group: Group) -> Iterator[tuple[str, ResultRow]]:
         for number in range(len(self._index(group))):
             block = _block(self, f"{self._numbers[group]}/{number}.json")
             yield from zip(block.tests, map(block.row, range(len(block.tests))), strict=True)
 
-    def details(self, group: Group) -> Details:
-        details = self.part(f"{self._numbers[group]}/details.json", Details, Details())
+    def details(self, group: Group) -> SuiteDetails:
+        details = self.part(f"{self._numbers[group]}/details.json", SuiteDetails, SuiteDetails())
         files = {file: timing for file, timing in details.files.items() if 0 <= timing.seconds <= 1e9}
-        return Details(environment=details.environment, files=files)
+        return SuiteDetails(environment=details.environment, files=files)
 
     def metrics(self) -> tuple[Metric, ...]:
         return self.part("metrics.json", tuple[Metric, ...], ())

@@ -20,22 +20,22 @@ from gpulane.util.files import replacing, write_bytes
 _OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "oci"})
 
 
-class ShelfError(Exception):
+class HistoryStoreError(Exception):
     """The place cannot be read or written."""
 
 
-class Source(Protocol):
+class HistorySource(Protocol):
     def files(self) -> list[str]: ...
     def fetch(self, file: str) -> Path: ...
     def forget(self, file: str) -> None: ...  # drops a copy that `fetch` made
 
 
-class Shelf(Source, Protocol):
+class HistoryStore(HistorySource, Protocol):
     def put(self, file: str, data: bytes) -> None: ...
     def remove(self, file: str) -> None: ...
 
 
-def open_shelf(location: str) -> Shelf:
+def open_store(location: str) -> HistoryStore:
     if not location.strip():
         raise InputError("--history is empty; name a folder or a URL")
     if "://" in location and not location.startswith("file://"):
@@ -59,7 +59,7 @@ class Folder:
         self._path = path
 
     def files(self) -> list[str]:
-        with _shelf_errors(), contextlib.suppress(FileNotFoundError):
+        with _store_errors(), contextlib.suppress(FileNotFoundError):
             return [entry.name for entry in os.scandir(self._path) if entry.is_file()]
         return []
 
@@ -70,13 +70,13 @@ class Folder:
         pass
 
     def put(self, file: str, data: bytes) -> None:
-        with _shelf_errors(), replacing(self._path / file) as written:
+        with _store_errors(), replacing(self._path / file) as written:
             written.write(data)
             written.flush()
             os.fsync(written.fileno())
 
     def remove(self, file: str) -> None:
-        with _shelf_errors():
+        with _store_errors():
             (self._path / file).unlink(missing_ok=True)
 
 
@@ -89,7 +89,7 @@ class Bucket:
         self._connection: tuple[Any, str] | None = None
 
     def files(self) -> list[str]:
-        with _shelf_errors():
+        with _store_errors():
             system, root = self._connect()
             system.invalidate_cache()
             try:
@@ -104,7 +104,7 @@ class Bucket:
 
     def fetch(self, file: str) -> Path:
         copy = self._cache / file
-        with _shelf_errors():
+        with _store_errors():
             if not copy.exists():
                 system, root = self._connect()
                 # One byte over is enough for the reader to refuse it.
@@ -116,7 +116,7 @@ class Bucket:
             (self._cache / file).unlink()
 
     def put(self, file: str, data: bytes) -> None:
-        with _shelf_errors():
+        with _store_errors():
             system, root = self._connect()
             if self._url.partition("://")[0] in _OBJECT_STORES:
                 system.pipe_file(f"{root}/{file}", data)
@@ -128,7 +128,7 @@ class Bucket:
         self.forget(file)
 
     def remove(self, file: str) -> None:
-        with _shelf_errors(), contextlib.suppress(FileNotFoundError):
+        with _store_errors(), contextlib.suppress(FileNotFoundError):
             system, root = self._connect()
             system.rm_file(f"{root}/{file}")
         self.forget(file)
@@ -138,16 +138,18 @@ class Bucket:
             try:
                 from fsspec.core import url_to_fs
             except ImportError:
-                raise ShelfError("a URL needs fsspec: pip install it beside gpulane") from None
+                raise HistoryStoreError("a URL needs fsspec: pip install it beside gpulane") from None
             system, root = url_to_fs(self._url)
             self._connection = (system, root.rstrip("/"))
         return self._connection
 
 
 @contextlib.contextmanager
-def _shelf_errors() -> Iterator[None]:
+def _store_errors() -> Iterator[None]:
     """Each of fsspec's back ends raises errors of its own."""
     try:
         yield
     except Exception as error:
-        raise ShelfError(str(getattr(error, "strerror", None) or error) or type(error).__name__) from None
+        raise HistoryStoreError(
+            str(getattr(error, "strerror", None) or error) or type(error).__name__
+        ) from None

@@ -15,7 +15,7 @@ _STAMP = "%Y%m%dT%H%M%SZ"
 _NAME = re.compile(rf"(\d{{8}}T\d{{6}}Z)-([\w.]+)-[0-9a-f]+-([0-9a-f]{{16}}){re.escape(SUFFIX)}", re.ASCII)
 
 
-class Name(NamedTuple):
+class RecordName(NamedTuple):
     """Sorts by time."""
 
     time: int
@@ -33,7 +33,7 @@ def name_of(summary: RunSummary) -> str:
     return f"{stamp}-{slug(summary.origin.branch)}-{summary.origin.commit[:12]}-{summary.id}{SUFFIX}"
 
 
-def parse_names(files: Iterable[str]) -> list[Name]:
+def parse_names(files: Iterable[str]) -> list[RecordName]:
     """Newest first. Other files are none of history's business."""
     names = []
     for file in files:
@@ -42,11 +42,11 @@ def parse_names(files: Iterable[str]) -> list[Name]:
                 seconds = calendar.timegm(time.strptime(match[1], _STAMP))
             except ValueError:
                 continue
-            names.append(Name(seconds, match[2], match[3], file))
+            names.append(RecordName(seconds, match[2], match[3], file))
     return sorted(names, reverse=True)
 
 
-def newest(names: Iterable[Name], *, per_branch: int, most: int) -> list[Name]:
+def newest(names: Iterable[RecordName], *, per_branch: int, most: int) -> list[RecordName]:
     """Branches take turns, so that a busy one does not crowd a quiet one out."""
     seen: Counter[str] = Counter()
     ranked = []

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpulane.history.store.archive import DamagedError, StoredRun, encode_record
-from gpulane.history.store.backends import Shelf, ShelfError, Source
-from gpulane.history.store.names import Name, name_of, newest, parse_names
+from gpulane.history.store.backends import HistorySource, HistoryStore, HistoryStoreError
+from gpulane.history.store.names import RecordName, name_of, newest, parse_names
 from gpulane.model.history import RunRecord, RunSummary
 
 RUNS_PER_BRANCH = 300
@@ -33,25 +33,25 @@ class History:
         return [*self.problems, *damaged]
 
 
-def add_record(shelf: Shelf, record: RunRecord) -> tuple[str, bool]:
+def add_record(store: HistoryStore, record: RunRecord) -> tuple[str, bool]:
     """The record's file, and whether it was written. A damaged copy of the same run is replaced."""
-    earlier = [name.file for name in parse_names(shelf.files()) if name.id == record.summary.id]
+    earlier = [name.file for name in parse_names(store.files()) if name.id == record.summary.id]
     for file in earlier:
-        shelf.forget(file)
-        with contextlib.suppress(DamagedError, ShelfError):
-            if StoredRun(shelf.fetch(file)).is_sound():
+        store.forget(file)
+        with contextlib.suppress(DamagedError, HistoryStoreError):
+            if StoredRun(store.fetch(file)).is_sound():
                 return file, False
     file = earlier[0] if earlier else name_of(record.summary)
-    shelf.put(file, encode_record(record))
+    store.put(file, encode_record(record))
     return file, True
 
 
-def find_run(shelf: Shelf, summary: RunSummary) -> StoredRun | None:
+def find_run(store: HistoryStore, summary: RunSummary) -> StoredRun | None:
     """A sound record of the same results, under whichever branch."""
-    for name in parse_names(shelf.files()):
+    for name in parse_names(store.files()):
         if f"-{summary.origin.commit[:12]}-" in name.file:
-            with contextlib.suppress(DamagedError, ShelfError):
-                run = StoredRun(shelf.fetch(name.file))
+            with contextlib.suppress(DamagedError, HistoryStoreError):
+                run = StoredRun(store.fetch(name.file))
                 if _results(run.summary) == _results(summary) and run.is_sound():
                     return run
     return None
@@ -61,9 +61,9 @@ def _results(summary: RunSummary) -> object:
     return (summary.attempts, [(sheet.group, sheet.complete, sheet.tests) for sheet in summary.sheets])
 
 
-def read_history(shelf: Source, *, deadline: float = DEADLINE_SECONDS) -> History:
+def read_history(store: HistorySource, *, deadline: float = DEADLINE_SECONDS) -> History:
     """Never raises, and never waits longer than `deadline` for a shelf that has stopped answering."""
-    reading = _Reading(shelf)
+    reading = _Reading(store)
     ends = time.monotonic() + deadline
     lister = threading.Thread(target=reading.list_files, daemon=True)
     lister.start()
@@ -79,18 +79,18 @@ def read_history(shelf: Source, *, deadline: float = DEADLINE_SECONDS) -> Histor
 
 
 class _Reading:
-    def __init__(self, shelf: Source) -> None:
+    def __init__(self, store: HistorySource) -> None:
         self.failure = ""
-        self._shelf = shelf
-        self._names: list[Name] = []
-        self._waiting: queue.SimpleQueue[Name] = queue.SimpleQueue()
-        self._fetched: dict[Name, StoredRun | str] = {}  # or why not
+        self._store = store
+        self._names: list[RecordName] = []
+        self._waiting: queue.SimpleQueue[RecordName] = queue.SimpleQueue()
+        self._fetched: dict[RecordName, StoredRun | str] = {}  # or why not
         self._closed = False
 
     def list_files(self) -> None:
         try:
-            self._names = newest(parse_names(self._shelf.files()), per_branch=RUNS_PER_BRANCH, most=MOST_RUNS)
-        except ShelfError as error:
+            self._names = newest(parse_names(self._store.files()), per_branch=RUNS_PER_BRANCH, most=MOST_RUNS)
+        except HistoryStoreError as error:
             self.failure = str(error)
         for name in self._names:
             self._waiting.put(name)
@@ -100,9 +100,9 @@ class _Reading:
             while not self._closed:
                 name = self._waiting.get_nowait()
                 try:
-                    self._fetched[name] = StoredRun(self._shelf.fetch(name.file))
-                except (ShelfError, DamagedError) as error:
-                    self._shelf.forget(name.file)
+                    self._fetched[name] = StoredRun(self._store.fetch(name.file))
+                except (HistoryStoreError, DamagedError) as error:
+                    self._store.forget(name.file)
                     self._fetched[name] = f"{name.file} cannot be read, and was skipped: {error}"
 
     def close(self) -> History:

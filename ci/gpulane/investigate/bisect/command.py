@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.investigate.answers import Answer
+from gpulane.investigate.answers import Investigation
 from gpulane.investigate.bisect import forks
 from gpulane.investigate.bisect import journal as journals
 from gpulane.investigate.bisect.bisection import Narrowed, Next, WrongEnd
 from gpulane.investigate.bisect.conclusion import Conclusion
-from gpulane.investigate.bisect.journal import Journal, Run
+from gpulane.investigate.bisect.journal import BisectStep, Journal
 from gpulane.investigate.bisect.spaces import Space, open_space
 from gpulane.investigate.bisect.steps import STEPS, Stepper
 from gpulane.investigate.options import BisectRequest
@@ -23,18 +23,18 @@ from gpulane.run.progress import Progress
 from gpulane.util.worktree import REPOSITORY_VARIABLES
 
 
-def bisect(request: BisectRequest, out: Path) -> tuple[Answer, int]:
+def bisect(request: BisectRequest, out: Path) -> tuple[Investigation, int]:
     """The answer, and the exit code."""
     return _bisect(Journal(request=request), out)
 
 
-def resume(out: Path, repeat: int | None) -> tuple[Answer, int]:
+def resume(out: Path, repeat: int | None) -> tuple[Investigation, int]:
     journal = journals.read_journal(out)
     request = replace(journal.request, repeat=repeat or journal.request.repeat)
     return _bisect(replace(journal, request=request), out)
 
 
-def _bisect(journal: Journal, out: Path) -> tuple[Answer, int]:
+def _bisect(journal: Journal, out: Path) -> tuple[Investigation, int]:
     cancellation = Cancellation()
     cancellation.listen()
     for name in REPOSITORY_VARIABLES:  # builds and tests run git too
@@ -81,7 +81,7 @@ class _Search:
         marks = journals.marks(runs, journals.sought_failure(span, runs))
         return forks.decide(span, marks, self.journal.request.repeat)
 
-    def _record(self, run: Run) -> None:
+    def _record(self, run: BisectStep) -> None:
         self.journal = replace(self.journal, runs=(*self.journal.runs, run))
         journals.write_journal(self._out, self.journal)
         mark = journals.mark(run, journals.sought_failure(self._space.range, self.journal.runs))

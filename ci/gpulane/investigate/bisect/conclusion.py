@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.investigate.answers import Answer, make_answer
+from gpulane.investigate.answers import Investigation, make_answer
 from gpulane.investigate.bisect.bisection import Narrowed, WrongEnd, failure_rate, passes_needed
-from gpulane.investigate.bisect.journal import Journal, Run, mark, marks, sought_failure, why_skipped
+from gpulane.investigate.bisect.journal import BisectStep, Journal, mark, marks, sought_failure, why_skipped
 from gpulane.investigate.bisect.spaces import Space
 from gpulane.investigate.subject import CPU
 from gpulane.model.findings import Evidence, Finding
@@ -27,7 +27,7 @@ class Conclusion:
         self._sought = sought_failure(self.space.range, self.journal.runs)
         self._marks = marks(self.journal.runs, self._sought)
 
-    def answer(self, ending: Narrowed | WrongEnd | None) -> Answer:
+    def answer(self, ending: Narrowed | WrongEnd | None) -> Investigation:
         """With no ending, it was cancelled."""
         suspects = ending.suspects if isinstance(ending, Narrowed) else ()
         if ending is None:
@@ -131,11 +131,11 @@ class Conclusion:
         size = plural(len(self.space.range.candidates), self.space.noun)
         return [*notes, f"{plural(len(self.journal.runs), 'run')} for {size}; their logs are in {self.out}."]
 
-    def _step(self, run: Run) -> dict[str, str]:
+    def _step(self, run: BisectStep) -> dict[str, str]:
         result = mark(run, self._sought)
         return {"at": run.candidate, "result": result, "reason": why_skipped(run) if result == "skip" else ""}
 
-    def _last(self, candidate: str) -> Run:
+    def _last(self, candidate: str) -> BisectStep:
         return next(run for run in reversed(self.journal.runs) if run.candidate == candidate)
 
     def _resume(self) -> str:

@@ -17,7 +17,7 @@ from gpulane.util.files import read_text, write_bytes
 JOURNAL = "bisect.json"
 
 
-class Run(Data, frozen=True, kw_only=True):
+class BisectStep(Data, frozen=True, kw_only=True):
     candidate: str
     passed: tuple[str, ...] = ()
     skipped: dict[str, str] = {}  # with pytest's reasons
@@ -28,7 +28,7 @@ class Run(Data, frozen=True, kw_only=True):
 class Journal(Data, frozen=True, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     request: BisectRequest
-    runs: tuple[Run, ...] = ()
+    runs: tuple[BisectStep, ...] = ()
 
 
 def write_journal(out: Path, journal: Journal) -> None:
@@ -49,7 +49,7 @@ def read_journal(out: Path) -> Journal:
     return Journal(request=journal.request, runs=tuple(runs))
 
 
-def sought_failure(span: Range, runs: Sequence[Run]) -> Finding | None:
+def sought_failure(span: Range, runs: Sequence[BisectStep]) -> Finding | None:
     """The bad end's first failure that the good end does not share."""
     failures = [failure for run in runs if run.candidate == span.bad for failure in run.failures]
     at_good_end = [run for run in runs if run.candidate == span.good]
@@ -57,7 +57,7 @@ def sought_failure(span: Range, runs: Sequence[Run]) -> Finding | None:
     return next(new, failures[0] if failures else None)
 
 
-def mark(run: Run, sought: Finding | None) -> Mark:
+def mark(run: BisectStep, sought: Finding | None) -> Mark:
     """Another failure may hide the one that is sought, so it shows nothing."""
     if sought and any(failure.fingerprint == sought.fingerprint for failure in run.failures):
         return "bad"
@@ -66,14 +66,14 @@ def mark(run: Run, sought: Finding | None) -> Mark:
     return "good" if run.passed and not run.failures and not run.obstacles else "skip"
 
 
-def marks(runs: Sequence[Run], sought: Finding | None) -> dict[str, list[Mark]]:
+def marks(runs: Sequence[BisectStep], sought: Finding | None) -> dict[str, list[Mark]]:
     by_candidate = defaultdict(list)
     for run in runs:
         by_candidate[run.candidate].append(mark(run, sought))
     return dict(by_candidate)
 
 
-def why_skipped(run: Run) -> str:
+def why_skipped(run: BisectStep) -> str:
     if problem := next(iter((*run.obstacles, *run.failures)), None):
         return f"{finding_kind(problem)}: {problem.summary}"
     reason = next(iter(run.skipped.values()), None)

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.builds.artifacts import discard_unrecorded
-from gpulane.investigate.bisect.journal import Run
+from gpulane.investigate.bisect.journal import BisectStep
 from gpulane.investigate.bisect.spaces import Space
 from gpulane.investigate.bisect.swapping import with_own_caches
 from gpulane.investigate.subject import Subject, plan_subject, run_subject
@@ -33,24 +33,24 @@ class Stepper:
         self._space, self._scratch, self._out, self._cancellation = space, scratch, out, cancellation
         self._at: tuple[str, Subject, Path] | None = None
 
-    def run(self, candidate: str) -> Run:
+    def run(self, candidate: str) -> BisectStep:
         run = self._run_once(candidate)
         if not run.failures and any(obstacle.retryable for obstacle in run.obstacles):
             return self._run_once(candidate)
         return run
 
-    def _run_once(self, candidate: str) -> Run:
+    def _run_once(self, candidate: str) -> BisectStep:
         again = self._at is not None and self._at[0] == candidate
         try:
             subject, folder = self._at[1:] if self._at and again else self._move_to(candidate)
             report = run_subject(subject, folder, self._cancellation, again=again)
         except FindingError as error:
-            return Run(candidate=candidate, obstacles=(error.finding,))
+            return BisectStep(candidate=candidate, obstacles=(error.finding,))
         except InputError as error:  # today's config may not fit an old commit
-            return Run(candidate=candidate, obstacles=(make_finding("unknown", None, str(error)),))
+            return BisectStep(candidate=candidate, obstacles=(make_finding("unknown", None, str(error)),))
         run = _read(candidate, report, subject, folder)
         if any(map(_is_missing, run.failures)):
-            return Run(candidate=candidate, obstacles=(self._no_such_test(subject),))
+            return BisectStep(candidate=candidate, obstacles=(self._no_such_test(subject),))
         return run
 
     def _no_such_test(self, subject: Subject) -> Finding:
@@ -81,13 +81,13 @@ class Stepper:
         self._at = None
 
 
-def _read(candidate: str, report: Report, subject: Subject, folder: Path) -> Run:
+def _read(candidate: str, report: Report, subject: Subject, folder: Path) -> BisectStep:
     cases = [case for case in report.cases if case.classname != FINDING_CLASS]
     ran = [case for case in cases if not (case.failure and case.failure.kind == "not-run")]
     failures = [f for f in findings_for_cases(ran, subject.project.rules) if f.verdict != "infra"]
     known = {failure.fingerprint for failure in failures}
     others = [finding for finding in report.findings if finding.blocking and finding.fingerprint not in known]
-    return Run(
+    return BisectStep(
         candidate=candidate,
         passed=tuple(case.test for case in ran if case.outcome == "passed" and not case.earlier),
         skipped={case.test: case.reason for case in ran if case.outcome == "skipped"},

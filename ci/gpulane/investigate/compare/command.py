@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from gpulane.investigate.answers import Answer, make_answer
+from gpulane.investigate.answers import Investigation, make_answer
 from gpulane.investigate.compare.logs import compare_logs
 from gpulane.util.errors import InputError
 
 
-def compare_paths(old: Path, new: Path, config: Path | None) -> Answer:
+def compare_paths(old: Path, new: Path, config: Path | None) -> Investigation:
     for path in (old, new):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder; name a results folder or a TORCH_LOGS file")

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.config.project import load_rules
-from gpulane.investigate.answers import Answer, make_answer
+from gpulane.investigate.answers import Investigation, make_answer
 from gpulane.measures.slowdowns import against_one, slowdown_finding
 from gpulane.model.attempts import Outcome
 from gpulane.model.findings import Evidence, Finding
@@ -49,7 +49,7 @@ class _Pair:
         return ("" if self._one_target else target, "" if self._one_suite else suite, name)
 
 
-def compare_results(old: Path, new: Path, config: Path | None) -> Answer:
+def compare_results(old: Path, new: Path, config: Path | None) -> Investigation:
     rules = load_rules(config)
     pair = _Pair(read_results([old], rules), read_results([new], rules), f"in {old}")
     outcomes, versions = list(_outcome_changes(pair)), list(_version_changes(pair))

@@ -7,22 +7,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.config.project import load_project
-from gpulane.investigate.answers import Answer, make_answer
+from gpulane.investigate.answers import Investigation, make_answer
 from gpulane.model.config import Project
 from gpulane.model.findings import Finding
 from gpulane.model.phrases import listing, plural
 from gpulane.model.report import Case
 from gpulane.model.root_causes import make_finding
-from gpulane.plan.orphans.files import Census, take_census
+from gpulane.plan.orphans.files import FileInventory, take_census
 from gpulane.plan.orphans.shell_words import module_names
-from gpulane.report.builder import JobAccount
+from gpulane.report.builder import JobResults
 from gpulane.report.job_results import read_results
 from gpulane.util.patterns import matching
 
 _ACTION = "CI owner: add it to a suite, delete it, or list it in `ignore_orphans`."
 
 
-def find_orphans(results: Sequence[Path], config: Path | None) -> Answer:
+def find_orphans(results: Sequence[Path], config: Path | None) -> Investigation:
     project, root = load_project(config)
     census = take_census(project, root)
     orphans = {
@@ -51,7 +51,7 @@ def find_orphans(results: Sequence[Path], config: Path | None) -> Answer:
     return make_answer(findings, notes, files=list(orphans), skipped=list(skipped))
 
 
-def _files_seen(cases: Sequence[Case], census: Census) -> set[str]:
+def _files_seen(cases: Sequence[Case], census: FileInventory) -> set[str]:
     """Other tools' JUnit names a file, or only a module. A name that fits two files shows neither."""
     by_module = defaultdict(list)
     for file in census.files:
@@ -66,7 +66,7 @@ def _files_seen(cases: Sequence[Case], census: Census) -> set[str]:
     return seen
 
 
-def _not_reported(project: Project, accounts: Sequence[JobAccount]) -> list[tuple[str, str]]:
+def _not_reported(project: Project, accounts: Sequence[JobResults]) -> list[tuple[str, str]]:
     pairs = [
         (target, suite.name)
         for suite in project.suites.values()
@@ -78,7 +78,7 @@ def _not_reported(project: Project, accounts: Sequence[JobAccount]) -> list[tupl
 
 
 def _fully_shown(
-    accounts: Sequence[JobAccount], missing: list[tuple[str, str]], census: Census, seen: set[str]
+    accounts: Sequence[JobResults], missing: list[tuple[str, str]], census: FileInventory, seen: set[str]
 ) -> set[str]:
     """The suites whose results name every file that they ran."""
     doubtful = {suite for _, suite in missing}
@@ -92,7 +92,7 @@ def _fully_shown(
     return {account.job.suite for account in accounts} - doubtful
 
 
-def _only_in(suites: set[str], accounts: Sequence[JobAccount], census: Census) -> set[str]:
+def _only_in(suites: set[str], accounts: Sequence[JobResults], census: FileInventory) -> set[str]:
     """Candidates only. `collect_ignore` or `-m` may leave nothing of a file, but perhaps not everywhere."""
     files = {item.file for a in accounts if a.job.suite in suites for item in a.job.items}
     files.update(

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.investigate.answers import Answer, make_answer
-from gpulane.investigate.options import Sought
+from gpulane.investigate.answers import Investigation, make_answer
+from gpulane.investigate.options import TestSelector
 from gpulane.investigate.pollution.search import FailsAlone, Found, NotReached, Polluted, Search, Unsteady
 from gpulane.investigate.pollution.trials import KEEP_ORDER, Trials
 from gpulane.investigate.subject import Subject, find_subject, make_folder, run_subject
@@ -29,7 +29,7 @@ from gpulane.util.spelling import as_argument
 ORDER_DEPENDENT = "order-dependent"
 
 
-def find_pollution(sought: Sought, paths: Sequence[str], out: Path) -> tuple[Answer, int]:
+def find_pollution(sought: TestSelector, paths: Sequence[str], out: Path) -> tuple[Investigation, int]:
     """The answer, and the exit code."""
     cancellation = Cancellation()
     cancellation.listen()
@@ -68,11 +68,11 @@ class _Job:
 
     def __init__(self, subject: Subject, files: list[str]) -> None:
         self._subject, self._files = subject, files
-        self.answer: Answer | None = None
+        self.answer: Investigation | None = None
 
     def run(self, context: JobContext) -> None:
         test, began = self._subject.test, time.monotonic()
-        with contextlib.closing(Pool(context.place, context.pytest_env)) as pool:
+        with contextlib.closing(Pool(context.executor, context.pytest_env)) as pool:
             trials = Trials(context, pool, test)
             found = Search(trials, test, context.progress.say).run(self._files)
         # Trials leave no records, so the job's last line would say that no test ran.

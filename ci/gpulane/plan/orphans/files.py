@@ -18,14 +18,14 @@ from gpulane.util.worktree import visible_files
 
 
 @dataclass(frozen=True)
-class Census:
+class FileInventory:
     files: set[str]  # every test file, but for those that `ignore_orphans` lists
     orphans: dict[str, str]  # each with the suite that excludes it, if any does
     opaque: list[str]  # `command` suites that name no test file, and so may run any
     held: dict[str, set[str]]  # by suite, the files that it should run
 
 
-def take_census(project: Project, root: Path) -> Census:
+def take_census(project: Project, root: Path) -> FileInventory:
     files = _test_files(project, root)
     files -= matching(project.ignore_orphans, files)
     held: dict[str, set[str]] = {}
@@ -40,7 +40,7 @@ def take_census(project: Project, root: Path) -> Census:
         if suite.command and not named and not suite.metrics:
             opaque.append(suite.name)
     orphans = {file: excluded_by.get(file, "") for file in sorted(files.difference(*held.values()))}
-    return Census(files, orphans, opaque, held)
+    return FileInventory(files, orphans, opaque, held)
 
 
 def orphan_warnings(project: Project, root: Path) -> list[str]:

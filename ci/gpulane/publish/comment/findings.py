@@ -8,7 +8,7 @@ from urllib.parse import quote
 from gpulane.model import phrases
 from gpulane.model.findings import ADVISORY, FLAKY, RECOVERED, Evidence, Finding
 from gpulane.model.history import NEW, ON_BASE, SUSPECT_MACHINE
-from gpulane.model.publishing import Setting
+from gpulane.model.publishing import CommentContext
 from gpulane.model.quarantine import QUARANTINED
 from gpulane.model.report import JobSummary, finding_kind
 from gpulane.publish.comment.headline import ICONS, in_words, is_real
@@ -54,7 +54,7 @@ def link(text: str, url: str) -> str:
     return f"[{text}]({quote(url, safe=':/?#=&%+,;~', errors='replace')})"
 
 
-def rerun_fates(jobs: Sequence[str], setting: Setting, *, named: bool = False) -> str:
+def rerun_fates(jobs: Sequence[str], setting: CommentContext, *, named: bool = False) -> str:
     """Names the jobs if they fared differently, or with `named`."""
     jobs_by_fate = defaultdict(list)
     for job in jobs:
@@ -67,7 +67,7 @@ def rerun_fates(jobs: Sequence[str], setting: Setting, *, named: bool = False) -
 
 
 class FindingWriter:
-    def __init__(self, jobs: Sequence[JobSummary], setting: Setting) -> None:
+    def __init__(self, jobs: Sequence[JobSummary], setting: CommentContext) -> None:
         self._jobs = {job.id: job for job in jobs}
         self._setting = setting
 

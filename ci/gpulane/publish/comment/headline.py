@@ -18,7 +18,7 @@ ICONS: dict[Verdict, str] = {
 }
 
 
-class Answer(NamedTuple):
+class Headline(NamedTuple):
     """Holds none of the report's text, so it needs no escaping."""
 
     line: str
@@ -29,11 +29,11 @@ def is_real(finding: Finding) -> bool:
     return finding.verdict in ("test", "build")
 
 
-def answer(report: Report) -> Answer:
+def answer(report: Report) -> Headline:
     blocking = [finding for finding in report.findings if finding.blocking]
     if not blocking:
         others = len(report.findings)
-        return Answer(f"Passed, with {plural(others, 'non-blocking problem')}" if others else "Passed")
+        return Headline(f"Passed, with {plural(others, 'non-blocking problem')}" if others else "Passed")
     real = [finding for finding in blocking if is_real(finding)]
     old = [finding for finding in real if ON_BASE in finding.labels]
     new = [finding for finding in real if NEW in finding.labels and ON_BASE not in finding.labels]
@@ -50,9 +50,9 @@ def answer(report: Report) -> Answer:
     ]
     present = [(claim, grounds) for findings, claim, grounds in cases if findings]
     if not present:
-        return Answer("Cancelled, so there is no verdict on your change")
+        return Headline("Cancelled, so there is no verdict on your change")
     (claim, grounds), *rest = present
-    return Answer(f"{claim}: {grounds}", f"Also {in_words([other for _, other in rest])}." if rest else "")
+    return Headline(f"{claim}: {grounds}", f"Also {in_words([other for _, other in rest])}." if rest else "")
 
 
 def _failures(findings: Sequence[Finding], adjective: str = "") -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpulane.model import phrases
 from gpulane.model.findings import ADVISORY, FLAKY, RECOVERED, Finding
 from gpulane.model.history import NEW, ON_BASE
-from gpulane.model.publishing import Setting
+from gpulane.model.publishing import CommentContext
 from gpulane.model.quarantine import QUARANTINED
 from gpulane.model.report import Report
 from gpulane.publish.comment.findings import FindingWriter, link, rerun_fates
@@ -34,7 +34,7 @@ _SECTIONS: dict[str, Callable[[Finding], bool]] = {
 }
 
 
-def render_comment(report: Report, setting: Setting) -> str:
+def render_comment(report: Report, setting: CommentContext) -> str:
     """Shows less of every section until it fits, so that no kind of finding crowds another out."""
     line, besides = answer(report)
     top = [
@@ -58,7 +58,7 @@ def render_comment(report: Report, setting: Setting) -> str:
     return comment + "\n"
 
 
-def _facts(report: Report, setting: Setting) -> str:
+def _facts(report: Report, setting: CommentContext) -> str:
     facts = [
         f"Commit {code(setting.commit[:7])}" if setting.commit else "",
         phrases.totals(report) if report.counts and phrases.tally(report.counts) != "no tests" else "",
@@ -70,7 +70,7 @@ def _facts(report: Report, setting: Setting) -> str:
     return f"{line}\n\n**This is not the pull request's latest commit.**" if setting.outdated else line
 
 
-def _other_reruns(report: Report, setting: Setting) -> str:
+def _other_reruns(report: Report, setting: CommentContext) -> str:
     """Of jobs that the report does not know, such as one that builds an image."""
     known = {job.id for job in report.jobs} | {job for finding in report.findings for job in finding.jobs}
     return rerun_fates([job for job in setting.reruns if job not in known], setting, named=True)

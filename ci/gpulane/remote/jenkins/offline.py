@@ -15,7 +15,7 @@ from gpulane.config.project import load_rules
 from gpulane.engines.trust import is_fork
 from gpulane.model.attempts import Attempt, Result
 from gpulane.model.report import Case
-from gpulane.remote.jenkins.policy import Suspect, Visit, doubt_about_fault, need_for_node, suspects
+from gpulane.remote.jenkins.policy import NodeAttempt, NodeFault, doubt_about_fault, need_for_node, suspects
 from gpulane.remote.urls import service_errors
 from gpulane.report.faults import attempt_findings
 from gpulane.results.index import find_results, index_attempts
@@ -28,7 +28,7 @@ from gpulane.util.escape import one_line
 from gpulane.util.secrets import mask
 
 
-class Decision(Data, frozen=True, kw_only=True):
+class OfflineDecision(Data, frozen=True, kw_only=True):
     node: str
     cause: str | None
     offline: bool  # it was taken offline, or on a dry run would have been
@@ -52,7 +52,7 @@ def take_nodes_offline(paths: Sequence[Path], *, dry_run: bool, as_json: bool) -
         print("No node shows a fault.")
 
 
-def _act(controller: Controller, visits: Sequence[Visit], dry_run: bool) -> Iterator[Decision]:
+def _act(controller: Controller, visits: Sequence[NodeAttempt], dry_run: bool) -> Iterator[OfflineDecision]:
     taken: set[str] = set()
     for suspect in suspects(visits):
         name = suspect.visit.node
@@ -70,21 +70,23 @@ def _act(controller: Controller, visits: Sequence[Visit], dry_run: bool) -> Iter
             if not dry_run:
                 take_offline(controller, name, reason)
             taken.add(name)
-        yield Decision(node=one_line(name), cause=suspect.finding.cause, offline=not objection, reason=reason)
+        yield OfflineDecision(
+            node=one_line(name), cause=suspect.finding.cause, offline=not objection, reason=reason
+        )
 
 
-def _reason(suspect: Suspect) -> str:
+def _reason(suspect: NodeFault) -> str:
     build = os.environ.get("BUILD_URL")
     where = f"{suspect.visit.job} of {build}" if build else suspect.visit.job
     return mask(f"gpulane found {suspect.finding.cause} in {where}: {suspect.finding.summary}")
 
 
-def _sentence(decision: Decision, dry_run: bool) -> str:
+def _sentence(decision: OfflineDecision, dry_run: bool) -> str:
     done = "Would take offline" if dry_run else "Took offline"
     return f"{done if decision.offline else 'Left alone'} {decision.node}: {decision.reason}"
 
 
-def _read_visits(paths: Sequence[Path]) -> list[Visit]:
+def _read_visits(paths: Sequence[Path]) -> list[NodeAttempt]:
     found = find_results(paths)
     index = index_attempts(found.attempts)
     attempts = [stored.read() for stored in index.attempts]
@@ -98,7 +100,7 @@ def _read_visits(paths: Sequence[Path]) -> list[Visit]:
     return [_visit(attempt, explainer) for attempt in attempts]
 
 
-def _visit(attempt: Attempt, explainer: Explainer) -> Visit:
+def _visit(attempt: Attempt, explainer: Explainer) -> NodeAttempt:
     findings, _ = attempt_findings(attempt, explainer.rules)
     last_tries = {record.test: record for record in attempt.records if isinstance(record, Result)}
     for result in last_tries.values():
@@ -106,7 +108,7 @@ def _visit(attempt: Attempt, explainer: Explainer) -> Visit:
         if finding := explainer.explain_case(case):
             findings.append(finding)
     manifest = attempt.manifest
-    return Visit(
+    return NodeAttempt(
         node=manifest.node,
         stage=manifest.stage,
         job=manifest.job,

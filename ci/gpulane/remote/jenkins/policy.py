@@ -14,7 +14,7 @@ _MAX_AGE_HOURS = 24
 
 
 @dataclass(frozen=True, kw_only=True)
-class Visit:
+class NodeAttempt:
     """What one attempt met on its node."""
 
     node: str
@@ -33,15 +33,15 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Suspect:
-    visit: Visit
+class NodeFault:
+    visit: NodeAttempt
     finding: Finding
 
 
-def suspects(visits: Sequence[Visit]) -> list[Suspect]:
+def suspects(visits: Sequence[NodeAttempt]) -> list[NodeFault]:
     """The latest sighting of each infrastructure cause on each node."""
     latest = {
-        (visit.node, finding.cause): Suspect(visit, finding)
+        (visit.node, finding.cause): NodeFault(visit, finding)
         for visit in sorted(visits, key=lambda visit: visit.started)
         for finding in visit.findings
         if finding.verdict == "infra"
@@ -53,7 +53,7 @@ def _gravity(cause: str | None) -> int:
     return (*_OWN_FAULTS, *_LIKELY_FAULTS, cause).index(cause)
 
 
-def doubt_about_fault(suspect: Suspect, visits: Sequence[Visit], now: float) -> str | None:
+def doubt_about_fault(suspect: NodeFault, visits: Sequence[NodeAttempt], now: float) -> str | None:
     """Why the results do not show that the node itself is faulty; None if they do."""
     visit, cause = suspect.visit, suspect.finding.cause
     if cause not in (*_OWN_FAULTS, *_LIKELY_FAULTS):

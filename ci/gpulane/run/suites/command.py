@@ -53,7 +53,7 @@ def _run_once(context: JobContext, env: dict[str, str]) -> tuple[Ended, Failure 
     suite, log = context.suite, context.new_log("command")
     assert suite.command is not None
     task = context.limited(Task(kind="command", log=log, env=context.devices.env(), command=suite.command))
-    with contextlib.closing(Pool(context.place, {**env, **context.env})) as pool:
+    with contextlib.closing(Pool(context.executor, {**env, **context.env})) as pool:
         ending = context.run_alone(pool, task, "tests", suite.name)
     if ending.status == 0 and not ending.limit:
         return ending, None

@@ -11,7 +11,7 @@ from gpulane.model.attempts import BodyRecord, Fault, Note, Result
 from gpulane.model.findings import Finding, FindingError
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.packing import Seat, find_seat, priority
-from gpulane.run.pieces import Piece, Process
+from gpulane.run.pieces import FilePart, Process
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import (
     Alive,
@@ -37,7 +37,7 @@ class StrandedError(FindingError):
 
 @dataclass(eq=False)
 class _Work:
-    piece: Piece
+    piece: FilePart
     retry: str | None = None
 
     @property
@@ -54,7 +54,7 @@ class _Running:
 
 
 class PytestSuite:
-    def __init__(self, context: JobContext, pieces: list[Piece]) -> None:
+    def __init__(self, context: JobContext, pieces: list[FilePart]) -> None:
         self._context, self._suite = context, context.suite
         self._workers = context.suite.workers or len(context.devices.healthy or ()) or 1
         unfinished = (_Work(piece) for piece in pieces if not piece.finished)
@@ -75,7 +75,7 @@ class PytestSuite:
 
     def run(self) -> None:
         context = self._context
-        with contextlib.closing(Pool(context.place, context.pytest_env)) as pool:
+        with contextlib.closing(Pool(context.executor, context.pytest_env)) as pool:
             while self._running or (self._waiting and context.seconds_left() != 0):
                 if self._may_start and context.seconds_left() != 0:
                     self._start_what_fits(pool)
@@ -184,7 +184,7 @@ class PytestSuite:
             if lost or test not in process.unrepeatable:
                 self._retry(work.piece, test, free=bool(lost))
 
-    def _retry(self, piece: Piece, test: str, *, free: bool) -> None:
+    def _retry(self, piece: FilePart, test: str, *, free: bool) -> None:
         """What failed on a faulty GPU gets its try on a sound one whatever the budget."""
         if free and test not in self._moved:
             self._moved.add(test)  # once, or a test that wrecks GPUs would go through them all

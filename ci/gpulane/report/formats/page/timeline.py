@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from gpulane.model.attempts import Span
 from gpulane.model.phrases import duration, plural
 from gpulane.model.report import JobSummary
-from gpulane.model.timeline import Booking
+from gpulane.model.timeline import AttemptTimes
 from gpulane.report.formats.page.axis import Axis, Interval, covered, union
 from gpulane.util.data import Data
 
@@ -33,7 +33,7 @@ class Bar(Data, frozen=True):
     title: str
 
 
-class Lane(Data, frozen=True, kw_only=True):
+class Row(Data, frozen=True, kw_only=True):
     name: str
     place: str
     bars: tuple[Bar, ...]
@@ -47,8 +47,8 @@ class Timeline(Data, frozen=True, kw_only=True):
     seconds: float
     ticks: list[tuple[float, str]]
     pauses: list[Bar]
-    jobs: list[Lane]
-    devices: list[Lane]
+    jobs: list[Row]
+    devices: list[Row]
     devices_heading: str
     left_out: int  # lanes
     gpu_seconds: float
@@ -80,7 +80,7 @@ class _Device:
         return max(0.0, covered([*held, *busy]) - covered(busy))
 
 
-def build_timeline(bookings: Iterable[Booking], jobs: Iterable[JobSummary]) -> Timeline | None:
+def build_timeline(bookings: Iterable[AttemptTimes], jobs: Iterable[JobSummary]) -> Timeline | None:
     """None where nothing ran. The doctor's attempts are notes of an instant, and are not drawn."""
     ordered = sorted(
         (booking for booking in bookings if booking.stage != "doctor"), key=lambda booking: booking.started
@@ -88,7 +88,7 @@ def build_timeline(bookings: Iterable[Booking], jobs: Iterable[JobSummary]) -> T
     if not ordered:
         return None
     axis = Axis([(booking.started, booking.ended) for booking in ordered])
-    by_job: dict[tuple[str, str], list[Booking]] = defaultdict(list)
+    by_job: dict[tuple[str, str], list[AttemptTimes]] = defaultdict(list)
     for booking in ordered:
         by_job[booking.stage, booking.job].append(booking)
     failed = {job.id for job in jobs if job.verdict not in ("passed", "cancelled")}
@@ -116,7 +116,7 @@ def _largest(items: list[T], sizes: list[float]) -> list[T]:
     return [items[index] for index in sorted(kept)]
 
 
-def _length(bookings: Iterable[Booking]) -> float:
+def _length(bookings: Iterable[AttemptTimes]) -> float:
     return sum(booking.ended - booking.started for booking in bookings)
 
 
@@ -124,7 +124,7 @@ def _interval(span: Span) -> Interval:
     return (span.started, span.started + span.seconds)
 
 
-def _devices(bookings: Iterable[Booking]) -> list[_Device]:
+def _devices(bookings: Iterable[AttemptTimes]) -> list[_Device]:
     devices: dict[tuple[str, str], _Device] = {}
     for booking in bookings:
         if booking.stage != "run":
@@ -140,14 +140,14 @@ def _devices(bookings: Iterable[Booking]) -> list[_Device]:
     return sorted(devices.values(), key=lambda device: (not device.is_gpu, device.node))
 
 
-def _lease(booking: Booking, spans: Iterable[Span]) -> Interval:
+def _lease(booking: AttemptTimes, spans: Iterable[Span]) -> Interval:
     """A kill leaves no record of the processes that were running, and their time must not pass for idle."""
     if booking.status == "incomplete":
         return (booking.leased, max([booking.leased, *(_interval(span)[1] for span in spans)]))
     return (booking.leased, booking.ended)
 
 
-def _job_lane(axis: Axis, bookings: Sequence[Booking], *, failed: bool) -> Lane:
+def _job_lane(axis: Axis, bookings: Sequence[AttemptTimes], *, failed: bool) -> Row:
     """The verdict is the job's, so only its last attempt is drawn in it."""
     bars = []
     for booking in bookings:
@@ -168,7 +168,7 @@ def _job_lane(axis: Axis, bookings: Sequence[Booking], *, failed: bool) -> Lane:
         plural(len(bookings), "attempt") if len(bookings) > 1 else "",
         _STATUS.get(last.status, "failed" if failed else ""),
     ]
-    return Lane(
+    return Row(
         name=last.job if is_named else f"{last.stage} {last.job}",
         place=last.node,
         bars=tuple(bars),
@@ -177,12 +177,12 @@ def _job_lane(axis: Axis, bookings: Sequence[Booking], *, failed: bool) -> Lane:
     )
 
 
-def _device_lane(axis: Axis, device: _Device, room: int) -> Lane:
+def _device_lane(axis: Axis, device: _Device, room: int) -> Row:
     bars = [_bar(axis, "idle", interval, f"Held by {job}") for job, interval in device.leases]
     processes = [_bar(axis, _look(span), _interval(span), _describe(span)) for span in device.spans]
     bars += _joined(processes) if len(processes) > room else processes
     failures = sum(span.ending == "failed" for span in device.spans)
-    return Lane(
+    return Row(
         name=device.name,
         place=device.node,
         bars=tuple(sorted(bars, key=lambda bar: LOOKS.index(bar.look))),
