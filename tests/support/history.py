@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 
 from gpulane.history import adding, commands
-from gpulane.history.hooks import make_reviewers
+from gpulane.history.hooks import make_hooks
 from gpulane.model.attempts import Environment, Failure, Result
 from gpulane.model.project import Suite
 from gpulane.report.command import read_paths
@@ -110,7 +110,7 @@ class Life:
 
     def report(self, *paths, base=None, target=None):
         return read_paths(
-            paths, None, (), make_reviewers(None, (), history=self.history, base=base, target=target)
+            paths, None, (), make_hooks(None, (), history=self.history, base=base, target=target)
         )
 
     def propose(self, changes=None, *, onto="main", files=None, base=None, **options):

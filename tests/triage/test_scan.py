@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpulane.model.rules import Rule
 from gpulane.triage import cleaning, scan
-from gpulane.triage.hyperscan_filter import HyperscanFilter, sieve_for
+from gpulane.triage.hyperscan_filter import HyperscanFilter, scan_filter_for
 from gpulane.triage.logs import analyse_log
 from gpulane.triage.prefilter import fragments
 from gpulane.triage.rulebook import Rulebook, built_in_rules, contains, markers, rulebook
@@ -153,7 +153,7 @@ WORDS = st.sampled_from(["a", "a", "ab", "B", "b", "é", "É", "k", "\u212a", " 
 
 @given(PATTERNS, st.lists(st.lists(WORDS, max_size=6).map("".join), min_size=25, max_size=25))
 def test_the_sieve_keeps_the_lines_with_a_fragment(pattern, lines):
-    scan_filter = sieve_for({7: pattern})
+    scan_filter = scan_filter_for({7: pattern})
     assume(scan_filter)
     for line in map(str.encode, lines):
         if contains("|".join(fragments(pattern)), line):

@@ -8,7 +8,7 @@ import msgspec
 import psutil
 import pytest
 
-from gpulane.triage.hyperscan_filter import sieve_for
+from gpulane.triage.hyperscan_filter import scan_filter_for
 from gpulane.triage.scan import LARGE_LOG
 from gpulane.triage.sidecar import map_ahead
 from gpulane.util.cache import FileCache
@@ -54,14 +54,14 @@ def test_a_cache_that_cannot_be_written_is_empty(cache, tmp_path):
 def test_a_sieve_is_compiled_once_for_each_set_of_rules(cache, tmp_path):
     inodes = []
     for word in ("melted", "melted", "frozen"):
-        assert sieve_for({7: word}, cache).lines(f"it\n{word}".encode()) == [(3, 9, {7})]
+        assert scan_filter_for({7: word}, cache).lines(f"it\n{word}".encode()) == [(3, 9, {7})]
         inodes.append({path.stat().st_ino for path in tmp_path.glob("gpulane/rules/*")})
     assert inodes[0] == inodes[1] < inodes[2]
 
 
 def test_a_sieve_that_hyperscan_cannot_load_is_compiled_again(cache, monkeypatch):
     monkeypatch.setattr(cache, "get", lambda key: msgspec.msgpack.encode([b"for another processor" * 9, []]))
-    assert sieve_for({7: "melted"}, cache).lines(b"melted") == [(0, 6, {7})]
+    assert scan_filter_for({7: "melted"}, cache).lines(b"melted") == [(0, 6, {7})]
 
 
 @pytest.fixture
