@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.clock import LIMIT, clock_env
 from support.runs import processes_in, run
 
 PASSED = '<testsuite><testcase classname="C" name="test_a"/></testsuite>'
@@ -10,10 +11,10 @@ FAILED = (
 )
 
 
-def run_command(root, script, *args, suite='junit = "reports/**/*.xml"', files=None):
+def run_command(root, script, *args, suite='junit = "reports/**/*.xml"', files=None, env=None):
     config = f'version = 1\n[target.cpu]\n[suite.upstream]\ncommand = "bash test.sh"\n{suite}'
     project = {"gpulane.toml": config, "test.sh": f"mkdir -p reports/a reports/b\n{script}"}
-    return run(root, {**project, "passed.xml": PASSED, "failed.xml": FAILED, **(files or {})}, *args)
+    return run(root, {**project, "passed.xml": PASSED, "failed.xml": FAILED, **(files or {})}, *args, env=env)
 
 
 def test_a_command_is_told_its_shard_and_is_not_retried(tmp_path):
@@ -60,7 +61,10 @@ def test_without_junit_the_log_explains_a_failure_and_stays_text(tmp_path):
 
 
 def test_a_silent_command_is_stopped(tmp_path):
-    result = run_command(tmp_path, "cp passed.xml reports/; setsid sleep 600", "--silence-timeout", "1")
+    hang = f"setsid python -c 'import time; time.skip({LIMIT}); time.sleep(600)'"
+    result = run_command(
+        tmp_path, f"cp passed.xml reports/; {hang}", "--silence-timeout", LIMIT, env=clock_env(tmp_path)
+    )
     assert (result.findings[0]["cause"], result.outcomes["test_a"]) == ("timeout", "passed")
     assert processes_in(tmp_path) == []
 

@@ -1,7 +1,10 @@
 """Real torchrun, real gloo."""
 
+import textwrap
+
 import pytest
 
+from support.clock import LIMIT, clock_env
 from support.runs import processes_in, run
 
 SCRIPT = """
@@ -24,7 +27,7 @@ SCRIPT = """
 """
 
 
-def run_script(root, fault, timeout=120):
+def run_script(root, fault, before=""):
     config = f"""
         version = 1
         [target.cpu]
@@ -33,10 +36,11 @@ def run_script(root, fault, timeout=120):
         args = ["an argument"]
         ranks = 2
         retries = 0
-        timeout = {timeout}
+        timeout = {LIMIT}
         env = {{ GLOO_SOCKET_IFNAME = "lo" }}
     """
-    return run(root, {"gpulane.toml": config, "work.py": SCRIPT.format(fault=fault)})
+    script = textwrap.dedent(before) + textwrap.dedent(SCRIPT.format(fault=fault))
+    return run(root, {"gpulane.toml": config, "work.py": script}, env=clock_env(root))
 
 
 def test_a_script_passes_with_a_log_per_rank(tmp_path):
@@ -67,7 +71,17 @@ def test_the_rank_that_failed_first_is_the_finding(tmp_path, fault, cause, said)
 
 
 def test_a_hang_shows_the_stack_of_every_rank(tmp_path):
-    result = run_script(tmp_path, "time.sleep(600)", timeout=30)
+    once_both_hang = f"""
+        import os, sys, time, torch.distributed
+        def on_call(frame, event, argument):
+            if frame.f_code.co_name == "all_reduce":
+                sys.setprofile(None)
+                while not os.path.exists("hangs"):
+                    time.sleep(0.01)
+                time.skip({LIMIT})
+        sys.setprofile(on_call)
+    """
+    result = run_script(tmp_path, "open('hangs', 'w'); time.sleep(600)", once_both_hang)
     assert [finding["cause"] for finding in result.findings] == ["timeout"]
     stacks = result.failure("work.py")["details"]
     assert "in all_reduce" in stacks.partition("Rank 1:")[0]

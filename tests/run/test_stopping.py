@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from support.cli import write_files
+from support.clock import LIMIT, clock_env
 from support.runs import junit_outcomes, processes_in, records, run, started
 from support.waiting import wait_until
 
@@ -84,7 +85,9 @@ def test_a_new_run_forgets_the_last_one_but_keeps_it_resumable(tmp_path):
 
 
 def test_the_job_limit_shows_the_running_test_and_accounts_for_the_rest(tmp_path):
-    result = run(tmp_path, PROJECT, "--job-timeout", "8")
+    long = PROJECT["tests/test_long.py"].replace("time.sleep(600)", f"time.skip({LIMIT}); time.sleep(600)")
+    files = {**PROJECT, "tests/test_long.py": long}
+    result = run(tmp_path, files, "--job-timeout", LIMIT, "--timeout", 2 * LIMIT, env=clock_env(tmp_path))
     assert (result.verdict, result.findings[0]["cause"]) == ("test", "timeout")
     assert "in test_stuck" in result.failure("test_stuck")["details"]
     assert sorted(result.outcomes.values()) == ["error", "error", "failure", "passed"]
@@ -92,14 +95,21 @@ def test_the_job_limit_shows_the_running_test_and_accounts_for_the_rest(tmp_path
 
 
 def test_the_limit_on_silence_spares_a_test_that_prints(tmp_path):
-    source = """
-        import time
+    source = f"""
+        import pathlib, time
+        def say_and_wait(text, seconds):
+            print(text, flush=True)
+            while not any(text in log.read_text() for log in pathlib.Path().rglob("*.log")):
+                time.sleep(0.01)
+            time.skip(seconds)
         def test_talks():
-            for _ in range(25):
-                print("working")
-                time.sleep(0.2)
-        def test_silent(): time.sleep(600)
+            for step in range(5):
+                say_and_wait(f"step {{step}}", {LIMIT // 4})
+        def test_silent():
+            say_and_wait("last words", {LIMIT})
+            time.sleep(600)
     """
-    result = run(tmp_path, {"test_it.py": source}, ".", "--silence-timeout", "4", "--retries", "0")
+    limits = ("--silence-timeout", LIMIT, "--timeout", 10 * LIMIT, "--retries", "0")
+    result = run(tmp_path, {"test_it.py": source}, ".", *limits, env=clock_env(tmp_path))
     assert result.outcomes == {"test_talks": "passed", "test_silent": "failure"}
-    assert "printed nothing for 4 s" in result.failure("test_silent")["message"]
+    assert f"printed nothing for {LIMIT} s" in result.failure("test_silent")["message"]

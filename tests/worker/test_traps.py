@@ -8,6 +8,7 @@ import pytest
 
 from gpulane.results.junit.reader import read_junit
 from support.cli import gpulane
+from support.clock import LIMIT, clock_env
 from support.runs import plain_pytest_outcomes, processes_in, run
 from support.services import CACHE, unavailable
 
@@ -24,6 +25,11 @@ def any_python(request, monkeypatch):
 
 def run_once(root, source, *args):
     return run(root, {"test_it.py": source}, "test_it.py", "--retries", "0", *args)
+
+
+def run_with_clock(root, source):
+    options = ("--retries", "0", "--timeout", LIMIT)
+    return run(root, {"test_it.py": source}, "test_it.py", *options, env=clock_env(root))
 
 
 def test_ordinary_outcomes_equal_plain_pytests(tmp_path, any_python):
@@ -82,12 +88,21 @@ def test_ordinary_outcomes_equal_plain_pytests(tmp_path, any_python):
         ("atexit.register(os.abort)", "crash"),
         ("atexit.register(os._exit, 7)", "crash"),
         ("kept = type('Bomb', (), {'__del__': lambda self, abort=os.abort: abort()})()", "crash"),
-        ("threading.Thread(target=time.sleep, args=(600,)).start()", "timeout"),
+        ("threading.Thread(target=outlast_the_main_thread).start()", "timeout"),
     ],
 )
 def test_4_trouble_at_exit_is_a_failure(tmp_path, at_exit, cause):
-    source = f"import atexit, os, threading, time\n{at_exit}\ndef test_fine(): pass"
-    result = run_once(tmp_path, source, "--timeout", "5")
+    source = f"""
+        import atexit, os, threading, time
+        def outlast_the_main_thread():
+            threading.main_thread().join()
+            while True:
+                time.skip(10)
+                time.sleep(0.2)
+        {at_exit}
+        def test_fine(): pass
+    """
+    result = run_with_clock(tmp_path, source)
     assert (result.verdict, result.findings[0]["cause"]) == ("test", cause)
     assert result.outcomes["test_fine"] == "passed"
     assert "while exiting" in result.failure("test_it.py")["message"]
@@ -232,17 +247,17 @@ def test_9_a_test_that_forks_is_reported_once(tmp_path, any_python):
 
 
 def test_10_a_hang_in_c_is_stopped_with_its_stack(tmp_path):
-    source = """
-        import ctypes, signal
+    source = f"""
+        import ctypes, signal, time
         def test_hangs():
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT, signal.SIGALRM})
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGALRM])
             print("going in")
             mutex, libc = ctypes.create_string_buffer(64), ctypes.PyDLL(None)  # keeps the GIL
             libc.pthread_mutex_lock(mutex)
-            libc.pthread_mutex_lock(mutex)
+            time.skip({LIMIT}); libc.pthread_mutex_lock(mutex)
         def test_after(): pass
     """
-    result = run_once(tmp_path, source, "--timeout", "2")
+    result = run_with_clock(tmp_path, source)
     failure = result.failure("test_hangs")
     assert result.outcomes == {"test_hangs": "failure", "test_after": "passed"}
     assert (failure["kind"], failure["output"]) == ("timeout", "going in\n")
