@@ -8,7 +8,11 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("examples/*/README.md")),
+]
 
 # Where a command can start: a line, a prompt, a pipe or list, or a workflow's `run:`.
 _CALL = re.compile(r"(?:^|[$|;&]\s|run: )\s*(gpulane\s.*)")
