@@ -3,14 +3,16 @@ import os
 import pytest
 from hypothesis import settings
 
+from gpulane.engines.detect import VARIABLES
+
 pytest_plugins = ["support.services", "support.fixtures", "support.quick"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # What a CI engine or a developer's shell sets must not steer the program under test.
-OUTSIDE_PREFIXES = ("GITHUB_", "RUNNER_", "JENKINS_", "CHANGE_", "GPULANE_", "DOCKER_", "PYTEST_XDIST_")
-OUTSIDE_NAMES = ("BRANCH_NAME", "NODE_NAME", "BUILD_URL", "GIT_BRANCH", "VIRTUAL_ENV", "FORCE_COLOR")
+OUTSIDE_PREFIXES = ("GITHUB_", "JENKINS_", "GPULANE_", "DOCKER_", "PYTEST_XDIST_")
+OUTSIDE_NAMES = (*VARIABLES, "VIRTUAL_ENV", "FORCE_COLOR")
 
 
 @pytest.fixture(autouse=True, scope="session")

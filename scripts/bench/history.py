@@ -23,11 +23,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from gpulane.engines.detect import new_manifest
 from gpulane.history.store.archive import StoredRun
 from gpulane.history.store.names import name_of
 from gpulane.model.attempts import Collection, Environment, Failure, PieceEnd, Result
 from gpulane.model.plan import Plan
-from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.attempts import AttemptWriter
 from gpulane.results.plans import read_plan, write_plan
 
 GPULANE = [sys.executable, "-m", "gpulane"]

@@ -13,10 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Collection, Failure, PieceEnd, Result
 from gpulane.model.plan import Item, Job, Plan
 from gpulane.model.project import Suite, Target
-from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.attempts import AttemptWriter
 from gpulane.results.plans import write_plan
 
 TESTS_PER_FILE = 1000

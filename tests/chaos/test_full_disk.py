@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Note
-from gpulane.results.attempts import new_manifest
 from gpulane.results.folder import DiskReserve
 from gpulane.run.recording import Recorder
 from support.chaos.faults import fill

@@ -106,7 +106,8 @@ PULL = {"pull_request": {"labels": [{"name": "ci-slow"}], "base": {"sha": "0" * 
 )
 def test_facts_from_the_ci_engine(repo, tmp_path, monkeypatch, env, event, suites):
     (tmp_path / "event.json").write_text(json.dumps(event))
-    monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event.json"))
+    if env.startswith("GITHUB_"):
+        monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event.json"))
     for setting in env.split():
         monkeypatch.setenv(*setting.split("="))
     assert planned(repo)[0] == suites

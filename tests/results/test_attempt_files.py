@@ -1,5 +1,6 @@
+from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Note
-from gpulane.results.attempts import AttemptWriter, new_manifest, read_attempt
+from gpulane.results.attempts import AttemptWriter, read_attempt
 
 
 def test_text_that_is_not_unicode_is_still_recorded(tmp_path):

@@ -4,10 +4,11 @@ import itertools
 
 from msgspec.structs import replace
 
+from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Collection, Failure, PieceEnd, Result
 from gpulane.model.plan import Item, Job, Plan
 from gpulane.model.project import Suite, Target
-from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.attempts import AttemptWriter
 from gpulane.results.plans import write_plan
 
 ASSERTION = Failure(

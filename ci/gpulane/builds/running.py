@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.engines.trust import is_fork, secret_values, withheld_variables
+from gpulane.engines.detect import is_untrusted
+from gpulane.engines.trust import secret_values, withheld_variables
 from gpulane.executors.python import find_python
 from gpulane.executors.sandbox import SandboxRequest, open_sandbox, recorded_image, secret_names
 from gpulane.executors.workers import out_of_memory_kills
@@ -61,7 +62,7 @@ def _in_container(plan: Plan, build: Build, root: Path, cache: Path, writer: Att
         may_pull=record.in_registry,
         purpose=f"build-{build.name}",
         root=root,
-        mounts=[Mount(source=str(cache), target=_CACHE_IN_CONTAINER, read_only=is_fork(os.environ))],
+        mounts=[Mount(source=str(cache), target=_CACHE_IN_CONTAINER, read_only=is_untrusted())],
         python=target.python if target.name in image.targets else None,
         installs=True,
     )
@@ -134,7 +135,7 @@ def _cache_variables(folder: str, root: Path) -> dict[str, str]:
         "CCACHE_BASEDIR": str(root),
         "CCACHE_COMPILERCHECK": "content",
     }
-    if is_fork(os.environ):
+    if is_untrusted():
         variables |= {"CCACHE_READONLY": "1", "CCACHE_NOSTATS": "1", "CCACHE_TEMPDIR": "/tmp"}
         variables["SCCACHE_LOCAL_RW_MODE"] = "READ_ONLY"
     return variables

@@ -6,10 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.doctor.checks import Check, Results
+from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Fault
 from gpulane.model.plan import Plan
 from gpulane.results import folder as results_folder
-from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.attempts import AttemptWriter
 from gpulane.results.plans import write_plan
 
 

@@ -17,7 +17,7 @@ from gpulane.doctor.checks import Check, CheckResult, failed, warning
 from gpulane.doctor.container import recorded, reference_of
 from gpulane.doctor.disk import free_space
 from gpulane.doctor.scope import Scope
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import is_untrusted
 from gpulane.gpus.discovery import check_timeout
 from gpulane.images.access import as_findings, digest_through_engine, registry_of, service_finding
 from gpulane.model.findings import Evidence
@@ -109,7 +109,7 @@ class ImageCheck:
             outcome = self._check_rights(registry, reference, must_exist=bool(record or image.spec.ref))
         except ServiceError as error:
             anonymous = error.cause == "registry-auth" and registry.credentials.was_absent
-            if anonymous and (is_here or (is_fork(os.environ) and not image.spec.ref)):
+            if anonymous and (is_here or (is_untrusted() and not image.spec.ref)):
                 return self._note("there is no credential, so this machine's own copy will be used")
             if error.cause == "image-missing" and is_here and image.spec.ref and not record:
                 return failed(warning(service_finding(error)))  # this machine's copy will be used
@@ -124,8 +124,8 @@ class ImageCheck:
             return self._note(f"{reference} can be pulled")
         if must_exist:
             raise ServiceError("image-missing", f"the image {reference} does not exist")
-        if is_fork(os.environ):
-            return self._note("will be built, and not pushed, since the change comes from a fork")
+        if is_untrusted():
+            return self._note("will be built, and not pushed, since the change may come from a fork")
         if reference.tag is None:
             return self._note(f"{reference.repository} can be pulled from")
         if self._only_engine_connects:

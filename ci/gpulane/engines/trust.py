@@ -1,9 +1,7 @@
 """What the code under test is trusted with."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from gpulane.model.images import Image
 
@@ -37,21 +35,3 @@ def withheld_variables(images: Iterable[Image]) -> frozenset[str]:
     """From commands that run on the host, and so inherit all the rest."""
     logins = (image.spec.login for image in images)
     return CI_CREDENTIALS | {login.password_env for login in logins if login and login.password_env}
-
-
-def is_fork(env: Mapping[str, str]) -> bool:
-    """A fork's pull request writes no image or cache, and reads no secret."""
-    if env.get("CHANGE_FORK"):
-        return True
-    try:
-        event = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())
-        if pull := event.get("pull_request"):
-            head, base = pull["head"]["repo"], pull["base"]["repo"]
-        elif run := event.get("workflow_run"):
-            head, base = run["head_repository"], run["repository"]
-        else:
-            return False
-        # A fork that has been deleted is null.
-        return head is None or bool(head["full_name"] != base["full_name"])
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return env.get("GITHUB_EVENT_NAME", "").startswith("pull_request")

@@ -11,7 +11,7 @@ from gpulane.clients.docker.container import Container, running
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.ownership import reap
 from gpulane.clients.docker.settings import ContainerRequest
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import is_untrusted
 from gpulane.images.access import service_finding
 from gpulane.images.stage import obtain
 from gpulane.model.findings import Evidence, Finding, Verdict
@@ -153,9 +153,7 @@ def _check_shell(container: Container, image: Image) -> None:
 
 
 def secret_names(image: Image) -> list[str]:
-    return (
-        [] if is_fork(os.environ) else [name for name in image.spec.container.secrets if name in os.environ]
-    )
+    return [] if is_untrusted() else [name for name in image.spec.container.secrets if name in os.environ]
 
 
 def passed_variables(image: Image) -> dict[str, str]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from gpulane.engines.detect import detect_engine
 from gpulane.gpus.locks import LockFile, file_name, make_lock_folder
 from gpulane.util.data import Data
 
@@ -139,9 +140,6 @@ def _describe_self() -> str:
         user = getpass.getuser()
     except (KeyError, OSError):
         user = f"user {os.getuid()}"
-    run = os.environ.get("GITHUB_RUN_ID")
-    job = os.environ.get("BUILD_TAG") or (
-        f"{os.environ.get('GITHUB_JOB', 'a job')} of run {run}" if run else ""
-    )
+    job = detect_engine().context().name
     text = f"pid {os.getpid()} of {user}" + (f" ({job})" if job else "")
     return text.encode(errors="replace").decode()

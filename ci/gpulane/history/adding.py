@@ -1,6 +1,5 @@
 """`gpulane history add`."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpulane.config.project import load_rules
-from gpulane.engines.origin import ci_origin
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import detect_engine, is_untrusted
 from gpulane.history.action_notes import ActionNotes
 from gpulane.history.analysis.losses import container
 from gpulane.history.context import find_origin, load_checkout, tested_other_code
@@ -42,8 +40,8 @@ class AddRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 def add(request: AddRequest, *, as_json: bool) -> str:
     store = writable_store(request.history)
-    if is_fork(os.environ):
-        said = "Nothing was recorded: a fork's pull request writes no history."
+    if is_untrusted():
+        said = "Nothing was recorded: this may be a fork's pull request, which writes no history."
         return _output(said, as_json, added=False, record=None, baseline=False)
     policy = load_checkout(request.config).policy
     record = make_record(request)
@@ -77,7 +75,7 @@ def make_record(request: AddRequest) -> RunRecord:
     origin = find_origin(root, _commit(request.commit, observer.commits, root), request.branch)
     if not origin.commit:
         raise InputError("the results name no commit, and this is no git checkout; pass --commit")
-    if origin.branch and request.branch is None and ci_origin(os.environ) is None:
+    if origin.branch and request.branch is None and detect_engine().context().origin is None:
         found = find_results(request.paths)
         tests = {case.file or container(case.id) for one in observer.groups.values() for case in one.cases}
         if tested_other_code(root, found.attempts or found.junit, tests):

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from gpulane.engines.detect import detect_engine
 from gpulane.history.store.archive import DamagedError, StoredRun
 from gpulane.history.store.backends import HistoryStoreError, copies_folder
 from gpulane.history.store.names import SUFFIX, name_of
@@ -102,7 +103,7 @@ def _from_github(repo: str, policy: HistoryPolicy, branch: str | None) -> Iterat
     from gpulane.clients.github.client import Client
 
     client = Client.from_env(os.environ, repo)
-    own = os.environ.get("GITHUB_HEAD_REF")
+    own = detect_engine().context().head_branch
     taken: Counter[str] = Counter()
     for artifact in islice(artifacts.named(client, ARTIFACT_NAME), MOST_LISTED):
         run = artifact.workflow_run
@@ -130,7 +131,7 @@ def _from_jenkins(url: str, policy: HistoryPolicy, branch: str | None) -> Iterat
 
     own = parse_address(url)
     controller = Controller(own.root, os.environ)
-    is_multibranch = bool(os.environ.get("BRANCH_NAME") or re.fullmatch(r"[PM]R-\d+.*", own.job[-1]))
+    is_multibranch = detect_engine().context().multibranch or re.fullmatch(r"[PM]R-\d+.*", own.job[-1])
     branches = [branch] if branch else [name for name in policy.branches if "*" not in name]
     siblings = [own.sibling(name) for name in branches] if len(own.job) > 1 else []
 

@@ -1,7 +1,6 @@
 """Settles which code is under test, and which branch it is compared with."""
 
 import contextlib
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.config.project import has_config, load_project
-from gpulane.engines.origin import ci_origin
+from gpulane.engines.detect import detect_engine
 from gpulane.history.analysis.baseline import Base, Lineage, nearest_branch, trusted_runs
 from gpulane.model.history import HistoryPolicy, Origin, PastRun
 from gpulane.util import git
@@ -37,7 +36,7 @@ def branch_name(text: str) -> str:
 
 def wanted_branch(policy: HistoryPolicy, given: str | None) -> str | None:
     """The base branch, where it is known without looking at history."""
-    engine = ci_origin(os.environ) or Origin()
+    engine = detect_engine().context().origin or Origin()
     own = engine.branch if policy.trusts(engine.branch) else ""
     return branch_name(given or "") or engine.base or own or None
 
@@ -46,7 +45,7 @@ def find_origin(root: Path, commit: str | None, branch: str | None = None) -> Or
     """`commit` None: the checkout's. A pull request's build is never a branch's, whatever `branch` says."""
     head = git.head_commit(root)
     commit = commit or head or ""
-    engine = ci_origin(os.environ)
+    engine = detect_engine().context().origin
     if engine and engine.pull_request:
         return replace(engine, commit=commit)
     if branch is not None:

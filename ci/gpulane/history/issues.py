@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpulane.clients.github import issues
 from gpulane.clients.github.client import Client
-from gpulane.engines.origin import ci_origin
+from gpulane.engines.detect import detect_engine, is_untrusted
 from gpulane.history.analysis.baseline import Base, Lineage, trusted_runs
 from gpulane.history.analysis.breakages import BranchState, branch_state
 from gpulane.history.analysis.flakes import Flakes
@@ -25,9 +25,9 @@ MOST_OPEN = 10
 
 
 def sync_issues(location: str, repo: str, config: Path | None, given: str | None) -> str:
-    engine = ci_origin(os.environ)
-    if engine and engine.pull_request:
-        return "No issue was touched: this is a pull request's run.\n"
+    engine = detect_engine().context().origin
+    if (engine and engine.pull_request) or is_untrusted():
+        return "No issue was touched: this may be a pull request's run.\n"
     client = Client.from_env(os.environ, repo)
     policy = load_checkout(config).policy
     branch = _branch(policy, given)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpulane.engines.detect import new_manifest
 from gpulane.images.access import service_finding
 from gpulane.model.attempts import Failure, Fault, Manifest, Note, Stage
 from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.plan import Job, Plan
 from gpulane.model.root_causes import make_finding
-from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.attempts import AttemptWriter
 from gpulane.util.console import say
 from gpulane.util.errors import InputError
 from gpulane.util.escape import one_line

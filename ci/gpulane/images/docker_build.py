@@ -15,7 +15,7 @@ from gpulane.clients.docker.dockerfile import read_dockerfile
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.recipe import Recipe, bundled_dockerfile, recipe_hash
 from gpulane.clients.registry.credentials import Credentials, credentials_for
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import is_untrusted
 from gpulane.images.access import is_homemade, service_finding
 from gpulane.images.attempt import CommandFailedError
 from gpulane.images.blame import blame_base, blame_dockerfile
@@ -100,7 +100,7 @@ def _recipe(spec: ImageSpec, root: Path) -> Recipe:
             for name, value in spec.args.items()
             if name in parsed.arguments or name.upper().endswith("_PROXY") or name.startswith("BUILDKIT_")
         },
-        secrets=() if is_fork(os.environ) else tuple(name for name in spec.secrets if name in os.environ),
+        secrets=() if is_untrusted() else tuple(name for name in spec.secrets if name in os.environ),
         network=spec.container.network,
     )
 

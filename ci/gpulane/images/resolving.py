@@ -1,6 +1,5 @@
 """Settles which bytes an image is: looks on this machine, asks the registry, and only then builds."""
 
-import os
 import time
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from gpulane.clients.docker import transfers
 from gpulane.clients.docker.builders import uses_buildkit
 from gpulane.clients.docker.engine import DockerEngine, LocalImage
 from gpulane.clients.registry.client import NoRouteError, Registry
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import is_untrusted
 from gpulane.images import docker_build
 from gpulane.images.access import digest_through_engine, registry_of
 from gpulane.images.attempt import note
@@ -60,7 +59,7 @@ class Resolver:
             registry = None
         if registry and not self._only_engine_connects:
             retrying(registry.check_push, renew=registry.credentials.renew)
-        if local is None and is_fork(os.environ):
+        if local is None and is_untrusted():
             design = design.for_a_fork()
             reference, local = design.reference, self._engine.find_image(str(design.reference))
         if local is None:

@@ -1,6 +1,5 @@
 """The image stage: finds each image, or builds and pushes it, and records its digest for the run."""
 
-import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from gpulane.clients.docker.engine import DockerEngine, LocalImage
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import is_untrusted, new_manifest
 from gpulane.images import docker_build
 from gpulane.images.attempt import CommandFailedError, attempt, manifest_for
 from gpulane.images.resolving import Resolver
@@ -17,7 +16,7 @@ from gpulane.model.images import FinishedBuild, Image, ResolvedImage
 from gpulane.model.plan import Job, Plan
 from gpulane.model.references import parse_reference
 from gpulane.plan.images import build_of, image_of
-from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.attempts import AttemptWriter
 from gpulane.results.handoffs import forget_handoff, read_handoff, write_handoff
 from gpulane.triage.failures import explain_failure
 from gpulane.util.console import say
@@ -90,6 +89,6 @@ def _is_settled(plan: Plan, name: str, out: Path) -> bool:
 
 
 def _resolve(image: Image, root: Path, writer: AttemptWriter) -> None:
-    record = Resolver(image, root, writer.out, writer, may_push=not is_fork(os.environ)).resolve()
+    record = Resolver(image, root, writer.out, writer, may_push=not is_untrusted()).resolve()
     write_handoff(writer.out, record)
     say(f"image {image.name} is {record.reference}")

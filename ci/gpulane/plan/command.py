@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.config.project import DEFAULT_CONFIG, load_project
-from gpulane.engines.change import read_change
+from gpulane.engines.detect import detect_engine
 from gpulane.model.config import Project
 from gpulane.model.plan import Plan
 from gpulane.model.planning import Change, FoundFile, PlanRequest
@@ -110,7 +110,7 @@ def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool) -> tuple[
 
 def _change(request: PlanRequest, project: Project, root: Path) -> Change:
     """The command line, then the CI engine, then git, which is asked only what a trigger needs."""
-    change = read_change(os.environ)
+    change = detect_engine().context().change
     suites = [] if request.suites else project.suites.values()
     if request.branch is not None:
         change = replace(change, branch=request.branch.removeprefix("refs/heads/"))

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import msgspec
 
+from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Fault
 from gpulane.model.findings import Evidence
 from gpulane.model.plan import Plan
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.matrix import make_matrix
 from gpulane.plan.plans import followed_by_failure
-from gpulane.results.attempts import AttemptWriter, new_manifest
+from gpulane.results.attempts import AttemptWriter
 from gpulane.results.plans import read_plan, write_plan
 from gpulane.util import git
 from gpulane.util.errors import InputError

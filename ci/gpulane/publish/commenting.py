@@ -7,7 +7,7 @@ import hmac
 
 from gpulane.clients.github import pulls
 from gpulane.clients.github.client import Client
-from gpulane.clients.github.records import Comment, Pull
+from gpulane.model.github import Comment, Pull
 from gpulane.model.publishing import Stamp
 from gpulane.publish import ordering
 from gpulane.publish.outcome import PublishStep

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from gpulane.clients.github.builds import ending
-from gpulane.clients.github.records import WorkflowJob
+from gpulane.model.github import WorkflowJob
 from gpulane.model.report import Report
 
 # It fails whenever another job does, and GitHub reruns it along with any of them.

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from gpulane.clients.github.builds import ending, remote_build
 from gpulane.clients.github.client import Client
-from gpulane.clients.github.records import WorkflowJob, WorkflowRun
 from gpulane.model.findings import Finding, overall_verdict, ranked
+from gpulane.model.github import WorkflowJob, WorkflowRun
 from gpulane.model.report import Report
 from gpulane.model.root_causes import make_finding
 from gpulane.publish.jobs import is_preparing_job, is_report_job, match_jobs, went_wrong

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from gpulane.clients.github import checks, pulls, runs
 from gpulane.clients.github.client import Client, Refused
-from gpulane.clients.github.records import Pull, WorkflowJob, WorkflowRun
 from gpulane.model.findings import Finding
+from gpulane.model.github import Pull, WorkflowJob, WorkflowRun
 from gpulane.model.publishing import CommentContext
 from gpulane.model.report import Report
 from gpulane.publish import ordering, reruns

@@ -4,7 +4,7 @@ import time
 
 from gpulane.clients.github import artifacts, runs
 from gpulane.clients.github.client import Client
-from gpulane.clients.github.records import WorkflowRun
+from gpulane.model.github import WorkflowRun
 from gpulane.model.report import Report
 from gpulane.publish.missing_jobs import without_report
 from gpulane.publish.reading import parse_report

@@ -7,8 +7,8 @@ failure the jobs go one at a time: each attempt's end is published in turn, and 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gpulane.clients.github.records import WorkflowJob, WorkflowRun
 from gpulane.model.findings import Finding
+from gpulane.model.github import WorkflowJob, WorkflowRun
 from gpulane.publish.comment.headline import is_real
 from gpulane.publish.jobs import is_report_job, went_wrong
 

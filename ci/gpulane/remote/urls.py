@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from gpulane.engines.detect import detect_engine
 from gpulane.model.findings import EXIT_CODES, overall_verdict
 from gpulane.model.remote import RemoteBuild
 from gpulane.model.report import Report, count_outcomes
@@ -86,7 +87,7 @@ def _fetch(url: str, env: Mapping[str, str]) -> list[RemoteBuild]:
     from gpulane.clients.jenkins.client import Controller
 
     address = parse_address(url)
-    return [fetch_build(Controller(address.root, env), address, env)]
+    return [fetch_build(Controller(address.root, env), address, detect_engine(env).context().url)]
 
 
 def _with_qualified_jobs(build: RemoteBuild) -> RemoteBuild:

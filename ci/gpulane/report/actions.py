@@ -1,11 +1,11 @@
 """What a step shows on GitHub Actions without a token: its summary, and annotations."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpulane.engines.detect import detect_engine
 from gpulane.model.findings import Finding
 from gpulane.model.report import Report
 from gpulane.util.console import say
@@ -14,18 +14,18 @@ _MAX_FINDINGS = 100
 
 
 def show_in_step(report: Report) -> None:
-    """Does nothing outside Actions, and never changes the verdict."""
-    summary = os.environ.get("GITHUB_STEP_SUMMARY")
-    if not summary:
+    """Shows the report with the step, if the engine offers that. It never changes the verdict."""
+    build = detect_engine().context()
+    if not build.summary_file:
         return
     from gpulane.report.formats.annotations import annotate, workflow_commands
 
     try:
-        _append_summary(Path(summary), report)
+        _append_summary(Path(build.summary_file), report)
     except OSError as error:
         say(f"the step summary could not be written: {error.strerror}")
     findings = report.findings[:_MAX_FINDINGS]
-    workspace = Path(os.environ.get("GITHUB_WORKSPACE", "."))
+    workspace = Path(build.workspace)
     # The runner obeys standard error too, which leaves standard output to --json.
     for command in workflow_commands(annotate(findings, _files_named(findings, workspace))):
         print(command, file=sys.stderr)

@@ -1,34 +1,18 @@
 """Attempt files: one JSON record a line, appended as things happen, so a kill loses nothing finished."""
 
 import json
-import os
-import socket
 import time
 from pathlib import Path
 
 import msgspec
 
-from gpulane import __version__
-from gpulane.model.attempts import AnyRecord, Attempt, End, EndStatus, Manifest, Record, Stage
+from gpulane.model.attempts import AnyRecord, Attempt, End, EndStatus, Manifest, Record
 from gpulane.util.data import SCHEMA_VERSION
 from gpulane.util.errors import InputError
 
 SUFFIX = ".attempt.jsonl"
 
 _decoder: msgspec.json.Decoder[AnyRecord] = msgspec.json.Decoder(AnyRecord)
-
-
-def new_manifest(stage: Stage, plan: str, job: str, commit: str | None) -> Manifest:
-    return Manifest(
-        id=f"{job}-{os.urandom(6).hex()}",
-        stage=stage,
-        plan=plan,
-        job=job,
-        started=time.time(),
-        gpulane=__version__,
-        commit=commit,
-        node=os.environ.get("NODE_NAME") or os.environ.get("RUNNER_NAME") or socket.gethostname(),
-    )
 
 
 def _encode(record: Record) -> bytes:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gpulane.config.project import load_rules
 from gpulane.doctor.preflight import before_build
+from gpulane.engines.detect import new_manifest
 from gpulane.executors.python import find_python
 from gpulane.history.hooks import make_hooks
 from gpulane.model.attempts import Attempt
@@ -20,7 +21,6 @@ from gpulane.model.report import Report
 from gpulane.model.rules import Rule
 from gpulane.model.runs import BaselineOptions, RunRequest
 from gpulane.report.command import report_run
-from gpulane.results.attempts import new_manifest
 from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext

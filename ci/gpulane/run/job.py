@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.builds.install import installation_for
 from gpulane.doctor.preflight import before_job
+from gpulane.engines.detect import new_manifest
 from gpulane.executors.opening import OpenExecutor, open_executor
 from gpulane.gpus.leasing import lease
 from gpulane.gpus.survey import usable_gpus
@@ -18,7 +19,6 @@ from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.plan import Job, Plan
 from gpulane.model.rules import Rule
-from gpulane.results.attempts import new_manifest
 from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext, JobTimeoutError

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from gpulane.engines.detect import detect_engine
 from gpulane.model.attempts import Fault, Note, Outcome, PieceEnd, Record, Result
 from gpulane.model.phrases import duration, plural, tally
 from gpulane.model.plan import Job
@@ -27,9 +28,9 @@ LINE_END = re.compile(r"\r\n?|\n")
 
 
 def _is_watched() -> bool:
-    """Some CI engines give a job a terminal, and then keep every redrawing in its log."""
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    return bool(sys.stderr and sys.stderr.isatty()) and os.environ.get("TERM") != "dumb" and not in_ci
+    """Tells whether a person watches. Some CI engines give a job a terminal, and log every redrawing."""
+    is_terminal = bool(sys.stderr and sys.stderr.isatty()) and os.environ.get("TERM") != "dumb"
+    return is_terminal and not detect_engine().in_ci
 
 
 class Progress:
@@ -47,7 +48,7 @@ class Progress:
         self._job, self._pieces, self._began = job.id, pieces, time.monotonic()
         self._pieces_done = self._failures_shown = 0
         self._outcomes, self._counts, self._running = {}, Counter(), {}
-        self._fold(f"::group::{one_line(job.id)}")
+        self._fold(one_line(job.id))
         self.say(f"{job.id}: starting" + (f" {plural(pieces, 'file')}" if pieces else ""))
 
     def end_job(self) -> None:
@@ -56,12 +57,12 @@ class Progress:
                 self._live.stop()
             self._live = None
         if self._job:
-            self._fold("::endgroup::")  # first, so that the tally stays in view
+            self._fold(None)  # first, so that the tally stays in view
             self.say(self._status())
         self._job = ""
 
-    def _fold(self, command: str) -> None:
-        if os.environ.get("GITHUB_ACTIONS") == "true":
+    def _fold(self, title: str | None) -> None:
+        if command := detect_engine().fold(title):
             self._print(command)
 
     def running(self, worker: object, what: str | None) -> None:

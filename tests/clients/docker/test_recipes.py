@@ -13,7 +13,7 @@ from gpulane.clients.docker.engine import EngineInfo
 from gpulane.clients.docker.errors import transfer_cause
 from gpulane.clients.docker.recipe import Recipe, bundled_dockerfile, recipe_hash
 from gpulane.clients.docker.settings import ContainerRequest, gpu_variables, host_config
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import is_untrusted
 from gpulane.model.gpus import Gpu
 from gpulane.model.images import ContainerOptions
 from support.cli import write_files
@@ -161,5 +161,5 @@ def test_why_a_transfer_failed(message, cause):
 def test_a_forks_pull_request_on_actions(tmp_path, head, fork):
     event = {"pull_request": {"head": {"repo": head}, "base": {"repo": {"full_name": "a/b"}}}}
     (tmp_path / "event").write_text(json.dumps(event))
-    assert is_fork({"GITHUB_EVENT_PATH": str(tmp_path / "event")}) == fork
-    assert is_fork({"GITHUB_EVENT_PATH": str(tmp_path / "lost"), "GITHUB_EVENT_NAME": "pull_request"})
+    assert is_untrusted({"GITHUB_EVENT_PATH": str(tmp_path / "event")}) == fork
+    assert is_untrusted({"GITHUB_EVENT_PATH": str(tmp_path / "lost"), "GITHUB_EVENT_NAME": "pull_request"})

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.clients.github import runs
 from gpulane.clients.github.client import Client, Refused, require_same_host
-from gpulane.clients.github.records import Pull, WorkflowJob, WorkflowRun
+from gpulane.model.github import Pull, WorkflowJob, WorkflowRun
 from gpulane.model.remote import Ending, RemoteBuild, RemoteJob
 from gpulane.util.errors import InputError
 

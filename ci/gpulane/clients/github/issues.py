@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from gpulane.clients.github.client import Client
-from gpulane.clients.github.records import Issue
+from gpulane.model.github import Issue
 
 _MARKER = re.compile(r"<!-- gpulane-issue (\S+) -->\s*\Z")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpulane.clients.github.client import Client, Refused
-from gpulane.clients.github.records import Comment, Commit, Pull, WorkflowRun
+from gpulane.model.github import Comment, Commit, Pull, WorkflowRun
 from gpulane.util.data import Data
 
 

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from gpulane.clients.github.client import Client, Refused
-from gpulane.clients.github.records import WorkflowJob, WorkflowRun
+from gpulane.model.github import WorkflowJob, WorkflowRun
 from gpulane.util.data import Data
 
 

@@ -1,6 +1,6 @@
 """Fetches a build for triage."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
@@ -52,12 +52,13 @@ def read_status(controller: Controller, address: Address) -> Status:
     return status
 
 
-def fetch_build(controller: Controller, address: Address, env: Mapping[str, str]) -> RemoteBuild:
+def fetch_build(controller: Controller, address: Address, own_url: str = "") -> RemoteBuild:
+    """Fetches a build. `own_url` is that of the build in which this process runs, if any."""
     status = read_status(controller, address)
     build = address.at(status.number)  # `lastBuild` may be another one by the next request
     stages, notes = _read_stages(controller, build)
     ending = build_ending(status.result, status.building)
-    if ending == "running" and _is_own(build, env):
+    if ending == "running" and _is_own(build, own_url):
         ending = _ending_so_far(status, stages)
         if ending != "running":
             stages = [stage for stage in stages if stage.ending != "running"]
@@ -97,9 +98,9 @@ def _read_stages(controller: Controller, build: Address) -> tuple[list[Stage], l
     return [], notes
 
 
-def _is_own(build: Address, env: Mapping[str, str]) -> bool:
+def _is_own(build: Address, own_url: str) -> bool:
     try:
-        return parse_address(env.get("BUILD_URL", "")) == build
+        return parse_address(own_url) == build
     except InputError:
         return False
 

@@ -76,7 +76,7 @@ class _Follower:
         except KeyboardInterrupt:
             say(f"the build goes on at {build.url}")
             raise
-        return triage_builds([fetch_build(self.controller, build, {})], self.rules)
+        return triage_builds([fetch_build(self.controller, build)], self.rules)
 
     def _show_log(self, build: Address) -> None:
         log, console = GrowingLog(self.controller, build), Console(self.log)

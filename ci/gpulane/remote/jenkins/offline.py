@@ -12,7 +12,7 @@ from gpulane.clients.jenkins.address import controller_root
 from gpulane.clients.jenkins.client import Controller
 from gpulane.clients.jenkins.nodes import list_nodes, take_offline
 from gpulane.config.project import load_rules
-from gpulane.engines.trust import is_fork
+from gpulane.engines.detect import detect_engine, is_untrusted
 from gpulane.model.attempts import Attempt, Result
 from gpulane.model.report import Case
 from gpulane.remote.jenkins.policy import NodeAttempt, NodeFault, doubt_about_fault, need_for_node, suspects
@@ -59,8 +59,8 @@ def _act(controller: Controller, visits: Sequence[NodeAttempt], dry_run: bool) -
         if name in taken:
             continue
         objection = doubt_about_fault(suspect, visits, time.time())
-        if not objection and is_fork(os.environ):
-            objection = "the results are of a fork's pull request, whose code could have made them up"
+        if not objection and is_untrusted():
+            objection = "the results may be of a fork's pull request, whose code could have made them up"
         if not objection:
             # Read anew each time: another build may be doing the same.
             nodes = [replace(n, takes_jobs=False) if n.name in taken else n for n in list_nodes(controller)]
@@ -76,7 +76,7 @@ def _act(controller: Controller, visits: Sequence[NodeAttempt], dry_run: bool) -
 
 
 def _reason(suspect: NodeFault) -> str:
-    build = os.environ.get("BUILD_URL")
+    build = detect_engine().context().url
     where = f"{suspect.visit.job} of {build}" if build else suspect.visit.job
     return mask(f"gpulane found {suspect.finding.cause} in {where}: {suspect.finding.summary}")
 

@@ -21,8 +21,23 @@ class Pull(Data, frozen=True):
     title: str = ""
 
 
-class PullNumber(Data, frozen=True):
-    number: int
+class Label(Data, frozen=True):
+    name: str
+
+
+class Ref(Data, frozen=True):
+    ref: str = ""
+    sha: str = ""
+    repo: Repository | None = None
+
+
+class EventPull(Data, frozen=True):
+    """A pull request as an event or a run lists it, which may leave out any part."""
+
+    number: int = 0
+    labels: tuple[Label, ...] = ()
+    head: Ref = Ref()
+    base: Ref = Ref()
 
 
 class Commit(Data, frozen=True):
@@ -62,8 +77,9 @@ class WorkflowRun(Data, frozen=True, kw_only=True):
     status: str | None = None
     conclusion: str | None = None
     head_branch: str | None = None
+    repository: Repository | None = None
     head_repository: Repository | None = None
-    pull_requests: tuple[PullNumber | None, ...] | None = None  # empty for a fork
+    pull_requests: tuple[EventPull | None, ...] | None = None  # empty for a fork
     html_url: str = ""
 
 
@@ -77,3 +93,16 @@ class WorkflowJob(Data, frozen=True, kw_only=True):
     completed_at: str | None = None
     html_url: str | None = None
     check_run_url: str = ""
+
+
+class MergeGroup(Data, frozen=True):
+    base_ref: str = ""
+    base_sha: str = ""
+
+
+class Event(Data, frozen=True):
+    pull_request: EventPull | None = None
+    workflow_run: WorkflowRun | None = None
+    merge_group: MergeGroup | None = None
+    issue: dict[str, object] | None = None
+    before: str = ""
