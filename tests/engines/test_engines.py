@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import gpulane
 from gpulane.engines.detect import VARIABLES, detect_engine, is_untrusted
 from gpulane.model.history import Origin
+from gpulane.publish.destination import find_destination
 
 OURS, THEIRS = {"full_name": "a/b"}, {"full_name": "c/b"}
 # Users set these too, on any machine, to say which service to talk to.
@@ -100,6 +101,12 @@ def test_no_other_variable_wins_trust_back(env, sign):
 )
 def test_which_code_is_built(env, origin):
     assert detect_engine(variables(env)).context().origin == origin
+
+
+def test_pull_request_builder_names_where_to_publish():
+    env = {"ghprbPullId": "7", "ghprbPullLink": "https://github.com/a/b/pull/7"}
+    destination = find_destination(env, None, None, None)
+    assert (destination.repo, destination.pull) == ("a/b", 7)
 
 
 def test_only_actions_folds_its_log():

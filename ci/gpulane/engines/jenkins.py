@@ -34,7 +34,7 @@ class Jenkins(Engine):
             fork=self._fork(change.branch or ""),
             repo=repo,
             repo_url=repo_url,
-            pull=self._number("CHANGE_ID") or None,
+            pull=self._number("CHANGE_ID") or self._number("ghprbPullId") or None,
             commit=env["GIT_COMMIT"] if is_build else "",
             multibranch=bool(env["BRANCH_NAME"]),
             pipeline=env["JOB_NAME"] or build.rpartition("/")[0],
@@ -68,7 +68,7 @@ class Jenkins(Engine):
 
     def _repository(self) -> tuple[str | None, str]:
         """Returns the repository's name, and an address on its site."""
-        if pull := _PULL_URL.fullmatch(self.env["CHANGE_URL"]):
+        if pull := _PULL_URL.fullmatch(self.env["CHANGE_URL"] or self.env["ghprbPullLink"]):
             return pull[1], pull[0]
         if not self.env["CHANGE_ID"] and (remote := _GIT_URL.fullmatch(self.env["GIT_URL"])):
             return remote[2], f"https://{remote[1]}"
