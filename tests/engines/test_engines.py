@@ -44,7 +44,7 @@ def run(head):
         ("GITHUB_REF=refs/pull/7/merge", "unknown"),
         ("CI=true GITLAB_CI=true CI_MERGE_REQUEST_IID=7", "unknown"),
         ("CI=true", "unknown"),
-        ("CI=true NODE_NAME=pod", "unknown"),
+        ("CI=true NODE_NAME=pod JENKINS_URL=https://ci.example.org", "unknown"),
     ],
 )
 def test_only_code_that_is_known_not_to_be_a_forks_is_trusted(env, fork):

@@ -13,7 +13,7 @@ from gpulane.engines.local import Local
 from gpulane.model.attempts import Manifest, Stage
 
 ENGINES: tuple[type[Engine], ...] = (Actions, Jenkins, Local)
-VARIABLES = frozenset(name for kind in (Engine, *ENGINES) for name in (*kind.markers, *kind.variables))
+VARIABLES = frozenset(name for kind in ENGINES for name in kind({}).env)
 
 
 def _active_engines(env: Mapping[str, str]) -> list[Engine]:

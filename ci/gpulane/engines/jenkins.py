@@ -13,12 +13,13 @@ _PULL_BRANCH = re.compile(r"[PM]R-\d+(-head|-merge)?|(refs/)?(pr|pull|merge-requ
 
 class Jenkins(Engine):
     markers = (
-        *("JENKINS_URL", "BUILD_URL", "BUILD_TAG", "BRANCH_NAME", "TAG_NAME", "GIT_BRANCH"),
+        *("BUILD_URL", "BUILD_TAG", "BRANCH_NAME", "TAG_NAME", "GIT_BRANCH"),
         *("CHANGE_ID", "CHANGE_FORK", "ghprbPullId", "ghprbPullLink", "ghprbTargetBranch"),
     )
     variables = (
         *("JOB_NAME", "BUILD_NUMBER", "CHANGE_TARGET", "CHANGE_URL"),
         *("GIT_URL", "GIT_COMMIT", "GIT_PREVIOUS_SUCCESSFUL_COMMIT"),
+        "JENKINS_URL",  # no marker, since users set it elsewhere to reach Jenkins
     )
 
     def context(self) -> BuildContext:
