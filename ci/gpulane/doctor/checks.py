@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gpulane.gpus.discovery import in_background, kill_running
+from gpulane.gpus.discovery import in_background
 from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.root_causes import make_finding
 from gpulane.util.errors import InputError
+from gpulane.util.processes import kill_running
 
 
 @dataclass

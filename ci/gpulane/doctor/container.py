@@ -1,18 +1,12 @@
-"""Finds an image as the image stage would, and runs the doctor's Python in a container like a job's own."""
-
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+"""Finds the image that a job would run in, as the image stage would."""
 
 from gpulane.clients.docker.engine import DockerEngine
-from gpulane.doctor.probing import Python
 from gpulane.doctor.scope import Scope
-from gpulane.executors.sandbox import Sandbox, SandboxRequest, open_sandbox
+from gpulane.executors.base import PinnedImage
 from gpulane.gpus.discovery import check_timeout
 from gpulane.images.access import as_findings
 from gpulane.images.docker_build import blueprint
-from gpulane.model.gpus import Gpu
 from gpulane.model.images import Image, ResolvedImage
-from gpulane.model.project import Target
 from gpulane.model.references import Reference, parse_reference
 from gpulane.results.handoffs import read_handoff
 
@@ -30,36 +24,9 @@ def reference_of(scope: Scope, image: Image, engine: DockerEngine) -> Reference:
     return blueprint(image, engine, scope.root, scope.out or scope.root / "gpulane-results").reference
 
 
-def open_if_present(
-    scope: Scope, target: Target, image: Image, *, resolved: str | None, gpus: Sequence[Gpu], held: ExitStack
-) -> Sandbox | None:
-    """Never pulls or builds, which would take minutes."""
+def present_image(scope: Scope, image: Image, resolved: str | None) -> PinnedImage | None:
+    """The image, if this machine has it. Never pulls or builds, which would take minutes."""
     with as_findings():
         engine = DockerEngine(timeout=check_timeout())
         reference = resolved or str(reference_of(scope, image, engine))
-        if engine.find_image(reference) is None:
-            return None
-        request = SandboxRequest(
-            image=image,
-            reference=reference,
-            may_pull=False,
-            purpose="doctor",
-            root=scope.root,
-            gpus=gpus,
-            python=target.python,
-        )
-        return held.enter_context(open_sandbox(request))
-
-
-def sandbox_python(sandbox: Sandbox, env: Mapping[str, str]) -> Python:
-    def run(
-        args: Sequence[str], variables: Mapping[str, str | None], seconds: float
-    ) -> tuple[int | None, str]:
-        unset = [word for name, value in variables.items() if value is None for word in ("-u", name)]
-        given = {name: value for name, value in variables.items() if value is not None}
-        argv = ["env", *unset, sandbox.python, *args]
-        with as_findings():
-            done = sandbox.container.run(argv, {**sandbox.env, **env, **given}, timeout=seconds)
-        return done.status, done.output
-
-    return run
+        return PinnedImage(image, reference, may_pull=False) if engine.find_image(reference) else None

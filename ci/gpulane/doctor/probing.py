@@ -1,29 +1,26 @@
 """Runs the tiny kernel where the tests will run, and reads how far it came."""
 
 import json
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
-from gpulane.gpus.discovery import ToolError, ToolHang, ask, check_timeout
+from gpulane.executors.base import WORKER_FOLDER, Executor
+from gpulane.gpus.discovery import check_timeout
 from gpulane.gpus.visibility import visibility
 from gpulane.model.gpus import Gpu
 from gpulane.util.data import Data
 from gpulane.util.errors import InputError
+from gpulane.util.processes import Completed, Variables
 
-PROBE = Path(__file__).parents[1] / "worker" / "probe.py"
+PROBE = WORKER_FOLDER / "probe.py"
 MARK = "gpulane-probe: "
 
 # In units of the check timeout. A cold import of torch reads gigabytes.
 IMPORT_SHARE, STEP_SHARE = 6, 2
-
-# Takes Python's arguments, variables (None: unset) and seconds. Gives the status (None: hung) and output.
-Python = Callable[[Sequence[str], Mapping[str, str | None], float], tuple[int | None, str]]
 
 
 class Probe(Data, frozen=True, kw_only=True):
@@ -41,15 +38,26 @@ class Probe(Data, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Prober:
-    python: Python
-    in_container: bool
+    """Runs the tests' Python in an executor, with the variables that the tests get."""
+
+    executor: Executor
+    env: Mapping[str, str]
     leased: Sequence[Gpu]
 
     def run(self, gpus: Sequence[Gpu]) -> Probe:
         unit = check_timeout()
         args = ["-c", PROBE.read_text(), *map(str, (len(gpus), IMPORT_SHARE * unit, STEP_SHARE * unit))]
-        variables = visibility(gpus, self.leased, in_container=self.in_container)
-        return read_probe(*self.python(args, variables, probe_seconds()))
+        variables = visibility(gpus, self.leased, in_container=self.executor.image is not None)
+        done = self.python(args, variables, probe_seconds())
+        return read_probe(done.status, done.output)
+
+    def python(self, args: Sequence[str], variables: Variables, seconds: float) -> Completed:
+        python = self.executor.interpreter
+        try:
+            return self.executor.run([python, *args], {**self.env, **variables}, timeout=seconds)
+        except OSError as error:
+            problem = f"{python} cannot be started: {error.strerror}"
+            raise InputError(f"{problem}; check the target's `python`") from None
 
 
 def probe_seconds() -> float:
@@ -68,22 +76,3 @@ def read_probe(status: int | None, output: str) -> Probe:
         hung = status is None or re.search(r"^Timeout \(", output, re.MULTILINE)
         facts["error"] = "it hung" if hung else f"Python ended with status {status}"
     return msgspec.convert({**facts, "status": status, "output": others[-4:]}, Probe)
-
-
-def host_python(python: str, root: Path, env: Mapping[str, str | None]) -> Python:
-    """`env` goes over this process's own variables; None unsets one."""
-
-    def run(
-        args: Sequence[str], variables: Mapping[str, str | None], seconds: float
-    ) -> tuple[int | None, str]:
-        wanted = {**os.environ, **env, **variables}
-        kept = {name: value for name, value in wanted.items() if value is not None}
-        try:
-            answer = ask([python, *args], timeout=seconds, env=kept, cwd=root)
-        except ToolHang as hang:
-            return None, hang.output
-        except ToolError as error:
-            raise InputError(f"{error}; check the target's `python`") from None
-        return answer.code, answer.text
-
-    return run

@@ -1,6 +1,5 @@
 """Checks the place where a target's tests run, this host or a container, with the GPUs that they get."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -9,12 +8,14 @@ from dataclasses import dataclass
 from gpulane.doctor.checks import CheckResult, failed, warning
 from gpulane.doctor.gpu_state import judge_driver, judge_health, judge_memory
 from gpulane.doctor.kernel import MAX_PROBES, Expectation, check_kernel
-from gpulane.doctor.probing import Prober, Python, host_python, probe_seconds
+from gpulane.doctor.probing import Prober, probe_seconds
 from gpulane.doctor.scope import Scope
 from gpulane.engines.trust import withheld_variables
-from gpulane.executors.python import find_python
+from gpulane.executors.base import Executor, ExecutorRequest
+from gpulane.executors.opening import open_executor
 from gpulane.gpus.discovery import check_timeout
 from gpulane.model.gpus import Gpu
+from gpulane.model.images import Image
 from gpulane.model.project import Target
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.images import image_of
@@ -43,22 +44,25 @@ class RuntimeCheck:
         """`gpus` are leased, and their facts are fresh. Without any, the kernel runs on the CPU."""
         outcome = self._judge_state(gpus) if gpus else CheckResult()
         image = image_of(self.scope.plan.images, self.target.name)
-        python, where = self._open(gpus)
-        if python is None:
+        executor = self._open(image, gpus)
+        where = f"image {image.name}" if image else ""
+        if executor is None:
             outcome.notes.append(f"torch: no kernel was run, as {where} is not on this machine yet")
             return outcome
+        where = where or executor.interpreter
         suites = self.scope.suites_on(self.target)
+        prober = Prober(executor, {**self.target.env, **(suites[0].env if len(suites) == 1 else {})}, gpus)
         replaced = bool(self.target.build) or any(suite.setup for suite in suites)
         if with_pytest:
             needed = not suites or any(suite.kind == "pytest" for suite in suites)
-            outcome.add(_check_python(python, where, needs_pytest=needed, replaced=replaced))
+            outcome.add(_check_python(prober, where, needs_pytest=needed, replaced=replaced))
         # A command may run any Python that it likes.
         ours = not replaced and not any(suite.kind == "command" for suite in suites)
         binding = ours and bool(gpus) and self.target.arch is not None
         expect = Expectation(
             where=where, needs_torch=binding and bool(image), binding=binding, replaced=replaced
         )
-        outcome.add(check_kernel(Prober(python, in_container=bool(image), leased=gpus), expect))
+        outcome.add(check_kernel(prober, expect))
         return outcome
 
     def _judge_state(self, gpus: Sequence[Gpu]) -> CheckResult:
@@ -70,32 +74,29 @@ class RuntimeCheck:
         outcome.add(judge_memory(gpus))
         return outcome
 
-    def _open(self, gpus: Sequence[Gpu]) -> tuple[Python | None, str]:
-        suites = self.scope.suites_on(self.target)
-        env = {**self.target.env, **(suites[0].env if len(suites) == 1 else {})}
-        image = image_of(self.scope.plan.images, self.target.name)
-        if image is None:
-            python = find_python(self._configured_python())
-            withheld = dict.fromkeys(withheld_variables(self.scope.plan.images.values()))
-            return host_python(python, self.scope.root, {**withheld, **env}), python
-        # Imported late, since a run on the host should not pay for loading the docker package.
-        from gpulane.doctor.container import open_if_present, sandbox_python
+    def _open(self, image: Image | None, gpus: Sequence[Gpu]) -> Executor | None:
+        """Opens an executor like a job's own; None if its image is not on this machine."""
+        pinned = None
+        if image:
+            # Imported late, since a run on the host should not pay for loading the docker package.
+            from gpulane.doctor.container import present_image
 
-        sandbox = open_if_present(
-            self.scope, self.target, image, resolved=self.resolved_image, gpus=gpus, held=self.held
+            if not (pinned := present_image(self.scope, image, self.resolved_image)):
+                return None
+        request = ExecutorRequest(
+            purpose="doctor",
+            root=self.scope.root,
+            image=pinned,
+            python=self.target.python,
+            gpus=gpus,
+            withheld=withheld_variables(self.scope.plan.images.values()),
         )
-        return sandbox_python(sandbox, env) if sandbox else None, f"image {image.name}"
-
-    def _configured_python(self) -> str | None:
-        """A relative path starts at the project's root."""
-        python = self.target.python
-        return (
-            os.path.join(self.scope.root, os.path.expanduser(python)) if python and "/" in python else python
-        )
+        return self.held.enter_context(open_executor(request))
 
 
-def _check_python(python: Python, where: str, *, needs_pytest: bool, replaced: bool) -> CheckResult:
-    status, output = python(["-c", _VERSIONS], {}, 2 * check_timeout())
+def _check_python(prober: Prober, where: str, *, needs_pytest: bool, replaced: bool) -> CheckResult:
+    done = prober.python(["-c", _VERSIONS], {}, 2 * check_timeout())
+    status, output = done.status, done.output
     versions = dict(re.findall(r"^(python|pytest)=(\d+\.\d+\S*)", output, re.MULTILINE))
     last_words = output.strip().rpartition("\n")[2] or f"status {status}"
     if status is None:

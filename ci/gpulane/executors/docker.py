@@ -1,103 +1,132 @@
-"""A job's container, as the place where its workers run."""
+"""The executor that runs commands in a container of Docker or Podman."""
 
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
-from gpulane.clients.docker.container import Completed
-from gpulane.clients.docker.engine import DockerEngine
-from gpulane.executors.base import Channel
-from gpulane.executors.sandbox import Sandbox, SandboxRequest, open_sandbox, recorded_image, secret_names
-from gpulane.executors.workers import WORKER_FOLDER
+from gpulane.clients.docker.container import Container, running
+from gpulane.clients.docker.engine import DockerEngine, LocalImage
+from gpulane.clients.docker.ownership import reap
+from gpulane.clients.docker.settings import ContainerRequest
+from gpulane.clients.docker.terminal import interact
+from gpulane.executors.base import WORKER_MOUNT, Channel, Executor, ExecutorRequest
+from gpulane.executors.docker_setup import check_python, check_shell, passed_variables, prepare_user
 from gpulane.images.access import as_findings, service_finding
 from gpulane.images.stage import obtain
-from gpulane.model.findings import Finding, FindingError
-from gpulane.model.gpus import Gpu
+from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.images import Mount
-from gpulane.model.plan import Job, Plan
-from gpulane.plan.images import build_of, image_of
+from gpulane.model.root_causes import make_finding
+from gpulane.util.console import say
+from gpulane.util.processes import KILLED, Completed, OnOutput, Variables
 from gpulane.util.retry import ServiceError
-
-WORKER_MOUNT = Mount(source=str(WORKER_FOLDER), target="/opt/gpulane/worker", read_only=True)
 
 
 class DockerExecutor:
-    def __init__(self, sandbox: Sandbox, request: SandboxRequest, job: Job) -> None:
-        self.image = request.reference
-        self.python = sandbox.python
-        self._sandbox, self._request, self._job = sandbox, request, job
+    def __init__(
+        self, container: Container, request: ExecutorRequest, python: str, env: Mapping[str, str]
+    ) -> None:
+        self._container, self._request = container, request
+        self._memory_kills_explained = 0
+        self.python = self.interpreter = python
+        self.image = request.image.reference if request.image else None
+        self.env = env
+
+    def path_of(self, mount: Mount) -> str:
+        return mount.target
+
+    def run(
+        self, argv: Sequence[str], env: Variables, *, timeout: float | None, on_output: OnOutput | None = None
+    ) -> Completed:
+        if unset := [name for name, value in env.items() if value is None]:
+            argv = ["/bin/sh", "-c", f'unset {shlex.join(unset)}; exec "$@"', "sh", *argv]
+        given = {name: value for name, value in {**self.env, **env}.items() if value is not None}
+        with self._explaining_loss():
+            return self._container.run(argv, given, timeout=timeout, on_output=on_output)
 
     def start_worker(self, env: Mapping[str, str]) -> Channel:
-        named = (variables.get("GPULANE_SECRETS", "") for variables in (os.environ, env))
-        hidden = {"GPULANE_SECRETS": ",".join([*secret_names(self._request.image), *named])}
-        argv = [self.python, f"{WORKER_MOUNT.target}/launch.py"]
+        secrets = ",".join(variables.get("GPULANE_SECRETS", "") for variables in (self.env, env))
+        argv = [self.interpreter, f"{WORKER_MOUNT.target}/launch.py"]
+        with self._explaining_loss():
+            return self._container.execute(argv, {**self.env, **env, "GPULANE_SECRETS": secrets})
+
+    def interact(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
+        with as_findings():
+            return interact(self._container, argv, {**self.env, **env})
+
+    def explain_kill(self, status: int = KILLED) -> Finding | None:
+        """Asks the container whatever the status, since its memory kills can only be this executor's."""
         try:
-            return self._sandbox.container.execute(argv, {**self._sandbox.env, **env, **hidden})
+            state = self._container.state()
+        except ServiceError as error:
+            return service_finding(error)
+        evidence = [Evidence("gpulane", 0, f"container {self._container.name}: {state}")]
+        if state.stopped_from_outside:
+            summary = "The container was stopped from outside while it was in use"
+            return make_finding("infra", "container-runtime", summary, evidence=evidence)
+        # Each kill explains one death, unless it took the whole container.
+        if state.oom_kills > (self._memory_kills_explained if state.running else 0):
+            self._memory_kills_explained += 1
+            limit = self._container.host_config.get("Memory")
+            limited = f" (its limit is {limit >> 20} MiB)" if limit else ""
+            summary = f"The kernel killed a process in the container for lack of memory{limited}"
+            return make_finding(self._request.oom_verdict, "oom", summary, evidence=evidence)
+        if not state.running:
+            # A test can do this, by signalling every process.
+            summary = "The container ended, and nothing says why"
+            return make_finding("unknown", None, summary, evidence=evidence)
+        return None
+
+    def repro(self, command: str) -> str:
+        options = [*self._request.shell_options, "--image", self.image or ""]
+        return shlex.join(["gpulane", "shell", *options, "--command", command])
+
+    @contextmanager
+    def _explaining_loss(self) -> Iterator[None]:
+        try:
+            yield
         except ServiceError as error:
             raise FindingError(self.explain_kill() or service_finding(error)) from None
 
-    def run(self, argv: Sequence[str], env: Mapping[str, str] | None = None, *, timeout: float) -> Completed:
-        """A short command, such as a check. Raises FindingError."""
-        with as_findings():
-            return self._sandbox.container.run(argv, {**self._sandbox.env, **(env or {})}, timeout=timeout)
-
-    def explain_kill(self) -> Finding | None:
-        return self._sandbox.explain_kill("test")
-
-    def repro(self, command: str) -> str:
-        gpus = ["--gpus", str(len(self._request.gpus))] if self._request.gpus else []
-        where = ["--target", self._job.target, "--suite", self._job.suite, *gpus, "--image", self.image]
-        return shlex.join(["gpulane", "shell", *where, "--command", command])
-
-
-def _check_python(sandbox: Sandbox, image: str) -> None:
-    """Otherwise every worker would die at once, and look like a crash of the tests."""
-    done = sandbox.container.run(
-        ["/bin/sh", "-c", 'command -v "$1" || echo absent', "sh", sandbox.python], sandbox.env
-    )
-    if done.output == "absent\n":
-        action = "Install Python 3.10 or newer in the image, or correct the target's `python`."
-        raise ServiceError(None, f"the image {image} has no {sandbox.python}", action=action)
-
-
-def fetch_image(plan: Plan, job: Job, *, root: Path, out: Path) -> None:
-    """Before the job's lease, since a pull takes minutes. Raises FindingError."""
-    if image := image_of(plan.images, job.target):
-        with as_findings():
-            record = recorded_image(image, plan.id, out)
-            obtain(image, record.reference, may_pull=record.in_registry, root=root, engine=DockerEngine())
-
 
 @contextmanager
-def open_container(
-    plan: Plan, job: Job, *, root: Path, out: Path, gpus: Sequence[Gpu]
-) -> Iterator[DockerExecutor]:
-    """Raises FindingError."""
-    root, out = root.absolute(), out.absolute()
-    image = image_of(plan.images, job.target)
-    assert image, f"target {job.target} has no image"
-    build = build_of(plan.builds, job.target)
-    out.mkdir(parents=True, exist_ok=True)
+def open_executor(request: ExecutorRequest) -> Iterator[Executor]:
+    assert request.image
+    image, python = request.image.image, request.python or "python3"
     with ExitStack() as stack:
         with as_findings():
-            record = recorded_image(image, plan.id, out)
-            request = SandboxRequest(
-                image=image,
-                reference=record.reference,
-                may_pull=record.in_registry,
-                purpose=job.id,
-                root=root,
-                mounts=[WORKER_MOUNT, Mount(source=str(out), target=str(out))],
-                gpus=gpus,
-                python=plan.targets[job.target].python,
-                installs=bool(
-                    (build and build.spec.install)
-                    or plan.suites[job.suite].setup
-                    or plan.suites[job.suite].command
-                ),
+            engine = DockerEngine()
+            for name in reap(engine):
+                say(f"removed the container {name}, which a killed run left behind")
+            local = _obtain(request, engine)
+            wanted = ContainerRequest(
+                image=local.id,
+                purpose=request.purpose,
+                options=image.spec.container,
+                root=request.root,
+                mounts=request.mounts,
+                gpus=request.gpus,
             )
-            sandbox = stack.enter_context(open_sandbox(request))
-            _check_python(sandbox, image.name)
-        yield DockerExecutor(sandbox, request, job)
+            container = stack.enter_context(running(engine, wanted))
+            check_shell(container, image)
+            env = {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore"}
+            if "/" in python:
+                # So that `python` and `pip` in a command are the tests' own.
+                env["PATH"] = f"{(request.root / python).parent}:{local.env.get('PATH', os.defpath)}"
+            if not container.user.startswith("0:"):
+                env |= prepare_user(container, python if request.installs else "")
+            env |= passed_variables(image)
+            if request.needs_python:
+                check_python(container, image, python, env)
+        yield DockerExecutor(container, request, python, env)
+
+
+def prefetch(request: ExecutorRequest) -> None:
+    with as_findings():
+        _obtain(request, DockerEngine())
+
+
+def _obtain(request: ExecutorRequest, engine: DockerEngine) -> LocalImage:
+    pinned = request.image
+    assert pinned
+    return obtain(pinned.image, pinned.reference, may_pull=pinned.may_pull, root=request.root, engine=engine)

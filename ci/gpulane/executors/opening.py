@@ -1,71 +1,71 @@
-"""Opens the place where a job runs."""
+"""Chooses and opens the executor for a request."""
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import chdir, closing, contextmanager
-from dataclasses import dataclass
+import importlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Protocol, cast
 
 from gpulane.engines.trust import withheld_variables
-from gpulane.executors.base import Channel, Executor
-from gpulane.executors.python import find_python
-from gpulane.executors.workers import WORKER_FOLDER, Workers, out_of_memory_kills
-from gpulane.model.findings import Finding
+from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest, PinnedImage
+from gpulane.model.findings import Evidence, FindingError
 from gpulane.model.gpus import Gpu
+from gpulane.model.images import Image, Mount, ResolvedImage
 from gpulane.model.plan import Job, Plan
 from gpulane.model.root_causes import make_finding
+from gpulane.plan.images import build_of, image_of
+from gpulane.results.handoffs import read_handoff
+
+# By `ExecutorRequest.kind`. Each is imported when it is needed, since the Docker client is slow to load.
+EXECUTORS = {"host": "gpulane.executors.host", "docker": "gpulane.executors.docker"}
 
 
-class HostExecutor:
-    def __init__(self, python: str, root: Path, withheld: Collection[str]) -> None:
-        self._python, self._withheld = python, withheld
-        self._workers = Workers(python, root)
-        self._memory_kills = out_of_memory_kills()
+class ExecutorModule(Protocol):
+    """What each module in EXECUTORS defines. Both functions raise FindingError."""
 
-    def start_worker(self, env: Mapping[str, str]) -> Channel:
-        inherited = {name: value for name, value in os.environ.items() if name not in self._withheld}
-        # So that `python` in a command is the tests' own, though no environment was activated.
-        folders = inherited.get("PATH", os.defpath).split(os.pathsep)
-        if (own := os.path.dirname(self._python)) not in folders:
-            inherited["PATH"] = os.pathsep.join([own, *folders])
-        return self._workers.start({**inherited, **env})
+    def open_executor(self, request: ExecutorRequest) -> AbstractContextManager[Executor]:
+        """Opens the executor. Nothing that it started is left once it is closed."""
 
-    def explain_kill(self) -> Finding | None:
-        self._workers.kill_orphans()
-        before, self._memory_kills = self._memory_kills, out_of_memory_kills()
-        if before == self._memory_kills:
-            return None
-        return make_finding("test", "oom", "The kernel killed a test process for lack of memory")
-
-    def repro(self, command: str) -> str:
-        return command
-
-    def close(self) -> None:
-        self._workers.close()
+    def prefetch(self, request: ExecutorRequest) -> None:
+        """Does the slow part of opening, such as a pull, so that no GPU is held meanwhile."""
 
 
-@dataclass(frozen=True)
-class OpenExecutor:
-    executor: Executor
-    python: str  # as repro commands name it
-    interpreter: str
-    worker_folder: str
-    image: str | None = None
+def open_executor(request: ExecutorRequest) -> AbstractContextManager[Executor]:
+    return _module(request).open_executor(request)
 
 
-@contextmanager
-def open_executor(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu]) -> Iterator[OpenExecutor]:
-    """The Docker client takes long to import, so jobs without an image do without it."""
-    target = plan.targets[job.target]
-    if target.image:
-        from gpulane.executors.docker import WORKER_MOUNT, open_container
+def prefetch(request: ExecutorRequest) -> None:
+    _module(request).prefetch(request)
 
-        with open_container(plan, job, root=root, out=out, gpus=gpus) as container:
-            yield OpenExecutor(
-                container, container.python, container.python, WORKER_MOUNT.target, container.image
-            )
-        return
-    with chdir(root):
-        python = find_python(target.python)
-    with closing(HostExecutor(python, root, withheld_variables(plan.images.values()))) as host:
-        yield OpenExecutor(host, target.python or "python", python, str(WORKER_FOLDER))
+
+def _module(request: ExecutorRequest) -> ExecutorModule:
+    return cast(ExecutorModule, importlib.import_module(EXECUTORS[request.kind]))
+
+
+def job_request(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu] = ()) -> ExecutorRequest:
+    """Describes the executor that a job's tests run in. Raises FindingError."""
+    image, build = image_of(plan.images, job.target), build_of(plan.builds, job.target)
+    suite, out = plan.suites[job.suite], out.absolute()
+    count = ["--gpus", str(len(gpus))] if gpus else []
+    return ExecutorRequest(
+        purpose=job.id,
+        root=root.absolute(),
+        image=recorded_image(image, plan.id, out) if image else None,
+        python=plan.targets[job.target].python,
+        needs_python=True,
+        mounts=[WORKER_MOUNT, Mount(source=str(out), target=str(out))],
+        gpus=gpus,
+        installs=bool((build and build.spec.install) or suite.setup or suite.command),
+        withheld=withheld_variables(plan.images.values()),
+        shell_options=["--target", job.target, "--suite", job.suite, *count],
+    )
+
+
+def recorded_image(image: Image, plan: str, out: Path) -> PinnedImage:
+    """The image as the image stage resolved it for this plan. Raises FindingError."""
+    if record := read_handoff(out, ResolvedImage, image.name, plan):
+        return PinnedImage(image, record.reference, record.in_registry)
+    summary = f"the results folder does not say which image {image.name} is"
+    action = "CI owner: run `gpulane image` first, and hand its results folder on to this job."
+    evidence = [Evidence("gpulane", 0, summary)]
+    raise FindingError(make_finding("infra", "image-missing", summary, evidence=evidence, action=action))

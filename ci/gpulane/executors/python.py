@@ -4,14 +4,19 @@ import importlib.util
 import os
 import shutil
 import sys
+from pathlib import Path
 
 from gpulane.util.errors import InputError
 
 
-def find_python(configured: str | None) -> str:
-    """gpulane may be installed beside the project's packages or, as by pipx, apart from them."""
+def find_python(configured: str | None, root: Path | None = None) -> str:
+    """The absolute path of the tests' Python. A relative `configured` path starts at `root`.
+
+    gpulane may be installed beside the project's packages or, as by pipx, apart from them.
+    """
     if configured:
-        found = shutil.which(os.path.expanduser(configured))
+        name = os.path.expanduser(configured)
+        found = shutil.which(os.path.join(root or "", name) if "/" in name else name)
         if not found:
             raise InputError(f"there is no Python at {configured!r}; check --python or the target's `python`")
         return os.path.abspath(found)  # not resolved: a link is what makes a virtual environment

@@ -1,36 +1,27 @@
-"""Workers as processes of this host."""
+"""Runs workers as processes of this host, and kills what they leave behind."""
 
 import contextlib
 import ctypes
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
 
-WORKER_FOLDER = Path(__file__).parents[1] / "worker"
+from gpulane.util.processes import Variables, start_process, wait_for
+
 PR_SET_CHILD_SUBREAPER = 36
 EXIT_SECONDS = 1.0
 ERRORS_TAIL = 16 << 10
 
 
 class WorkerProcess:
-    def __init__(self, python: str, root: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, argv: Sequence[str], env: Variables, root: Path) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the worker)
-        self.process = subprocess.Popen(
-            [python, str(WORKER_FOLDER / "launch.py")],
-            cwd=root,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            bufsize=0,
-            start_new_session=True,  # Ctrl-C goes to gpulane alone, which ends things in order
-        )
+        self.process = start_process(argv, env, cwd=root, stderr=self._errors)
         assert self.process.stdin
         assert self.process.stdout
         self._input, self._output = self.process.stdin, self.process.stdout
@@ -56,8 +47,7 @@ class WorkerProcess:
 
     def finish(self, deadline: float) -> None:
         self.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(max(0, deadline - time.monotonic()))
+        wait_for(self.process, deadline - time.monotonic())
         self.process.kill()
         self._output.close()
         self._errors.close()
@@ -66,15 +56,14 @@ class WorkerProcess:
 class Workers:
     """Owns workers, and whatever a killed one leaves behind."""
 
-    def __init__(self, python: str, root: Path) -> None:
-        self._python, self._root = python, root
+    def __init__(self) -> None:
         self._workers: list[WorkerProcess] = []
         self._not_ours = set(psutil.Process().children(recursive=True))
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
-    def start(self, env: Mapping[str, str]) -> WorkerProcess:
-        self._workers.append(WorkerProcess(self._python, self._root, env))
+    def start(self, argv: Sequence[str], env: Variables, root: Path) -> WorkerProcess:
+        self._workers.append(WorkerProcess(argv, env, root))
         return self._workers[-1]
 
     def kill_orphans(self) -> None:
@@ -98,25 +87,6 @@ class Workers:
         for worker in self._workers:
             worker.finish(deadline)
         for worker in self._workers:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.process.wait(EXIT_SECONDS / 10)
+            wait_for(worker.process, EXIT_SECONDS / 10)
         self._workers.clear()
         self.kill_orphans()
-
-
-def out_of_memory_kills() -> int | None:
-    """How many processes the kernel has killed for memory in this control group, or else on this host."""
-    counters = []
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if not controllers:
-                counters.append(Path(f"/sys/fs/cgroup{group}/memory.events"))
-            elif controllers == "memory":
-                counters.append(Path(f"/sys/fs/cgroup/memory{group}/memory.oom_control"))
-    for counter in (*counters, Path("/proc/vmstat")):
-        with contextlib.suppress(OSError):
-            for line in counter.read_text().splitlines():
-                if line.startswith("oom_kill "):
-                    return int(line.split()[1])
-    return None

@@ -9,7 +9,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpulane.gpus import kfd
-from gpulane.gpus.discovery import ToolError, ToolHang, ask, check_timeout, find_tool, in_background
+from gpulane.gpus.discovery import (
+    ToolError,
+    ToolHang,
+    check_timeout,
+    error_line,
+    find_tool,
+    in_background,
+    run_tool,
+)
 from gpulane.model.gpus import Gpu
 from gpulane.util.limits import MEBIBYTE
 
@@ -68,16 +76,16 @@ def _rocm_smi(tool: str) -> list[Card]:
 
 
 def _json(tool: str, *args: str) -> Any:
-    answer = ask([tool, *args, "--json"], timeout=check_timeout())
+    answer = run_tool(tool, *args, "--json")
     # Warnings can come before and after the document.
-    for start in re.finditer(r"^[\[{]", answer.stdout, re.MULTILINE):
+    for start in re.finditer(r"^[\[{]", answer.text, re.MULTILINE):
         try:
-            document = json.JSONDecoder().raw_decode(answer.stdout, start.start())[0]
+            document = json.JSONDecoder().raw_decode(answer.text, start.start())[0]
         except ValueError:
             continue
         if not _field(document, "error"):
             return document
-    raise ToolError(answer.gist)
+    raise ToolError(error_line(answer))
 
 
 def parse_amd_smi(static: Any, metric: Any) -> list[Card]:

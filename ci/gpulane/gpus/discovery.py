@@ -3,17 +3,14 @@
 import math
 import os
 import shutil
-import signal
-import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from gpulane.util.errors import InputError
+from gpulane.util.processes import Completed, run_process
 
 DEFAULT_TIMEOUT = 30.0
 LONGEST_TIMEOUT = 86400.0
@@ -26,29 +23,7 @@ class ToolError(Exception):
 
 
 class ToolHang(ToolError):
-    """It gave no answer in time."""
-
-    def __init__(self, message: str, output: str = "") -> None:
-        super().__init__(message)
-        self.output = output  # what it had printed by then
-
-
-@dataclass(frozen=True)
-class ToolOutput:
-    code: int
-    stdout: str
-    stderr: str
-
-    @property
-    def text(self) -> str:
-        return f"{self.stdout}\n{self.stderr}".strip()
-
-    @property
-    def gist(self) -> str:
-        lines = [line.strip() for line in self.text.splitlines() if line.strip()]
-        if not lines:
-            return f"no output, exit code {self.code}"
-        return (lines[-1] if lines[0].startswith("Traceback") else lines[0])[:300]
+    """The driver or its tool gave no answer in time."""
 
 
 def check_timeout() -> float:
@@ -81,52 +56,23 @@ def find_tool(name: str, *folders: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=usual)
 
 
-def ask(
-    command: Sequence[str], *, timeout: float, env: Mapping[str, str] | None = None, cwd: Path | None = None
-) -> ToolOutput:
-    """Unlike `subprocess.run`, returns even when the process is stuck in the driver and cannot be killed."""
-    name = Path(command[0]).name
+def run_tool(tool: str, *args: str) -> Completed:
+    """Runs a vendor's tool under the check timeout. Raises ToolError if it cannot start, or hangs."""
     try:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            cwd=cwd,
-            start_new_session=True,
-        )
+        done = run_process([tool, *args], timeout=check_timeout())
     except OSError as error:
-        raise ToolError(f"{command[0]} cannot be started: {error.strerror}") from None
-    _running.add(process)
-    try:
-        stdout, stderr = process.communicate(timeout=timeout)
-    except subprocess.TimeoutExpired as error:
-        _kill(process)
-        output = (error.stdout or b"").decode(errors="replace")
-        raise ToolHang(f"{name} gave no answer in {timeout:g} s", output) from None
-    except BaseException:
-        _kill(process)
-        raise
-    finally:
-        _running.discard(process)
-    return ToolOutput(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+        raise ToolError(f"{tool} cannot be started: {error.strerror}") from None
+    if done.status is None:
+        raise ToolHang(f"{Path(tool).name} gave no answer in {check_timeout():g} s")
+    return done
 
 
-_running: set[subprocess.Popen[bytes]] = set()
-
-
-def kill_running() -> None:
-    """Ends what background threads are still waiting for."""
-    for process in list(_running):
-        _kill(process)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(0.5)
+def error_line(done: Completed) -> str:
+    """The line of a tool's output that best says why it failed."""
+    lines = [line.strip() for line in done.output.splitlines() if line.strip()]
+    if not lines:
+        return f"no output, exit code {done.status}"
+    return (lines[-1] if lines[0].startswith("Traceback") else lines[0])[:300]
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpulane.gpus import nvidia_output
-from gpulane.gpus.discovery import ToolError, ToolOutput, ask, check_timeout, find_tool, system_path
+from gpulane.gpus.discovery import ToolError, error_line, find_tool, run_tool, system_path
 from gpulane.model.gpus import Gpu, Health
 
 FOLDERS = ("/usr/bin", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib")
@@ -17,23 +17,19 @@ def discover() -> list[Gpu]:
             raise ToolError("this host has NVIDIA devices, but nvidia-smi is not on PATH")
         return []
 
-    answer = _run(tool, *QUERY)
-    if "No devices were found" in answer.text and not _has_device_nodes():
+    answer = run_tool(tool, *QUERY)
+    if "No devices were found" in answer.output and not _has_device_nodes():
         return []
-    gpus, lost = nvidia_output.parse_query(answer.stdout), nvidia_output.parse_lost(answer.text)
+    gpus, lost = nvidia_output.parse_query(answer.text), nvidia_output.parse_lost(answer.output)
     if lost and not gpus:
         gpus = _query_survivors(tool)
     if not gpus and not lost:
-        raise ToolError(f"nvidia-smi failed: {answer.gist}")
+        raise ToolError(f"nvidia-smi failed: {error_line(answer)}")
 
     selection = ("-i", ",".join(gpu.id for gpu in gpus)) if lost else ()
     found = _with_details(tool, gpus, selection) if gpus else []
     found = nvidia_output.with_lost(found, lost)
     return nvidia_output.mark_unsafe_indices(found)
-
-
-def _run(tool: str, *args: str) -> ToolOutput:
-    return ask([tool, *args], timeout=check_timeout())
 
 
 def _has_device_nodes() -> bool:
@@ -42,17 +38,19 @@ def _has_device_nodes() -> bool:
 
 def _query_survivors(tool: str) -> list[Gpu]:
     """Older drivers answer no query about all GPUs while one is lost, but still list the others."""
-    uuids = list(nvidia_output.parse_listing(_run(tool, "-L").stdout))
-    return nvidia_output.parse_query(_run(tool, *QUERY, "-i", ",".join(uuids)).stdout) if uuids else []
+    uuids = list(nvidia_output.parse_listing(run_tool(tool, "-L").text))
+    return nvidia_output.parse_query(run_tool(tool, *QUERY, "-i", ",".join(uuids)).text) if uuids else []
 
 
 def _with_details(tool: str, gpus: list[Gpu], selection: tuple[str, ...]) -> list[Gpu]:
     """Health comes from the XML report, since a query fails whole on a field that the driver lacks."""
-    answer = _run(tool, "-q", "-x", *selection)
-    details = nvidia_output.parse_report(answer.stdout)
-    unknown = nvidia_output.Details(Health(concerns=(f"nvidia-smi does not tell its health: {answer.gist}",)))
+    answer = run_tool(tool, "-q", "-x", *selection)
+    details = nvidia_output.parse_report(answer.text)
+    unknown = nvidia_output.Details(
+        Health(concerns=(f"nvidia-smi does not tell its health: {error_line(answer)}",))
+    )
     partitioned = any(entry.partitioned for entry in details.values())
-    listing = nvidia_output.parse_listing(_run(tool, "-L").stdout) if partitioned else {}
+    listing = nvidia_output.parse_listing(run_tool(tool, "-L").text) if partitioned else {}
 
     found = []
     for gpu in gpus:

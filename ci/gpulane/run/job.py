@@ -1,4 +1,4 @@
-"""One attempt at one job: GPUs, place, preflight, set-up, tests, tear-down."""
+"""Makes one attempt at one job: lease, executor, preflight, set-up, tests and tear-down."""
 
 import contextlib
 import time
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from gpulane.builds.install import installation_for
 from gpulane.doctor.preflight import before_job
 from gpulane.engines.detect import new_manifest
-from gpulane.executors.opening import OpenExecutor, open_executor
+from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest
+from gpulane.executors.opening import job_request, open_executor, prefetch
 from gpulane.gpus.leasing import lease
 from gpulane.gpus.survey import usable_gpus
 from gpulane.model.attempts import Attempt, EndStatus, Fault, Note
@@ -66,7 +67,7 @@ class JobRun:
         self._stranded: list[str] = []
 
     def run(self) -> None:
-        """Leaves an attempt with an end, whatever happens short of SIGKILL."""
+        """Runs the attempt, and records its end whatever happens short of SIGKILL."""
         session = self._session
         self._manifest = replace(self._manifest, started=time.time())
         status: EndStatus = "finished"
@@ -97,11 +98,14 @@ class JobRun:
         attempts = [*self._earlier, self._open_recorder().attempt()]
         return JobRun(self._session, self.job, attempts, self._stranded)
 
+    def _request(self, gpus: Sequence[Gpu] = ()) -> ExecutorRequest:
+        return job_request(self._session.plan, self.job, self._session.root, self._session.out, gpus)
+
     def _attempt(self) -> None:
         session = self._session
         with (
             self._lease() as leased,
-            open_executor(session.plan, self.job, session.root, session.out, leased) as executor,
+            open_executor(self._request(leased)) as executor,
         ):
             self._manifest = replace(
                 self._manifest, gpus=tuple(gpu.id for gpu in leased), image=executor.image
@@ -110,7 +114,7 @@ class JobRun:
                 with session.cancellation.deferred():
                     self._run_in(executor, leased)
 
-    def _preflight(self, executor: OpenExecutor, leased: list[Gpu]) -> bool:
+    def _preflight(self, executor: Executor, leased: list[Gpu]) -> bool:
         session = self._session
         findings = before_job(
             session.plan, self.job, root=session.root, out=session.out, gpus=leased, image=executor.image
@@ -122,7 +126,7 @@ class JobRun:
 
     @property
     def can_move(self) -> bool:
-        """Whether the attempt ended for a GPU that is now set aside, and this host has enough others."""
+        """Whether the attempt ended for a GPU that is now blocklisted, and this host has enough others."""
         try:
             return self._lost_a_gpu and len(usable_gpus(self._target.arch)) >= self.job.gpus
         except FindingError:
@@ -135,9 +139,7 @@ class JobRun:
             yield []
             return
         if self._target.image and len(usable_gpus(arch)) >= least:  # or else the lease says why not
-            from gpulane.executors.docker import fetch_image
-
-            fetch_image(self._session.plan, self.job, root=self._session.root, out=self._session.out)
+            prefetch(self._request())
         most = max(least, self._target.gpus or 0) if self._suite.kind != "script" else least
         with lease(
             arch, least=least, most=most, wait=self._suite.job_timeout or LEASE_WAIT_SECONDS
@@ -145,7 +147,7 @@ class JobRun:
             self._manifest = replace(self._manifest, leased=time.time())
             yield leased
 
-    def _run_in(self, executor: OpenExecutor, leased: list[Gpu]) -> None:
+    def _run_in(self, executor: Executor, leased: list[Gpu]) -> None:
         session, limit = self._session, self._suite.job_timeout
         built = installation_for(session.plan, self.job, root=session.root, out=session.out)
         context = JobContext(
@@ -154,7 +156,7 @@ class JobRun:
             target=self._target,
             root=session.root,
             rules=session.rules,
-            executor=executor.executor,
+            executor=executor,
             python=executor.python,
             safe_path=bool(built.shadowed),
             devices=Devices(
@@ -165,7 +167,7 @@ class JobRun:
             cancellation=session.cancellation,
             deadline=limit and time.monotonic() + limit,
         )
-        with prepared(context, built.steps(executor.interpreter, executor.worker_folder)) as ready:
+        with prepared(context, built.steps(executor.interpreter, executor.path_of(WORKER_MOUNT))) as ready:
             if not ready:
                 return
             if session.instead:

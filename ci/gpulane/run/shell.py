@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpulane.builds.install import Installation, put_in_place
-from gpulane.clients.docker.terminal import interact
 from gpulane.config.project import load_project
-from gpulane.executors.docker import WORKER_MOUNT
-from gpulane.executors.sandbox import SandboxRequest, open_sandbox
+from gpulane.executors.base import WORKER_MOUNT, ExecutorRequest, Interactive, PinnedImage
+from gpulane.executors.opening import open_executor
 from gpulane.gpus.leasing import lease
 from gpulane.images.access import as_findings
 from gpulane.images.docker_build import LOCAL_REPOSITORY
@@ -68,14 +67,12 @@ def _open(request: ShellRequest, project: Project, root: Path) -> int:
     images, builds = plan_images([target], project.images, project.builds)
     image, out = image_of(images, target.name), Path(os.path.abspath(request.out))
     assert image
-    reference, may_pull = _reference(request, image, root, out)
+    pinned = _pin(request, image, root, out)
     install = _install(build_of(builds, target.name), root, out)
     least, most = (0, 1) if request.gpus is None else (request.gpus, request.gpus)
     with lease(target.arch, least=least, most=most, wait=_LEASE_WAIT_SECONDS) as leased:
-        wanted = SandboxRequest(
-            image=image,
-            reference=reference,
-            may_pull=may_pull,
+        wanted = ExecutorRequest(
+            image=pinned,
             purpose=f"shell-{target.name}",
             root=root,
             mounts=[WORKER_MOUNT, Mount(source=str(out), target=str(out))] if out.is_dir() else [],
@@ -83,10 +80,11 @@ def _open(request: ShellRequest, project: Project, root: Path) -> int:
             python=target.python,
             installs=True,
         )
-        with open_sandbox(wanted) as sandbox:
-            steps = [*install.steps(sandbox.python, WORKER_MOUNT.target), *suite.setup]
+        with open_executor(wanted) as executor:
+            assert isinstance(executor, Interactive)
+            steps = [*install.steps(executor.interpreter, executor.path_of(WORKER_MOUNT)), *suite.setup]
             argv = ["/bin/sh", "-c", _script(steps, request.command)]
-            return interact(sandbox.container, argv, {**sandbox.env, **target.env, **suite.env})
+            return executor.interact(argv, {**target.env, **suite.env})
 
 
 def _target(project: Project, name: str | None) -> Target:
@@ -108,15 +106,15 @@ def _suite(project: Project, name: str | None) -> Suite:
     return project.suites[name]
 
 
-def _reference(request: ShellRequest, image: Image, root: Path, out: Path) -> tuple[str, bool]:
-    """The image's name, and whether a registry may have it."""
+def _pin(request: ShellRequest, image: Image, root: Path, out: Path) -> PinnedImage:
     if request.image is None:
         resolved = resolve_unrecorded(image, root=root, out=out)
-        return resolved.reference, resolved.in_registry
+        return PinnedImage(image, resolved.reference, resolved.in_registry)
     try:
-        return request.image, parse_reference(request.image).repository != LOCAL_REPOSITORY
+        may_pull = parse_reference(request.image).repository != LOCAL_REPOSITORY
     except ValueError as error:
         raise InputError(f"--image {error}") from None
+    return PinnedImage(image, request.image, may_pull)
 
 
 def _install(build: Build | None, root: Path, out: Path) -> Installation:

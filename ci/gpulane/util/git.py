@@ -1,12 +1,30 @@
-"""Asks git about a checkout. Every answer is None where there is none to be had."""
+"""Runs git, and asks it about a checkout. A question that git cannot answer gives None, or nothing."""
 
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpulane.util.processes import Variables, run_process
+
 _DEADLINE_SECONDS = 60
+
+
+class GitError(Exception):
+    pass
+
+
+def run_git(folder: Path, *args: str, env: Variables | None = None, timeout: float | None = None) -> bytes:
+    """Runs git without hooks, prompts or optional locks, and returns its output. Raises GitError."""
+    argv = ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", *args]
+    quiet = {**(env or {}), "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+    try:
+        done = run_process(argv, quiet, cwd=folder, timeout=timeout)
+    except OSError as error:
+        raise GitError(f"{error.filename}: {error.strerror}") from None
+    if done.status != 0:
+        raise GitError(" ".join(done.stderr.decode(errors="replace").split()) or f"git {args[0]} failed")
+    return done.stdout
 
 
 def head_commit(folder: Path) -> str | None:
@@ -87,18 +105,9 @@ def ancestors(folder: Path, commit: str, most: int) -> tuple[list[str], bool]:
 
 def _git(folder: Path, *args: str) -> str | None:
     try:
-        done = subprocess.run(
-            ["git", *args],
-            cwd=folder,
-            env={**os.environ, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_DEADLINE_SECONDS,
-            check=True,
-        )
-    except (OSError, ValueError, subprocess.SubprocessError):
+        return run_git(folder, *args, timeout=_DEADLINE_SECONDS).decode(errors="replace")
+    except (GitError, ValueError):  # ValueError: an argument holds a null byte
         return None
-    return done.stdout.decode(errors="replace")
 
 
 def _recorded_head(folder: Path) -> str | None:

@@ -6,10 +6,10 @@ own, which borrows the other's objects.
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 from gpulane.util.errors import InputError
+from gpulane.util.git import GitError, run_git
 
 # A git hook sets these, and they would turn every command on the user's repository.
 REPOSITORY_VARIABLES = (
@@ -20,10 +20,6 @@ REPOSITORY_VARIABLES = (
     "GIT_OBJECT_DIRECTORY",
 )
 _SUBMODULE_MODE = "160000"
-
-
-class GitError(Exception):
-    pass
 
 
 class Repository:
@@ -119,18 +115,4 @@ def _entries(output: str) -> list[str]:
 
 
 def _git(folder: Path, *args: str) -> str:
-    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
-    try:
-        done = subprocess.run(
-            ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", *args],
-            cwd=folder,
-            env={**env, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=False,
-        )
-    except OSError as error:
-        raise GitError(f"{error.filename}: {error.strerror}") from None
-    if done.returncode:
-        raise GitError(" ".join(done.stderr.decode(errors="replace").split()) or f"git {args[0]} failed")
-    return os.fsdecode(done.stdout)
+    return os.fsdecode(run_git(folder, *args, env=dict.fromkeys(REPOSITORY_VARIABLES)))

@@ -5,11 +5,9 @@ import contextlib
 import json
 import os
 import re
-import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,7 +19,7 @@ from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.errors import api_message, engine_errors
 from gpulane.clients.docker.recipe import Recipe
 from gpulane.clients.registry.credentials import Credential, docker_config_folder, docker_config_key
-from gpulane.util.processes import run_streaming
+from gpulane.util.processes import OnOutput, run_process
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +35,11 @@ class BuildOrder:
 @cache
 def find_buildx() -> tuple[str, ...] | None:
     for command in (("docker", "buildx"), ("docker-buildx",)):
-        if shutil.which(command[0]):
-            with contextlib.suppress(OSError, subprocess.SubprocessError):
-                answer = subprocess.run([*command, "version"], capture_output=True, timeout=30, check=True)
-                # Podman's `docker` answers too, with a builder of its own.
-                if b"buildx" in answer.stdout:
-                    return command
+        with contextlib.suppress(OSError):
+            answer = run_process([*command, "version"], timeout=30)
+            # Podman's `docker` answers too, with a builder of its own.
+            if answer.status == 0 and "buildx" in answer.text:
+                return command
     return None
 
 
@@ -50,7 +47,7 @@ def uses_buildkit(engine: DockerEngine) -> bool:
     return not engine.info.podman and os.environ.get("DOCKER_BUILDKIT") != "0" and find_buildx() is not None
 
 
-def build_image(engine: DockerEngine, order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
+def build_image(engine: DockerEngine, order: BuildOrder, on_output: OnOutput) -> bool:
     """Whether it succeeded; if not, the output says why. Raises ServiceError if the engine is lost."""
     if uses_buildkit(engine):
         return _with_buildx(order, on_output)
@@ -78,7 +75,7 @@ def failed_step(output: str) -> str:
     return "\n".join(line for line, step in lines if step is None or step[1] in failed)
 
 
-def _with_engine(engine: DockerEngine, order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
+def _with_engine(engine: DockerEngine, order: BuildOrder, on_output: OnOutput) -> bool:
     recipe = order.recipe
     # The docker package has no argument for these, and would ask every helper about every registry.
     auths = {
@@ -105,7 +102,7 @@ def _with_engine(engine: DockerEngine, order: BuildOrder, on_output: Callable[[b
     return True
 
 
-def _with_buildx(order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
+def _with_buildx(order: BuildOrder, on_output: OnOutput) -> bool:
     recipe = order.recipe
     argv = [
         *(find_buildx() or ()),
@@ -136,7 +133,7 @@ def _with_buildx(order: BuildOrder, on_output: Callable[[bytes], None]) -> bool:
             "DOCKER_CONFIG": folder,
             "BUILDX_NO_DEFAULT_ATTESTATIONS": "1",
         }
-        return run_streaming([*argv, "."], cwd=recipe.context, env=env, on_output=on_output) == 0
+        return run_process([*argv, "."], env, cwd=recipe.context, on_output=on_output).status == 0
 
 
 @contextlib.contextmanager

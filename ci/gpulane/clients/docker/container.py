@@ -5,7 +5,7 @@ import os
 import re
 import selectors
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from gpulane.clients.docker.ownership import owner_labels
 from gpulane.clients.docker.settings import ContainerRequest, gpu_variables, host_config
 from gpulane.clients.docker.streams import ExecChannel, hang_up
 from gpulane.model.images import ContainerOptions
+from gpulane.util.processes import Completed, OnOutput
 from gpulane.util.retry import ServiceError
 
 # Waits for the end of its input, which comes when gpulane ends, however that happens.
@@ -27,12 +28,6 @@ _GATE = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh"]
 _OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
 _OUTPUT_TAIL = 64 << 10
 _REMOVAL_SECONDS = 1.5
-
-
-@dataclass(frozen=True)
-class Completed:
-    status: int | None  # None: it ran out of time, and ends with the container
-    output: str  # the tail of both streams
 
 
 @dataclass(frozen=True)
@@ -108,8 +103,9 @@ class Container:
         *,
         timeout: float | None = 60,
         user: str | None = None,
-        on_output: Callable[[bytes], None] | None = None,
+        on_output: OnOutput | None = None,
     ) -> Completed:
+        """Runs a command, and keeps the tail of its output. One out of time ends with the container."""
         merged = ["/bin/sh", "-c", 'exec "$@" 2>&1 </dev/null', "sh", *argv]
         channel = self.execute(merged, env or {}, user=user)
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -125,9 +121,7 @@ class Container:
                     on_output(data)
                 tail = (tail + (data or b""))[-_OUTPUT_TAIL:]
         channel.release()
-        return Completed(
-            self.exit_status(channel) if finished else None, tail.decode(errors="replace") + channel.errors()
-        )
+        return Completed(self.exit_status(channel) if finished else None, tail, channel.take_errors())
 
     def exit_status(self, channel: ExecChannel) -> int:
         """Of a process whose output has ended."""

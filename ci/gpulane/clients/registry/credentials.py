@@ -1,11 +1,8 @@
 """Finds a registry's credential: in named variables, from a command, or where Docker keeps it."""
 
 import base64
-import contextlib
 import json
 import os
-import signal
-import subprocess
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,6 +12,7 @@ import docker.errors
 
 from gpulane.model.images import Login
 from gpulane.model.references import DOCKER_HUB
+from gpulane.util.processes import Completed, run_process
 from gpulane.util.retry import ServiceError
 
 _COMMAND_SECONDS = 60
@@ -95,9 +93,9 @@ class Credentials:
     def _ask_command(self, command: str) -> str:
         name = f"the password_command for {self.registry}"
         done = _run(["/bin/sh", "-c", command], b"", name, self._root)
-        password = done.stdout.decode(errors="replace").strip()
-        if done.returncode or not password:
-            problem = f"exited with status {done.returncode}" if done.returncode else "printed nothing"
+        password = done.text.strip()
+        if done.status or not password:
+            problem = f"exited with status {done.status}" if done.status else "printed nothing"
             raise ServiceError("registry-auth", f"{name} {problem}", detail=_tail(done.stderr))
         return password
 
@@ -146,9 +144,9 @@ def _ask_helper(helper: str, registry: str) -> Credential | None:
     # The docker package would wait for ever on a helper that asks for a passphrase.
     program = f"docker-credential-{helper}"
     done = _run([program, "get"], docker_config_key(registry).encode(), program, None)
-    if done.returncode and b"credentials not found" in done.stdout + done.stderr:
+    if done.status and b"credentials not found" in done.stdout + done.stderr:
         return None
-    if done.returncode:
+    if done.status:
         raise ServiceError("registry-auth", f"{program} failed", detail=_tail(done.stdout + done.stderr))
     try:
         answer = json.loads(done.stdout)
@@ -159,26 +157,14 @@ def _ask_helper(helper: str, registry: str) -> Credential | None:
         raise ServiceError("registry-auth", f"{program} did not answer with a credential") from None
 
 
-def _run(argv: list[str], stdin: bytes, name: str, cwd: Path | None) -> subprocess.CompletedProcess[bytes]:
-    pipe = subprocess.PIPE
+def _run(argv: list[str], stdin: bytes, name: str, cwd: Path | None) -> Completed:
     try:
-        process = subprocess.Popen(
-            argv, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        )
+        done = run_process(argv, cwd=cwd, stdin=stdin, timeout=_COMMAND_SECONDS, label=name)
     except OSError as error:
         raise ServiceError("registry-auth", f"{name} cannot be run: {error.strerror}") from None
-    with process:
-        try:
-            stdout, stderr = process.communicate(stdin, timeout=_COMMAND_SECONDS)
-        except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            if isinstance(error, subprocess.TimeoutExpired):
-                raise ServiceError(
-                    "registry-auth", f"{name} gave no answer in {_COMMAND_SECONDS} s"
-                ) from None
-            raise
-    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+    if done.status is None:
+        raise ServiceError("registry-auth", f"{name} gave no answer in {_COMMAND_SECONDS} s")
+    return done
 
 
 def _tail(output: bytes) -> str:

@@ -1,10 +1,11 @@
 """Asks an interpreter where it imports from."""
 
 import json
-import subprocess
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+
+from gpulane.util.processes import run_process
 
 # Imports none of the packages. Its own library may lie in the checkout too, as a .venv.
 _ASK = """
@@ -24,10 +25,8 @@ def folders_imported_from(checkout: Path, python: str, packages: Iterable[str]) 
     """The folders of `checkout`, relative to it, that an editable install or PYTHONPATH leads to."""
     try:
         with tempfile.TemporaryDirectory() as nowhere:
-            done = subprocess.run(
-                [python, "-c", _ASK, *packages], cwd=nowhere, capture_output=True, timeout=120, check=True
-            )
+            done = run_process([python, "-c", _ASK, *packages], cwd=Path(nowhere), timeout=120)
         folders = dict.fromkeys(map(Path, json.loads(done.stdout.splitlines()[-1])))
-    except (OSError, ValueError, IndexError, subprocess.SubprocessError):
+    except (OSError, ValueError, IndexError):
         return []  # the first step will say what is wrong with it
     return [folder.relative_to(checkout) for folder in folders if folder.is_relative_to(checkout)]

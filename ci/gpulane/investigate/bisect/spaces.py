@@ -20,7 +20,8 @@ from gpulane.model.images import ImageSpec
 from gpulane.model.references import parse_reference
 from gpulane.model.root_causes import make_finding
 from gpulane.util.errors import InputError
-from gpulane.util.worktree import GitError, Repository, Worktree
+from gpulane.util.git import GitError
+from gpulane.util.worktree import Repository, Worktree
 
 
 class Space(Protocol):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.executors.workers import WORKER_FOLDER
+from gpulane.executors.base import WORKER_FOLDER
 from gpulane.investigate.subject import Subject
 from gpulane.model.images import Mount
 
