@@ -53,6 +53,13 @@ def test_a_redirect_to_another_host_carries_nothing_private(jenkins, elsewhere, 
     assert "sesame" not in caplog.text
 
 
+def test_a_redirect_loop_ends(jenkins, controller):
+    url = f"{jenkins.url}loop"
+    jenkins.fail("loop", *[Answer(302, headers={"Location": url})] * 40)
+    with pytest.raises(ServiceError, match="TooManyRedirects"):
+        controller.download(url, 100)
+
+
 def test_a_redirect_within_the_host_stays_logged_in(jenkins, controller):
     moved = jenkins.add_build("new", artifacts={"a": b"here"})
     jenkins.fail("job/old", Answer(302, headers={"Location": f"{moved.url}artifact/a"}))

@@ -1,14 +1,13 @@
-"""Requests to one controller: credentials, time-outs, retries, and errors that say what happened.
+"""Sends requests to one controller, with credentials, time-outs, retries and clear errors.
 
 python-jenkins sends them and fetches the crumb. Its getters are not used, since they report a 502 or 503 as
 "does not exist" and hold whole logs in memory.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import jenkins
@@ -16,6 +15,7 @@ import msgspec
 import requests
 
 from gpulane.clients.jenkins.address import is_under, split_url
+from gpulane.clients.jenkins.transport import Login, Transport
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError, configured_patience, parse_retry_after, retrying
 
@@ -27,7 +27,6 @@ _CHUNK = 1 << 16
 _MAX_REPLY = 256 << 20
 _FIRST_CONTACT_PATIENCE = 10.0  # a host that has never answered is more likely mistyped than restarting
 _TRIES_AT_A_500 = 3  # it is an exception in Jenkins, which seldom goes away
-_PUBLIC_HEADERS = frozenset(name.lower() for name in requests.utils.default_headers())
 
 
 class MissingError(ServiceError):
@@ -39,25 +38,8 @@ class RefusedError(InputError):
     pass
 
 
-class _Session(requests.Session):
-    def __init__(self, root: str) -> None:
-        super().__init__()
-        self._root = root
-
-    def get_redirect_target(self, resp: requests.Response) -> str | None:
-        """A POST's redirect is its answer. Following it could repeat the POST."""
-        return None if resp.request.method == "POST" else super().get_redirect_target(resp)
-
-    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
-        """requests would still send the crumb, a proxy's headers and, to another port, the cookie."""
-        if self.should_strip_auth(self._root, prepared_request.url):  # type: ignore[no-untyped-call]
-            for name in list(prepared_request.headers):
-                if name.lower() not in _PUBLIC_HEADERS:
-                    del prepared_request.headers[name]
-
-
 class Controller:
-    """Every method raises ServiceError, or RefusedError for want of credentials or a permission."""
+    """A Jenkins controller. Methods raise ServiceError, or RefusedError if access is denied."""
 
     def __init__(self, root: str, env: Mapping[str, str]) -> None:
         self.root = root
@@ -68,23 +50,7 @@ class Controller:
         self._login = _login(env) if self._trusted else None
         self._answered = False
         self._exceptions: Counter[str] = Counter()
-        self._api = self._connect()
-
-    def _connect(self) -> Any:
-        disabled = logging.root.manager.disable
-        logging.disable(logging.WARNING)  # python-jenkins logs the values of JENKINS_API_EXTRA_HEADERS
-        try:
-            api = jenkins.Jenkins(self.root, *(self._login or ()), timeout=TIMEOUT)
-        finally:
-            logging.disable(disabled)
-        session = _Session(self.root)  # which, like python-jenkins' own, retries nothing
-        if self._trusted:
-            session.headers.update(api._session.headers)
-        if self._login:
-            session.auth = requests.auth.HTTPBasicAuth(self._login[0].encode(), self._login[1].encode())
-        session.hooks["response"].append(self._check)
-        api._session = session
-        return api
+        self._api = Transport(root, self._login, TIMEOUT, self._check, trusted=self._trusted)
 
     def retrying(self, action: Callable[[], T]) -> T:
         patience = configured_patience()
@@ -93,7 +59,7 @@ class Controller:
         )
 
     def get(self, url: str, shape: type[T], **query: str | int) -> T | None:
-        """None where there is no such thing."""
+        """Fetches and decodes JSON. Returns None if there is no such thing."""
         try:
             body = self.download(url, _MAX_REPLY, **query)
             return None if body is None else msgspec.json.decode(body, type=shape)
@@ -119,7 +85,7 @@ class Controller:
             return None
 
     def stream(self, url: str, **query: str | int) -> Iterator[bytes]:
-        """One try, since only the caller can undo half a download."""
+        """Yields a download in chunks. It tries once, since only the caller can undo half a download."""
         with self.open(url, **query) as response:
             yield from response.iter_content(_CHUNK)
 
@@ -128,12 +94,12 @@ class Controller:
         request = requests.Request("GET", url, params=query)
         with (
             self._translating(),
-            self._api.jenkins_request(request, add_crumb=False, resolve_auth=False, stream=True) as response,
+            self._api.jenkins_request(request, add_crumb=False, stream=True) as response,
         ):
             yield response
 
     def fetch_crumb(self) -> None:
-        """Call it before `post`, so that a failure here is not taken for a POST of unknown fate."""
+        """Fetches a crumb. Call it before `post`, so its failure is not taken for a POST of unknown fate."""
 
         def attempt() -> None:
             self._api.crumb = None
@@ -148,7 +114,7 @@ class Controller:
         self.retrying(attempt)
 
     def post(self, url: str, form: Mapping[str, str]) -> str:
-        """Returns where the answer points. It is sent again only if it was refused for a stale crumb."""
+        """Posts a form, and returns where the answer points. It is sent again only for a stale crumb."""
         try:
             return self._post(url, form)
         except RefusedError:
@@ -160,11 +126,11 @@ class Controller:
 
     def _post(self, url: str, form: Mapping[str, str]) -> str:
         with self._translating():
-            response = self._api.jenkins_request(requests.Request("POST", url, data=form), resolve_auth=False)
+            response = self._api.jenkins_request(requests.Request("POST", url, data=form))
         return str(response.headers.get("Location", ""))
 
     def _check(self, response: requests.Response, **_: object) -> None:
-        """Sees each answer before python-jenkins, which would call most errors a failed login."""
+        """Raises for a failed answer before python-jenkins can, which calls most errors a failed login."""
         status, url = response.status_code, response.url.partition("?")[0]
         self._answered = True
         if status < 400:
@@ -194,7 +160,7 @@ class Controller:
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
-        """The libraries' own words are left out: they can quote a header or a signed link."""
+        """Turns the libraries' errors into ServiceError. Their text could quote a header or signed link."""
         host = urlsplit(self.root).netloc
         try:
             yield
@@ -210,7 +176,7 @@ class Controller:
             raise ServiceError(None, f"a request to {host} failed ({type(error).__name__})") from None
 
 
-def _login(env: Mapping[str, str]) -> tuple[str, str] | None:
+def _login(env: Mapping[str, str]) -> Login:
     user, token = env.get("JENKINS_USER", "").strip(), env.get("JENKINS_API_TOKEN", "").strip()
     if token and not user:
         raise InputError("JENKINS_API_TOKEN is set, but not JENKINS_USER; set it to the token's owner")
