@@ -1,4 +1,4 @@
-"""What the code under test is trusted with."""
+"""Names the secrets that the code under test must not get or show."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ SHORTEST_GUESSED = 8
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
-    """Of the variables that GPULANE_SECRETS names, and of those whose names look like a secret's."""
+    """Returns the values of the variables that GPULANE_SECRETS names, or whose names look secret."""
     named = env.get("GPULANE_SECRETS", "").replace(",", " ").split()
     return [
         value
@@ -32,6 +32,6 @@ def secret_values(env: Mapping[str, str]) -> list[str]:
 
 
 def withheld_variables(images: Iterable[Image]) -> frozenset[str]:
-    """From commands that run on the host, and so inherit all the rest."""
+    """Names the variables to keep from commands on the host, which inherit all the rest."""
     logins = (image.spec.login for image in images)
     return CI_CREDENTIALS | {login.password_env for login in logins if login and login.password_env}

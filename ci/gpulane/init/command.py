@@ -42,7 +42,7 @@ class InitRequest:
 
 
 def initialise(request: InitRequest) -> Iterator[str]:
-    """Works in the current folder, and yields what to tell the user. Bad input stops it before it writes."""
+    """Sets up the current folder, and yields what to tell the user. Bad input stops it before it writes."""
     root = Path.cwd()
     top = next((above for above in (root, *root.parents) if os.path.lexists(above / ".git")), root)
     branch = git.default_branch(top) or "main"
@@ -73,7 +73,7 @@ def initialise(request: InitRequest) -> Iterator[str]:
 
 
 def _config(request: InitRequest, root: Path, branch: str) -> tuple[Project, dict[Path, bytes], list[str]]:
-    """The project, its config if that is yet to be written, and what the user should do about it."""
+    """Returns the project, its config if that is yet to be written, and advice for the user."""
     if os.path.lexists(DEFAULT_CONFIG):
         if request.targets:
             raise InputError(f"--target is for a new {DEFAULT_CONFIG}; add [target.NAME] to the one here")
@@ -107,7 +107,7 @@ def _runner(request: InitRequest) -> str:
 
 
 def _jenkinsfile(top: Path) -> str:
-    """Beside the project's own pipeline, if it has one."""
+    """Chooses the Jenkinsfile's name, so that it lies beside any that the project has."""
     with suppress(OSError):
         if _OWN_MARK in (top / "Jenkinsfile").read_bytes():
             return "Jenkinsfile"

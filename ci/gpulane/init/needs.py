@@ -1,4 +1,4 @@
-"""What a config asks of its pipeline: events to run on, secrets and submodules."""
+"""Works out what a config asks of its pipeline: events to run on, secrets and submodules."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from gpulane.util.patterns import fixed_folder
 
 @dataclass(frozen=True, kw_only=True)
 class Triggers:
-    """In the terms of GitHub's filters."""
+    """The events that start the pipeline, in the terms of GitHub's filters."""
 
     branches: list[str]
     tags: list[str]
@@ -23,7 +23,7 @@ class Triggers:
 
 @dataclass(frozen=True, kw_only=True)
 class Secrets:
-    """Names of variables."""
+    """The names of the secret variables that the pipeline must pass."""
 
     for_preparing: list[str]
     for_testing: list[str]
@@ -35,7 +35,7 @@ class Secrets:
 
     @property
     def stored(self) -> list[str]:
-        """Those that someone has to give to the CI engine."""
+        """Lists the secrets that someone has to store in the CI engine."""
         return [name for name in self.for_preparing if name != "GITHUB_TOKEN"]
 
 
@@ -50,13 +50,13 @@ def triggers_of(project: Project, default_branch: str) -> Triggers:
 
 
 def _filters(patterns: Iterable[str]) -> list[str]:
-    """GitHub's `*` stops at a slash, and its `?`, `+` and `!` are not a shell's. Too wide does no harm."""
+    """Translates patterns to GitHub's, whose `*`, `?`, `+` and `!` are not a shell's. Too wide is safe."""
     widened = (re.sub(r"(?:[*?]|\[[^]]*\])+", "**", pattern) for pattern in patterns)
     return list(dict.fromkeys(re.sub(r"\+|^!", r"\\\g<0>", pattern) for pattern in widened))
 
 
 def may_test_submodules(project: Project, root: Path, submodules: Sequence[Path]) -> bool:
-    """If not, planning can do without them, and they are slow to fetch with their history."""
+    """Tells whether planning needs the submodules, which are slow to fetch with their history."""
     paths = (path.partition("::")[0] for suite in project.suites.values() for path in suite.paths)
     starts = [Path(os.path.normpath(root / fixed_folder(path))) for path in paths]
     return any(a.is_relative_to(b) or b.is_relative_to(a) for a in starts for b in submodules)

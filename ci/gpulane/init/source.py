@@ -1,4 +1,4 @@
-"""Where a pipeline gets gpulane. It is on no package index, so its bare name would install a stranger's."""
+"""Chooses where a pipeline gets gpulane. It is on no package index, so its bare name is a stranger's."""
 
 import hashlib
 import json
@@ -43,7 +43,7 @@ def choose_source(given: str | None, top: Path) -> InstallSource:
 
 
 def installed_from(direct_url: str | None) -> str | None:
-    """The exact thing that pip fetched, if another machine can fetch it too."""
+    """Returns exactly what pip installed, if another machine can fetch it too."""
     try:
         record: dict[str, Any] = json.loads(direct_url or "{}")
         url, options = record["url"], []
@@ -89,6 +89,6 @@ def _read_wheel(path: Path) -> tuple[str, bytes]:
 
 
 def _wheel_source(name: str, data: bytes, top: Path) -> InstallSource:
-    """A wheel that is there already stays, so it is the one to pin."""
+    """Installs from a wheel in the project. One that is there already stays, and is pinned."""
     path = top / WHEEL_FOLDER / name
     return InstallSource(f"{WHEEL_FOLDER}/{name}", _read_wheel(path)[1] if path.exists() else data)

@@ -94,7 +94,7 @@ def _target(architecture: str, *, chosen: bool) -> _Target:
 
 
 def _find_tests(root: Path) -> tuple[list[str], list[str], list[str]]:
-    """Where the project's own tests start, their files, and the folders of others' tests."""
+    """Returns where the project's own tests start, their files, and the folders of others' tests."""
     finder = Finder(root, ["."])
     patterns = read_settings(root, [root], ()).testpaths
     named = [path for pattern in patterns for path in sorted(glob.glob(pattern, root_dir=root))]

@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1]
 
 
 def bundled_folder(name: str) -> Path:
-    """Beside the source root in a checkout, and inside the installed package."""
+    """Finds a bundled folder: beside the source root in a checkout, or in the installed package."""
     return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parents[1] / name
 
 

@@ -16,7 +16,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: gpulane init\nRoot-Is-Purelib: true\nTa
 
 
 def pack_installed(distribution: metadata.Distribution) -> tuple[str, bytes]:
-    """Its name and bytes. The same files always give the same bytes."""
+    """Returns the wheel's name and bytes. The same files always give the same bytes."""
     stem = f"gpulane-{distribution.version}"
     files = _files(PACKAGE, "gpulane")
     for name in ("dockerfiles", "pipelines"):
@@ -39,7 +39,7 @@ def pack_installed(distribution: metadata.Distribution) -> tuple[str, bytes]:
 
 
 def _metadata(distribution: metadata.Distribution) -> str:
-    """An editable install's is as old as the install, and the checkout may need more by now."""
+    """Returns the wheel's metadata. An editable install's may be older than the checkout's needs."""
     text = distribution.read_text("METADATA") or ""
     if bundled_folder("pipelines").parent == PACKAGE:
         return text

@@ -1,4 +1,4 @@
-"""What is known about a report beyond its own text, which the code under test can shape."""
+"""Describes what is known about a report beyond its own text, which the code under test can shape."""
 
 from typing import Literal
 

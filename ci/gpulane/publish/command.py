@@ -17,7 +17,7 @@ from gpulane.publish.destination import Destination, find_destination, of_run
 from gpulane.publish.missing_jobs import within_conclusion, without_report
 from gpulane.publish.ordering import claimed_commit
 from gpulane.publish.outcome import PublishResult, PublishStep
-from gpulane.publish.publisher import Publisher, setting_of
+from gpulane.publish.publisher import Publisher, comment_context
 from gpulane.publish.reading import read_report
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError
@@ -42,64 +42,66 @@ class NotPublishedError(InputError):
 
 
 def publish_report(request: PublishRequest, env: Mapping[str, str]) -> PublishResult:
-    origin = find_destination(env, request.repo, request.pull, request.commit)
-    _check_usage(request, origin)
+    destination = find_destination(env, request.repo, request.pull, request.commit)
+    _check_usage(request, destination)
     token = env.get("GITHUB_TOKEN", "").strip()
-    report = _read(request.folder, origin, token)
+    report = _read(request.folder, destination, token)
     if request.dry_run:
-        return _preview(report, origin)
-    if not origin.repo:
+        return _preview(report, destination)
+    if not destination.repo:
         raise InputError("name the repository with --repo OWNER/NAME")
-    if not (origin.pull or origin.commit or origin.built):
+    if not (destination.pull or destination.commit or destination.built):
         raise InputError("name the pull request with --pr N, or the commit with --commit SHA")
-    client = Client.from_env(env, origin.repo)
+    client = Client.from_env(env, destination.repo)
     try:
-        return _publish_and_follow(client, request, origin, report)
+        return _publish_and_follow(client, request, destination, report)
     except ServiceError as error:
         hint = "; check GITHUB_TOKEN" if error.cause == "credentials" else ""
         raise NotPublishedError(f"{error.summary}{hint}. The report and its verdict stand.") from None
 
 
-def _check_usage(request: PublishRequest, origin: Destination) -> None:
+def _check_usage(request: PublishRequest, destination: Destination) -> None:
     if not _NAME.fullmatch(request.name) or "--" in request.name:
         raise InputError("--name takes up to 60 letters, digits, dots, slashes and single hyphens")
     if request.repo is not None:
         check_repository(request.repo)
-    if request.rerun and origin.run is None:
+    if request.rerun and destination.run is None:
         raise InputError("--rerun works only under the workflow_run event: GitHub reruns completed runs only")
     if request.wait_seconds and not request.rerun:
         raise InputError("--wait waits for reruns; add --rerun")
 
 
-def _read(folder: Path, origin: Destination, token: str) -> Report:
-    """In CI, saying nothing would leave the last comment standing, which may be green."""
+def _read(folder: Path, destination: Destination, token: str) -> Report:
+    """Reads the report. In CI a missing one is published too, or a green comment could stay."""
     try:
         return read_report(folder, token)
     except InputError as error:
-        if not (origin.run or origin.run_url):
+        if not (destination.run or destination.run_url):
             raise
-        return without_report(str(error), origin.run)
+        return without_report(str(error), destination.run)
 
 
-def _preview(report: Report, origin: Destination) -> PublishResult:
-    report = within_conclusion(report, origin.run) if origin.run else report
-    commit = claimed_commit(origin, report.commit)
-    body = render_comment(report, setting_of(origin, commit))
+def _preview(report: Report, destination: Destination) -> PublishResult:
+    report = within_conclusion(report, destination.run) if destination.run else report
+    commit = claimed_commit(destination, report.commit)
+    body = render_comment(report, comment_context(destination, commit))
     skipped = PublishStep("skipped", "a dry run")
-    return PublishResult(report.verdict, origin.repo, origin.pull, commit, body, skipped, skipped, skipped)
+    return PublishResult(
+        report.verdict, destination.repo, destination.pull, commit, body, skipped, skipped, skipped
+    )
 
 
 def _publish_and_follow(
-    client: Client, request: PublishRequest, origin: Destination, report: Report
+    client: Client, request: PublishRequest, destination: Destination, report: Report
 ) -> PublishResult:
     deadline = time.monotonic() + request.wait_seconds
     while True:
-        outcome = Publisher(client, origin, request.name).publish(report, rerun=request.rerun)
-        if not (origin.run and request.wait_seconds and outcome.rerun.result == "started"):
+        outcome = Publisher(client, destination, request.name).publish(report, rerun=request.rerun)
+        if not (destination.run and request.wait_seconds and outcome.rerun.result == "started"):
             return outcome
         print(f"{outcome.as_text()}Waiting for the rerun to end", file=sys.stderr, flush=True)
-        run = rerun_wait.next_attempt(client, origin.run, deadline)
+        run = rerun_wait.next_attempt(client, destination.run, deadline)
         if run is None:
             print("The rerun is still going, and --wait is over", file=sys.stderr)
             return outcome
-        origin, report = of_run(origin, run), rerun_wait.report_of(client, run)
+        destination, report = of_run(destination, run), rerun_wait.report_of(client, run)

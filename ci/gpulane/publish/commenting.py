@@ -44,7 +44,7 @@ class Commenter:
         return [one for one in pulls.comments(self._client, self._pull.number) if self._stamp_of(one.body)]
 
     def _own(self, marked: list[Comment]) -> list[Comment]:
-        """Anyone can copy a stamp, and GitHub would let the token edit their comment."""
+        """Picks gpulane's own comments. Anyone can copy a stamp, and the token could edit their comment."""
         if self._client.told_login is None and self._learnt is None:
             self._learnt = next((one.author for one in marked if self._seal(one.author) in one.body), None)
         login = self._client.login if self._learnt is None else self._learnt
@@ -57,7 +57,7 @@ class Commenter:
         return True
 
     def _seal(self, author: str) -> str:
-        """For a GitHub that will not name the token's account. It is void in a copy by another."""
+        """Signs a comment, for a GitHub that will not name the token's account. Another's copy is void."""
         place = f"{self._client.repo.lower()} {self._pull.number} {author}"
         digest = hmac.digest(self._client.token.encode(), place.encode(), "sha256")
         return f"<!-- gpulane seal={digest.hex()[:16]} -->"

@@ -1,4 +1,4 @@
-"""Where a report belongs, from the flags and from what the CI engine says. Never from the report."""
+"""Finds where a report belongs, from the flags and the CI engine, and never from the report."""
 
 import hashlib
 import re
@@ -34,24 +34,24 @@ def find_destination(
 ) -> Destination:
     if commit is not None and not COMMIT.fullmatch(commit.lower()):
         raise InputError(f"--commit takes a commit's hash, not {commit!r}")
-    origin = _from_engine(env, repo)
-    other_repo = repo and origin.repo and repo.lower() != origin.repo.lower()
-    if other_repo or (pull and origin.pull and pull != origin.pull):
+    destination = _from_engine(env, repo)
+    other_repo = repo and destination.repo and repo.lower() != destination.repo.lower()
+    if other_repo or (pull and destination.pull and pull != destination.pull):
         # This build only carries another build's report.
-        origin = Destination(repo=origin.repo, linkable=origin.linkable)
-    elif pull and not origin.pull:
-        origin = replace(origin, built=None)  # which may be the default branch
+        destination = Destination(repo=destination.repo, linkable=destination.linkable)
+    elif pull and not destination.pull:
+        destination = replace(destination, built=None)  # which may be the default branch
     return replace(
-        origin,
-        repo=repo or origin.repo or env.get("GITHUB_REPOSITORY"),
-        pull=pull or origin.pull,
-        commit=commit.lower() if commit else origin.commit,
+        destination,
+        repo=repo or destination.repo or env.get("GITHUB_REPOSITORY"),
+        pull=pull or destination.pull,
+        commit=commit.lower() if commit else destination.commit,
     )
 
 
-def of_run(origin: Destination, run: WorkflowRun) -> Destination:
+def of_run(destination: Destination, run: WorkflowRun) -> Destination:
     stamp = Stamp(series=_series(str(run.workflow_id)), run=run.run_number, attempt=run.run_attempt)
-    return replace(origin, commit=run.head_sha, run=run, run_url=run.html_url, stamp=stamp)
+    return replace(destination, commit=run.head_sha, run=run, run_url=run.html_url, stamp=stamp)
 
 
 def _from_engine(env: Mapping[str, str], named_repo: str | None) -> Destination:

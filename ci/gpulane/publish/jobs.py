@@ -23,17 +23,17 @@ def is_report_job(job: WorkflowJob) -> bool:
 
 
 def is_preparing_job(job: WorkflowJob) -> bool:
-    """It checks, pulls and builds for the test jobs, which are skipped if it fails."""
+    """Tells whether the job checks, pulls and builds for the test jobs, which its failure skips."""
     return _last_part(job.name) == _PREPARING_JOB
 
 
 def _last_part(name: str) -> str:
-    """A reusable workflow puts its caller's name first."""
+    """Returns a job's own name. A reusable workflow puts its caller's name first."""
     return name.rpartition(" / ")[2]
 
 
 def match_jobs(jobs: Sequence[WorkflowJob], report: Report) -> dict[int, tuple[str, ...]]:
-    """For each Actions job that ran, the report's jobs that it may have held; its own first."""
+    """Maps each Actions job that ran to the report's jobs that it may have held, its own first."""
     targets = {job.id: job.target for job in report.jobs}
     names = {*targets, *(name for finding in report.findings for name in finding.jobs)}
     own = {job.id: _own_name(job.name, names) for job in jobs if job.conclusion != "skipped"}

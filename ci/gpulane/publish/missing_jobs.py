@@ -1,4 +1,4 @@
-"""Holds a report against the Actions run that made it, and explains from the logs what the report cannot."""
+"""Checks a report against the Actions run that made it, and explains from logs what the report cannot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -43,7 +43,7 @@ def without_report(problem: str, run: WorkflowRun | None) -> Report:
 
 
 def within_conclusion(report: Report, run: WorkflowRun) -> Report:
-    """A report does not outvote GitHub: it may be an earlier attempt's, or forged."""
+    """Bounds the verdict by GitHub's conclusion: the report may be an earlier attempt's, or forged."""
     if report.verdict != "passed" or run.conclusion == "success":
         return report
     if ending(run.conclusion) == "cancelled":
@@ -95,7 +95,7 @@ def _not_read(jobs: Sequence[WorkflowJob]) -> Finding:
 def _failed_jobs(
     run: WorkflowRun, jobs: Sequence[WorkflowJob], explained: Sequence[Finding]
 ) -> list[WorkflowJob]:
-    """The report job counts only if nothing else accounts for its failure."""
+    """Lists the failed jobs. The report job counts only if nothing else accounts for its failure."""
     failed = [job for job in jobs if went_wrong(job)] if run.conclusion != "success" else []
     others = [job for job in failed if not is_report_job(job)]
     return (
@@ -110,7 +110,7 @@ def _naming(findings: Sequence[Finding], jobs: Sequence[str]) -> list[Finding]:
 
 
 def _with_logs(report: Report, from_logs: Sequence[Finding], names: dict[str, str]) -> Report:
-    """`names` holds the Actions jobs whose logs add something, each with its name in the report."""
+    """Adds the logs' findings. `names` maps the Actions jobs that add any to their names in the report."""
     added = [
         replace(finding, jobs=jobs)
         for finding in from_logs

@@ -1,4 +1,4 @@
-"""Which commit a report is about, and whether it is newer than what the comment says."""
+"""Decides which commit a report is about, and whether it is newer than what the comment says."""
 
 import re
 from pathlib import Path
@@ -22,22 +22,22 @@ class Tested(NamedTuple):
     standing: Standing
 
 
-def claimed_commit(origin: Destination, reported: str | None) -> str | None:
-    if origin.commit:
-        return origin.commit
-    if reported in (None, origin.built):
-        return origin.head or origin.built
+def claimed_commit(destination: Destination, reported: str | None) -> str | None:
+    if destination.commit:
+        return destination.commit
+    if reported in (None, destination.built):
+        return destination.head or destination.built
     return reported
 
 
-def place_commit(client: Client, origin: Destination, reported: str | None, head: str | None) -> Tested:
-    """Both engines test a pull request merged with its base. That counts as its head."""
-    commit = claimed_commit(origin, reported)
+def place_commit(client: Client, destination: Destination, reported: str | None, head: str | None) -> Tested:
+    """Places the tested commit in the pull request. A merge of its head with the base counts as the head."""
+    commit = claimed_commit(destination, reported)
     if head is None:
         return Tested(commit, "head")
     if commit is None or head.startswith(commit):
         return Tested(head, "head")
-    if commit == origin.head or origin.run:
+    if commit == destination.head or destination.run:
         return Tested(commit, "older")
     known = pulls.get_commit(client, commit)
     parents = [parent.sha for parent in known.parents] if known else commit_parents(Path.cwd(), commit)
@@ -64,7 +64,7 @@ def may_replace(old: Stamp, new: Stamp, standing: Standing, head: str) -> bool:
 
 
 def _comes_before(earlier: str, later: str) -> bool:
-    """As far as the checkout tells, if there is one."""
+    """Tells whether `earlier` is an ancestor of `later`, as far as the checkout shows."""
     before = ancestors(Path.cwd(), later, _MOST_ANCESTORS)[0][1:]
     return bool(earlier) and any(commit.startswith(earlier) for commit in before)
 
@@ -75,7 +75,7 @@ def stamped(comment: str, name: str, stamp: Stamp) -> str:
 
 
 def read_stamp(comment: str, name: str) -> Stamp | None:
-    """Only the last line counts, which no text from a log can be."""
+    """Reads a comment's stamp. Only the last line counts, which no text from a log can be."""
     found = re.search(_STAMP.format(re.escape(name)), comment[-500:])
     return (
         Stamp(commit=found[1], series=found[2], run=int(found[3]), attempt=int(found[4])) if found else None

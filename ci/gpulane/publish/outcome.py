@@ -1,4 +1,4 @@
-"""What publishing came to, for a person and for a script."""
+"""The result of publishing, as text and as JSON."""
 
 from dataclasses import asdict, dataclass
 from typing import Literal
@@ -28,7 +28,7 @@ class PublishResult:
 
     @property
     def exit_code(self) -> int:
-        """Of publishing, whatever the verdict."""
+        """Tells how publishing went, whatever the verdict."""
         failed = any(step.result == "failed" for step in (self.comment, self.check, self.rerun))
         return EXIT_CODES["infra"] if failed else 0
 

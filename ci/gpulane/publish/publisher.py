@@ -29,54 +29,63 @@ T = TypeVar("T")
 _NO_CHECKS = PublishStep("failed", "GitHub refused it; GITHUB_TOKEN needs write access to checks or statuses")
 
 
-def setting_of(origin: Destination, commit: str | None) -> CommentContext:
+def comment_context(destination: Destination, commit: str | None) -> CommentContext:
     return CommentContext(
         commit=commit,
-        run_url=origin.run_url,
-        log_url=origin.log_url or origin.run_url,
-        linkable=origin.linkable,
+        run_url=destination.run_url,
+        log_url=destination.log_url or destination.run_url,
+        linkable=destination.linkable,
     )
 
 
 class Publisher:
-    def __init__(self, client: Client, origin: Destination, name: str) -> None:
-        self._client, self._origin, self._name = client, origin, name
+    def __init__(self, client: Client, destination: Destination, name: str) -> None:
+        self._client, self._destination, self._name = client, destination, name
 
     def publish(self, report: Report, *, rerun: bool) -> PublishResult:
-        origin, run = self._origin, self._origin.run
+        destination, run = self._destination, self._destination.run
         if run and (reason := self._nothing_to_say(run)):
             skipped = PublishStep("skipped", reason)
             return PublishResult(
-                report.verdict, origin.repo, None, run.head_sha, "", skipped, skipped, PublishStep("skipped")
+                report.verdict,
+                destination.repo,
+                None,
+                run.head_sha,
+                "",
+                skipped,
+                skipped,
+                PublishStep("skipped"),
             )
         jobs = self._jobs(run) if run else []
         completed = self._complete(report, run, jobs) if run else CompletedReport(report)
         report = completed.report
         # Only now, since reading logs takes time in which the pull request may move on.
         pull = self._find_pull()
-        tested = ordering.place_commit(self._client, origin, report.commit, pull.head.sha if pull else None)
+        tested = ordering.place_commit(
+            self._client, destination, report.commit, pull.head.sha if pull else None
+        )
         started, fates = PublishStep("skipped"), dict[str, str]()
         if rerun and run:
             started, fates = self._rerun(run, pull, jobs, completed)
-        setting = replace(
-            setting_of(origin, tested.commit),
+        context = replace(
+            comment_context(destination, tested.commit),
             outdated=tested.standing == "older",
             unplaced=tested.standing == "unplaced",
             job_urls=job_urls(jobs, report),
             changed_files=self._changed_files(pull, report.findings),
             reruns=fates,
         )
-        body = render_comment(report, setting)
+        body = render_comment(report, context)
         comment = _trying("pull-requests", lambda: self._comment(pull, tested, report, body))
         if comment is SUPERSEDED and tested.standing == "head":
             check = SUPERSEDED
         else:
-            check = _trying("checks or statuses", lambda: self._check(tested, report, setting, body))
+            check = _trying("checks or statuses", lambda: self._check(tested, report, context, body))
         if check is _NO_CHECKS and comment.result not in ("skipped", "failed"):
             check = PublishStep("skipped", check.detail)  # a token may be meant only for comments
         number = pull.number if pull else None
         return PublishResult(
-            report.verdict, origin.repo, number, tested.commit, body, comment, check, started
+            report.verdict, destination.repo, number, tested.commit, body, comment, check, started
         )
 
     def _nothing_to_say(self, run: WorkflowRun) -> str | None:
@@ -93,12 +102,14 @@ class Publisher:
         return _optional(lambda: complete(self._client, report, run, jobs), plain)
 
     def _find_pull(self) -> Pull | None:
-        origin = self._origin
-        if origin.pull is None:
-            return pulls.pull_of_run(self._client, origin.run) if origin.run else None
-        pull = pulls.get_pull(self._client, origin.pull)
+        destination = self._destination
+        if destination.pull is None:
+            return pulls.pull_of_run(self._client, destination.run) if destination.run else None
+        pull = pulls.get_pull(self._client, destination.pull)
         if pull is None:
-            raise InputError(f"{origin.repo} has no pull request {origin.pull} that GITHUB_TOKEN can see")
+            raise InputError(
+                f"{destination.repo} has no pull request {destination.pull} that GITHUB_TOKEN can see"
+            )
         return pull
 
     def _changed_files(self, pull: Pull | None, findings: Sequence[Finding]) -> tuple[str, ...]:
@@ -109,7 +120,7 @@ class Publisher:
     def _rerun(
         self, run: WorkflowRun, pull: Pull | None, jobs: Sequence[WorkflowJob], completed: CompletedReport
     ) -> tuple[PublishStep, dict[str, str]]:
-        """Also gives each job's fate, by the name that findings use."""
+        """Reruns failed jobs. Also returns what became of each job, by the name that findings use."""
         if run.conclusion in ("success", "cancelled"):
             return PublishStep("skipped", f"the run's conclusion is {run.conclusion}"), {}
         if not jobs:
@@ -148,27 +159,29 @@ class Publisher:
             return PublishStep("skipped", "no open pull request has this commit as its head")
         if tested.standing == "older" and report.verdict == "cancelled":
             return PublishStep("skipped", "the run gave way to a newer commit's")
-        stamp = replace(self._origin.stamp, commit=tested.commit or "")
+        stamp = replace(self._destination.stamp, commit=tested.commit or "")
         return Commenter(self._client, pull, self._name).keep(text, stamp, tested.standing)
 
     def _check(
-        self, tested: ordering.Tested, report: Report, setting: CommentContext, body: str
+        self, tested: ordering.Tested, report: Report, context: CommentContext, body: str
     ) -> PublishStep:
         if tested.commit is None or tested.standing == "unplaced":
             return PublishStep(
                 "skipped", "GitHub does not know the commit that was tested; name one with --commit"
             )
-        if tested.standing == "older" and not (self._origin.commit or tested.commit == self._origin.head):
+        if tested.standing == "older" and not (
+            self._destination.commit or tested.commit == self._destination.head
+        ):
             # Only the report names this commit, and it could as well name another pull request's.
             return PublishStep("skipped", "the report is not about the pull request's latest commit")
-        placed = (one for one in annotate(report.findings, setting.changed_files) if one.path)
+        placed = (one for one in annotate(report.findings, context.changed_files) if one.path)
         check = checks.Check(
             name=self._name,
             commit=tested.commit,
             verdict=report.verdict,
             title=answer(report).line,
             summary=body,
-            url=setting.run_url,
+            url=context.run_url,
             annotations=tuple(islice(placed, PER_REQUEST)),
         )
         try:
@@ -188,7 +201,7 @@ class Publisher:
 
 
 def _optional(fetch: Callable[[], T], otherwise: T) -> T:
-    """The comment is worth posting without what this would add."""
+    """Returns `otherwise` if the request fails, since the comment is worth posting without it."""
     try:
         return fetch()
     except ServiceError:
@@ -196,7 +209,7 @@ def _optional(fetch: Callable[[], T], otherwise: T) -> T:
 
 
 def _trying(permission: str, step: Callable[[], PublishStep]) -> PublishStep:
-    """One step's failure does not keep the others from being tried."""
+    """Runs a step and returns its failure as a result, so that the other steps are still tried."""
     try:
         return step()
     except ServiceError as error:

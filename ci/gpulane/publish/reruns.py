@@ -1,4 +1,4 @@
-"""Which failed jobs to run again.
+"""Chooses which failed jobs to run again.
 
 GitHub reruns either every failed job or one, and only once the whole run has completed. So beside a real
 failure the jobs go one at a time: each attempt's end is published in turn, and starts the next.
@@ -33,7 +33,7 @@ def choose(
     causes: Mapping[int, Sequence[Finding]],
     past: Sequence[WorkflowJob],
 ) -> RerunSelection:
-    """`jobs` are this attempt's, and `past` those of all attempts."""
+    """Chooses the jobs to rerun. `jobs` are this attempt's, and `past` those of all attempts."""
     failed = [job for job in jobs if went_wrong(job) and (job.id in causes or not is_report_job(job))]
     hopeful = [job for job in failed if _all_retryable(causes.get(job.id, ()))]
     fresh = [job for job in hopeful if _times_run(job, past) < 2]
@@ -53,6 +53,6 @@ def _all_retryable(findings: Sequence[Finding]) -> bool:
 
 
 def _times_run(job: WorkflowJob, past: Sequence[WorkflowJob]) -> int:
-    """An attempt also lists the jobs that it did not repeat, with the times of their last run."""
+    """Counts a job's runs by start time, since an attempt also lists the jobs that it did not repeat."""
     same = [other for other in (job, *past) if other.name == job.name and other.conclusion != "skipped"]
     return len({other.started_at for other in same})

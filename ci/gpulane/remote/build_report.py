@@ -1,4 +1,4 @@
-"""From a fetched build to its report: which logs to read, and how its own result bounds the verdict."""
+"""Makes a fetched build's report: chooses the logs to read, and bounds the verdict by its result."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,7 +58,7 @@ class _Reader:
     patience: float | None = None
 
     def read_job(self, job: RemoteJob) -> list[Finding]:
-        """An outage in one of its commands does not excuse another that failed."""
+        """Triages a job's log. An outage in one of its commands does not excuse another that failed."""
         found = self.read(job, job.name)
         # Every command fails once the agent is gone, and only the stage's log says why.
         if overall_verdict(found) != "infra" or any(finding.cause == "agent-lost" for finding in found):
@@ -122,7 +122,7 @@ def _unread(job: RemoteJob, error: ServiceError) -> Finding:
 def _without_mere_marks(
     build: RemoteBuild, from_logs: list[Finding], from_cases: list[Finding]
 ) -> list[Finding]:
-    """A job whose report has failed tests needs no other reason, if its log gives none."""
+    """Drops a finding that says only that a job failed, if its report has failed tests."""
     explained = {job for finding in from_cases if finding.verdict == "test" for job in finding.jobs}
     marked = {job.name for job in build.jobs if job.ending == "unstable"}
     explained |= marked & {job for finding in from_cases for job in finding.jobs}
@@ -130,14 +130,14 @@ def _without_mere_marks(
 
 
 def _needs_whole_log(build: RemoteBuild, found: Sequence[Finding]) -> bool:
-    """Code can fail between the stages, and a time-out or an abort is only named there."""
+    """Tells whether to read the console, which alone shows time-outs, aborts and errors between stages."""
     return build.ending in WENT_WRONG and not (build.jobs and overall_verdict(found) in _CODE)
 
 
 def _without_effects_of_abort(
     build: RemoteBuild, found: list[Finding], whole: list[Finding]
 ) -> list[Finding]:
-    """A stage that was aborted goes on to complain, of missing reports for one."""
+    """Drops what an aborted stage goes on to complain of, such as missing reports."""
     if build.ending != "cancelled" or overall_verdict(whole) != "cancelled":
         return found
     stopped = {job.name for job in build.jobs if job.ending == "cancelled"}

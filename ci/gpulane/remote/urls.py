@@ -1,4 +1,4 @@
-"""Triage of what a URL names: a Jenkins build, or a run, job or pull request on GitHub."""
+"""Triages what a URL names: a Jenkins build, or a run, job or pull request on GitHub."""
 
 import os
 import re

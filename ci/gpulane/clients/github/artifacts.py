@@ -1,4 +1,4 @@
-"""The artifacts of Actions runs. Whoever can open a pull request can upload one of any name."""
+"""Lists and reads the artifacts of Actions runs. Any pull request can upload one of any name."""
 
 import io
 import zipfile
@@ -28,20 +28,20 @@ class Artifact(Data, frozen=True, kw_only=True):
 
     @property
     def from_fork(self) -> bool:
-        """Also where GitHub does not say. A fork's branch may well be called "main"."""
+        """Tells whether a fork may have uploaded it. A fork's branch may well be called "main"."""
         run = self.workflow_run
         return run is None or run.repository_id is None or run.repository_id != run.head_repository_id
 
 
 def named(client: Client, name: str, run: int | None = None) -> Iterator[Artifact]:
-    """Of one run, or of all. Newest first, a page at a time."""
+    """Yields the artifacts of this name, of one run or of all, newest first and a page at a time."""
     path = f"actions/runs/{run}/artifacts" if run else "actions/artifacts"
     listed = client.pages(path, Artifact, "artifacts", name=name)
     return (artifact for artifact in listed if not artifact.expired)
 
 
 def read_files(client: Client, artifact: Artifact, *, limit: int) -> dict[str, bytes]:
-    """`limit` is in bytes, and holds both for the archive and for all that is in it.
+    """Downloads and unpacks an artifact. `limit`, in bytes, bounds the archive and its contents.
 
     The names are the uploader's own, so they are never to be used as paths.
     """

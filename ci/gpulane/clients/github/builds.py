@@ -92,7 +92,7 @@ def _remote_job(client: Client, job: WorkflowJob) -> RemoteJob:
 
 
 def _read_log(client: Client, job: WorkflowJob, *, may_be_missing: bool) -> Iterator[bytes]:
-    """A lost runner uploaded no log, so GitHub's message is all there is. An expired log is a 410."""
+    """Streams a job's log. A lost runner uploaded none, and left only a message. An expired log is a 410."""
     try:
         yield from client.download(f"actions/jobs/{job.id}/logs")
     except Refused as refusal:

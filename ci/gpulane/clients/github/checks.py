@@ -1,4 +1,4 @@
-"""A commit's result: a check run, or a status for tokens that are not an App's."""
+"""Posts a commit's result: a check run, or a status for tokens that are not an App's."""
 
 import hashlib
 
@@ -30,7 +30,7 @@ class CheckRun(Data, frozen=True):
 
 
 def find_check_run(client: Client, check: Check) -> CheckRun | None:
-    """The commit's latest check of this name, if it says the same."""
+    """Finds the commit's latest check of this name, if it says the same."""
     latest = client.pages(f"commits/{check.commit}/check-runs", CheckRun, "check_runs", check_name=check.name)
     return next((run for run in latest if run.external_id == _digest(check)), None)
 

@@ -1,4 +1,4 @@
-"""Requests to one repository, each with a time-out and bounded retries.
+"""Sends requests to one repository, each with a time-out and bounded retries.
 
 PyGithub sends them, with its own retries off: they would repeat a POST, and wait out any rate limit.
 Its objects are not used, since they make further requests when an attribute is read.
@@ -53,7 +53,7 @@ def api_url(env: Mapping[str, str]) -> str:
 
 
 def require_same_host(env: Mapping[str, str], page_url: str) -> None:
-    """A page of one GitHub must not send its token, or its question, to another."""
+    """Refuses a page of another GitHub than the API's, which must not get its token or question."""
     api = urlsplit(api_url(env))
     site = urlsplit(page_url).netloc.lower().rpartition("@")[2].removeprefix("www.")
     if api.netloc.lower() in (site, f"api.{site}"):
@@ -97,7 +97,7 @@ class Client:
         return cls(api_url(env), repo, token)
 
     def get(self, path: str, kind: type[T]) -> T:
-        """`path` is relative to the repository, as everywhere."""
+        """Fetches one object. `path` is relative to the repository, as everywhere."""
         return self._typed(retrying(partial(self._send, "GET", self._url(path)))[1], kind)
 
     def find(self, path: str, kind: type[T]) -> T | None:
@@ -109,7 +109,7 @@ class Client:
             raise
 
     def pages(self, path: str, kind: type[T], key: str | None = None, **query: str) -> Iterator[T]:
-        """`key` names the list, in a reply that wraps it."""
+        """Yields the items of every page. `key` names the list, in a reply that wraps it."""
         url, parameters = self._url(path), {**query, "per_page": "100"}
         for _ in range(_MAX_PAGES):
             headers, page = retrying(partial(self._send, "GET", url, parameters=parameters))
@@ -123,13 +123,13 @@ class Client:
         raise ServiceError(None, f"GitHub lists more than {_MAX_PAGES} pages of {path}")
 
     def write(self, verb: str, path: str, body: object, kind: type[T]) -> T:
-        """For a request that does no harm when it is repeated."""
+        """Sends a request that does no harm when it is repeated."""
         return self._typed(retrying(partial(self._send, verb, self._url(path), body))[1], kind)
 
     def write_once(
         self, verb: str, path: str, body: object, kind: type[T], done: Callable[[], T | None]
     ) -> T:
-        """A request that got no answer may have taken effect, so `done` looks before it is sent again."""
+        """Sends a request that must not take effect twice. Before a retry, `done` looks whether it did."""
         in_doubt = False
 
         def attempt() -> T:
@@ -142,7 +142,7 @@ class Client:
         return retrying(attempt)
 
     def download(self, path: str) -> Iterator[bytes]:
-        """Not retried. GitHub redirects to a signed link, which gets no token and appears in no message."""
+        """Streams a file, with no retry. The signed link to it gets no token and appears in no message."""
         link = self._send("GET", self._url(path))[0].get("location", "")
         try:
             # An `auth` of our own keeps requests from looking in .netrc.
@@ -159,12 +159,12 @@ class Client:
 
     @property
     def login(self) -> str:
-        """Whom the token writes as, or most likely does."""
+        """Returns the account that the token writes as, or most likely does."""
         return self.told_login or ACTIONS_BOT
 
     @cached_property
     def told_login(self) -> str | None:
-        """An App's token may not ask REST, but GraphQL tells it, unless a proxy or an old server refuses."""
+        """Asks for the token's account. An App must use GraphQL, which a proxy or old server may refuse."""
         try:
             return self._typed(retrying(partial(self._send, "GET", "/user"))[1], _Account).login
         except Refused as refusal:
@@ -181,7 +181,7 @@ class Client:
         return f"/repos/{self.repo}/{path}"
 
     def _on_this_host(self, link: str) -> str:
-        """Only the link's path is used: it may name a host that must not get the token."""
+        """Keeps only a link's path, since it may name a host that must not get the token."""
         parts = urlsplit(link)
         return f"{parts.path.removeprefix(urlsplit(self.api).path)}?{parts.query}"
 

@@ -1,4 +1,4 @@
-"""Issues that gpulane keeps, one for each key. A hidden last line holds the key."""
+"""Keeps one issue for each key. A hidden last line holds the key."""
 
 import re
 from typing import Literal
@@ -10,7 +10,7 @@ _MARKER = re.compile(r"<!-- gpulane-issue (\S+) -->\s*\Z")
 
 
 def own(client: Client, label: str) -> dict[str, Issue]:
-    """Open and closed, by key. Anyone can copy a marker, so only the token's own issues count."""
+    """Returns the token's own issues, open and closed, by key. Anyone else could copy a marker."""
     found = {}
     for issue in client.pages("issues", Issue, labels=label, state="all"):
         marker = _MARKER.search(issue.body or "")

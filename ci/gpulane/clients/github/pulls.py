@@ -1,4 +1,4 @@
-"""Pull requests and their comments."""
+"""Reads pull requests, and reads and writes their comments."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ def get_pull(client: Client, number: int) -> Pull | None:
 
 
 def get_commit(client: Client, sha: str) -> Commit | None:
-    """None also where the token may not read the repository's contents."""
+    """Fetches a commit. Returns None also if the token may not read the repository's contents."""
     try:
         return client.find(f"git/commits/{sha}", Commit)
     except Refused:
@@ -24,7 +24,7 @@ def get_commit(client: Client, sha: str) -> Commit | None:
 
 
 def pull_of_run(client: Client, run: WorkflowRun) -> Pull | None:
-    """The open one whose head the run tested. The event lists none for a fork, and may list others' too."""
+    """Finds the open pull request whose head the run tested. The event omits a fork's, and lists others."""
     if not (run.event.startswith("pull_request") and run.head_repository and run.head_branch):
         return None
     # Anyone can push the same commit to a branch of their own, so the commit alone is not enough.
@@ -41,7 +41,7 @@ def changed_files(client: Client, number: int) -> tuple[str, ...]:
 
 
 def comments(client: Client, number: int) -> list[Comment]:
-    """Oldest first."""
+    """Lists a pull request's comments, oldest first."""
     return list(client.pages(f"issues/{number}/comments", Comment))
 
 
@@ -50,7 +50,7 @@ def create_comment(client: Client, number: int, body: str, arrived: Callable[[],
 
 
 def edit_comment(client: Client, comment: Comment, body: str) -> Comment:
-    """Returns what the comment says now. A retry does not write over an edit made while it waited."""
+    """Edits a comment, and returns what it says now. A retry keeps an edit made while it waited."""
     path = f"issues/comments/{comment.id}"
 
     def changed() -> Comment | None:

@@ -1,4 +1,4 @@
-"""Runs and jobs of GitHub Actions."""
+"""Reads and reruns the runs and jobs of GitHub Actions."""
 
 from itertools import takewhile
 
@@ -17,14 +17,14 @@ def get_run(client: Client, run: int, attempt: int | None = None) -> WorkflowRun
 
 
 def latest_runs(client: Client, commit: str) -> list[WorkflowRun]:
-    """The last run of each workflow for a commit. A skipped one neither hides a result nor is one."""
+    """Returns each workflow's last run for a commit. A skipped one neither hides a result nor is one."""
     listed = client.pages("actions/runs", WorkflowRun, "workflow_runs", head_sha=commit)
     in_order = sorted((run for run in listed if run.conclusion != "skipped"), key=lambda run: run.id)
     return list({(run.workflow_id, run.event): run for run in in_order}.values())
 
 
 def is_superseded(client: Client, run: WorkflowRun) -> bool:
-    """Whether its workflow has since started again for the same branch."""
+    """Tells whether the run's workflow has since started again for the same branch."""
     path = f"actions/workflows/{run.workflow_id}/runs"
     listed = client.pages(path, WorkflowRun, "workflow_runs", branch=run.head_branch or "", event=run.event)
     newer = takewhile(lambda other: other.id > run.id, listed)
@@ -42,7 +42,7 @@ def jobs_of_all_attempts(client: Client, run: WorkflowRun) -> list[WorkflowJob]:
 
 
 def failure_messages(client: Client, job: WorkflowJob) -> list[str]:
-    """What GitHub shows above a job's log. Only there does it say that a runner was lost."""
+    """Returns what GitHub shows above a job's log. Only there does it say that a runner was lost."""
     check = job.check_run_url.rpartition("/")[2]
     try:
         found = list(
@@ -54,7 +54,7 @@ def failure_messages(client: Client, job: WorkflowJob) -> list[str]:
 
 
 def rerun(client: Client, run: WorkflowRun, job: WorkflowJob | None) -> None:
-    """One job, or else all that failed; either way with the jobs that depend on them."""
+    """Reruns one job, or else all that failed, with the jobs that depend on them."""
 
     def started() -> object:
         return True if get_run(client, run.id).run_attempt > run.run_attempt else None

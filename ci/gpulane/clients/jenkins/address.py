@@ -1,4 +1,4 @@
-"""Which controller, job and build a URL names, in any of the forms that Jenkins shows."""
+"""Parses which controller, job and build a URL names, in any of the forms that Jenkins shows."""
 
 import re
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Address:
         return replace(self, build=str(build))
 
     def sibling(self, branch: str) -> "Address":
-        """Another branch of the same multibranch project."""
+        """Returns the address of another branch of the same multibranch project."""
         return Address(self.root, (*self.job[:-1], branch_job(branch)))
 
 
@@ -44,7 +44,7 @@ def branch_job(branch: str) -> str:
 
 
 def split_url(url: str, what: str = "the URL") -> SplitResult:
-    """Its errors never repeat the URL, which may hold a password."""
+    """Splits and checks a URL. Its errors never repeat the URL, which may hold a password."""
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in _DEFAULT_PORTS and parts.hostname and parts.port != 0
@@ -67,7 +67,7 @@ def _origin(parts: SplitResult) -> tuple[str, str | None, int]:
 
 
 def parse_address(url: str) -> Address:
-    """Whatever follows the build, such as `console` or `testReport`, is ignored."""
+    """Parses a job's or build's URL. What follows the build, such as `console`, is ignored."""
     parts = split_url(url)
     written = [segment for segment in parts.path.split("/") if segment]
     segments = [unquote(segment) for segment in written]
@@ -87,7 +87,7 @@ def controller_root(configured: str) -> str:
 
 
 def named_job(root: str, name: str) -> Address:
-    """`name` is Jenkins' full name for it, as in JOB_NAME."""
+    """Returns a job's address from its full name, as in JOB_NAME."""
     job = tuple(name.strip("/").split("/"))
     if {".", "..", ""} & set(job):
         raise InputError(f"{name!r} is not a job's name; give one like FOLDER/JOB, or the job's URL")

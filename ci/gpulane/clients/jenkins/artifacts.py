@@ -1,4 +1,4 @@
-"""A job's recent builds, and the files that they archived."""
+"""Lists a job's recent builds, and downloads the files that they archived."""
 
 from urllib.parse import quote
 
@@ -32,7 +32,7 @@ class _Job(Reply):
 
 
 def recent_builds(controller: Controller, address: Address, limit: int) -> list[PastBuild]:
-    """Newest first; Jenkins lists at most 100. Empty where the job does not exist."""
+    """Lists a job's builds, newest first: at most 100, and none if the job does not exist."""
     tree = f"builds[{_FIELDS}]{{0,{limit}}}"
     job = controller.get(f"{address.job_url}api/json", _Job, tree=tree) or _Job()
     return [
@@ -48,5 +48,5 @@ def recent_builds(controller: Controller, address: Address, limit: int) -> list[
 def download_artifact(
     controller: Controller, address: Address, number: int, path: str, limit: int = HISTORY_ARTIFACT
 ) -> bytes | None:
-    """None where it is gone. Raises ServiceError for one of more than `limit` bytes."""
+    """Downloads an artifact, or returns None if it is gone. Over `limit` bytes raises ServiceError."""
     return controller.download(f"{address.at(number).url}artifact/{quote(path)}", limit)

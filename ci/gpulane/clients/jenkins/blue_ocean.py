@@ -1,4 +1,4 @@
-"""Stages and parallel branches from the Blue Ocean plugin."""
+"""Reads stages and parallel branches from the Blue Ocean plugin."""
 
 from itertools import count
 from urllib.parse import quote
@@ -69,7 +69,7 @@ def from_blue_ocean(controller: Controller, build: Address) -> list[Stage]:
 
 
 def _all_pages(controller: Controller, url: str) -> list[_BlueNode]:
-    """Ends at an empty page rather than a short one, in case the controller gives less than is asked."""
+    """Reads pages until an empty one, since the controller may give less than is asked."""
     nodes: list[_BlueNode] = []
     for pages in count():
         page = controller.get(url, list[_BlueNode], start=len(nodes), limit=_PAGE)
@@ -82,7 +82,7 @@ def _all_pages(controller: Controller, url: str) -> list[_BlueNode]:
 
 
 def _enclosing(nodes: list[_BlueNode]) -> dict[str, str]:
-    """Blue Ocean says what comes before a node, from which follows what it is inside."""
+    """Maps each node to the one around it. Blue Ocean says only what comes before a node."""
     types = {node.id: node.type for node in nodes}
     parents: dict[str, str] = {}
     for node in nodes:

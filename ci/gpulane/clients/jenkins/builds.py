@@ -106,7 +106,7 @@ def _is_own(build: Address, own_url: str) -> bool:
 
 
 def _ending_so_far(status: Status, stages: Sequence[Stage]) -> Ending:
-    """A build that triages itself in `post` is running only for that. It cannot be `passed` yet."""
+    """Returns the result so far of a build that triages itself in `post`. It is never `passed` yet."""
     if sum(stage.ending == "running" for stage in stages) > 1:
         return "running"
     if (ending := build_ending(status.result, building=False)) in WENT_WRONG:
@@ -150,7 +150,7 @@ def _read_log(controller: Controller, parts: Sequence[LogPart]) -> Iterator[byte
 
 
 def _commit(status: Status) -> str | None:
-    """None where it is in doubt: the git plugin also lists shared libraries and other checkouts."""
+    """Returns the built commit, or None in doubt: the git plugin also lists libraries and other checkouts."""
     actions = [action for action in status.actions if action]
     for action in actions:
         if action.revision:

@@ -1,4 +1,4 @@
-"""The cases that the `junit` step recorded."""
+"""Reads the test cases that the `junit` step recorded."""
 
 from collections.abc import Mapping
 
@@ -41,7 +41,7 @@ class _Report(Reply):
 
 
 def read_cases(controller: Controller, build: Address, jobs: Mapping[str, str]) -> list[Case]:
-    """`jobs` gives the name of the job for a stage's id."""
+    """Reads a build's test cases. `jobs` gives the name of the job for a stage's id."""
     source = f"{build.url}testReport/"
     report = controller.get(f"{source}api/json", _Report, tree=f"{_SUITES},childReports[result[{_SUITES}]]")
     if report is None:

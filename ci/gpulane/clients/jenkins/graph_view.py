@@ -1,4 +1,4 @@
-"""Stages and parallel branches from the Pipeline Graph View plugin."""
+"""Reads stages and parallel branches from the Pipeline Graph View plugin."""
 
 from collections import defaultdict
 from collections.abc import Iterator

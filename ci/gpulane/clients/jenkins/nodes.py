@@ -1,4 +1,4 @@
-"""A controller's nodes."""
+"""Lists a controller's nodes, and takes one offline."""
 
 from urllib.parse import quote
 
@@ -30,7 +30,7 @@ class _Computers(Reply):
 
 
 def list_nodes(controller: Controller) -> list[Node]:
-    """Without the built-in node."""
+    """Lists the nodes, without the built-in one."""
     listing = controller.get(f"{controller.root}computer/api/json", _Computers, tree=_FIELDS)
     if listing is None:
         raise ServiceError(None, f"{controller.root} lists no nodes", action="Check JENKINS_URL.")
@@ -47,7 +47,7 @@ def list_nodes(controller: Controller) -> list[Node]:
 
 
 def take_offline(controller: Controller, node: str, reason: str) -> None:
-    """Running builds go on. Unlike `toggleOffline`, this request is safe to repeat."""
+    """Takes a node offline; running builds go on. Unlike `toggleOffline`, this is safe to repeat."""
     url = f"{controller.root}computer/{quote(node, safe='')}/changeOfflineCause"
     controller.fetch_crumb()
     controller.retrying(lambda: controller.post(url, {"offlineMessage": reason}))

@@ -11,7 +11,7 @@ _BOOKKEEPING = ("Error signal", "Archive", "Stash some files", "Set stage result
 
 
 def is_command(step_name: str) -> bool:
-    """Not by "Shell Script", since a step's label takes the place of that."""
+    """Tells whether a step runs a command. "Shell Script" is no guide, since a label replaces it."""
     return not step_name.startswith(_BOOKKEEPING)
 
 
@@ -38,7 +38,7 @@ class Stage:
 
 
 def as_jobs(stages: Sequence[Stage]) -> list[Stage]:
-    """The innermost stages, and the outer ones whose failure is not just that of an inner one."""
+    """Picks the innermost stages, and the outer ones whose failure is not just an inner one's."""
     by_id = {stage.id: stage for stage in stages}
     paths = {stage.id: _outwards(stage, by_id) for stage in stages}
     outer = {around.id for path in paths.values() for around in path[1:]}
@@ -63,7 +63,7 @@ def _outwards(stage: Stage, by_id: dict[str, Stage]) -> list[Stage]:
 
 
 def _distinct_names(paths: list[list[Stage]]) -> list[str]:
-    """Each stage's own name, behind as many of those around it as it takes to tell it from the others."""
+    """Names each stage, behind as many of those around it as it takes to tell it from the others."""
     names = [path[0].name for path in paths]
     for depth in range(1, max(map(len, paths), default=0)):
         uses = Counter(names)

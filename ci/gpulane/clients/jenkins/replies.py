@@ -15,11 +15,11 @@ _ENDINGS: dict[str, Ending] = {
 
 
 class Reply(msgspec.Struct, rename="camel"):
-    """Jenkins leaves out a field that its plugins lack, so nearly every field has a default."""
+    """The base of Jenkins' replies. It omits fields that its plugins lack, so most have a default."""
 
 
 def ending_of(word: str) -> Ending:
-    """A word that is not known counts as a failure."""
+    """Translates a status word. One that is not known counts as a failure."""
     return _ENDINGS.get(word.upper(), "failed")
 
 

@@ -43,7 +43,7 @@ class QueueItem(Reply):
 
 
 def start_build(controller: Controller, job: Address, parameters: Mapping[str, str]) -> int:
-    """Returns the id of its queue item. It asks once, however that ends."""
+    """Starts a build, and returns the id of its queue item. It asks once, however that ends."""
     known = _parameters_of(controller, job)
     if unknown := [name for name in parameters if name not in known]:
         # Jenkins would drop it in silence, and build with the default.
@@ -96,7 +96,7 @@ class GrowingLog:
         self.complete = False
 
     def read(self) -> Iterator[bytes]:
-        """What is new. It goes through a file, so that a download that broke off shows nothing twice."""
+        """Yields the new text. It goes through a file, so that a broken download shows nothing twice."""
         with tempfile.SpooledTemporaryFile(1 << 20) as spool:
             self._controller.retrying(lambda: self._download(spool))
             spool.seek(0)

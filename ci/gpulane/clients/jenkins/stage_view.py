@@ -1,4 +1,4 @@
-"""Stages from the Stage View plugin (wfapi), which knows nothing of branches and cuts logs to 10 KiB.
+"""Reads stages from the Stage View plugin (wfapi), which knows no branches and cuts logs to 10 KiB.
 
 So the logs come from the steps themselves, and each failed command in a stage counts as a branch of it.
 """
@@ -42,7 +42,7 @@ class _Node(Reply):
 
     @property
     def message(self) -> str:
-        """As the console words it."""
+        """Returns the error as the console words it."""
         if self.error is None:
             return ""
         plain = self.error.type == "hudson.AbortException"
@@ -98,7 +98,7 @@ def _by_command(build: Address, stage: Stage, steps: list[_Node], message: str) 
 
 
 def _failed_commands(steps: list[_Node]) -> list[list[_Node]]:
-    """Each with the other steps that failed after it. Any that failed before the first stand apart."""
+    """Groups each failed command with the steps that failed after it. Earlier ones stand apart."""
     failed = [step for step in steps if step.went_wrong]
     groups: list[list[_Node]] = []
     for step in failed if any(is_command(step.name) for step in failed) else ():

@@ -1,4 +1,4 @@
-"""One finding, as a pull request's author reads it."""
+"""Renders one finding for a pull request's author."""
 
 import re
 from collections import defaultdict
@@ -54,12 +54,12 @@ def link(text: str, url: str) -> str:
     return f"[{text}]({quote(url, safe=':/?#=&%+,;~', errors='replace')})"
 
 
-def rerun_fates(jobs: Sequence[str], setting: CommentContext, *, named: bool = False) -> str:
-    """Names the jobs if they fared differently, or with `named`."""
+def rerun_fates(jobs: Sequence[str], context: CommentContext, *, named: bool = False) -> str:
+    """Says what became of the jobs' reruns. Names the jobs if they fared differently, or with `named`."""
     jobs_by_fate = defaultdict(list)
     for job in jobs:
-        if job in setting.reruns:
-            jobs_by_fate[setting.reruns[job]].append(job)
+        if job in context.reruns:
+            jobs_by_fate[context.reruns[job]].append(job)
     return " ".join(
         f"**{fate}:** {_job_names(some)}." if named or len(some) < len(jobs) else f"**{fate}.**"
         for fate, some in jobs_by_fate.items()
@@ -67,9 +67,9 @@ def rerun_fates(jobs: Sequence[str], setting: CommentContext, *, named: bool = F
 
 
 class FindingWriter:
-    def __init__(self, jobs: Sequence[JobSummary], setting: CommentContext) -> None:
+    def __init__(self, jobs: Sequence[JobSummary], context: CommentContext) -> None:
         self._jobs = {job.id: job for job in jobs}
-        self._setting = setting
+        self._context = context
 
     def full(self, finding: Finding) -> str:
         return "\n\n".join(filter(None, self._blocks(finding)))
@@ -119,7 +119,7 @@ class FindingWriter:
         return f"{sentence}; {passes} on {elsewhere}." if elsewhere else f"{sentence}."
 
     def _in_the_change(self, finding: Finding) -> str:
-        place = source_line(finding, self._setting.changed_files) if is_real(finding) else None
+        place = source_line(finding, self._context.changed_files) if is_real(finding) else None
         if place is None:
             return ""
         return (
@@ -127,7 +127,7 @@ class FindingWriter:
         )
 
     def _retries(self, finding: Finding) -> str:
-        fates = rerun_fates(finding.jobs, self._setting) if finding.retryable else ""
+        fates = rerun_fates(finding.jobs, self._context) if finding.retryable else ""
         if fates or finding.verdict != "infra":
             return fates
         attempts = max((self._jobs[job].attempts for job in finding.jobs if job in self._jobs), default=0)
@@ -135,8 +135,8 @@ class FindingWriter:
         return tried if finding.retryable else f"{tried} Until then, a rerun is unlikely to help.".strip()
 
     def _logs(self, finding: Finding) -> list[str]:
-        setting = self._setting
-        known = [(job, setting.job_urls[job]) for job in finding.jobs if job in setting.job_urls]
+        context = self._context
+        known = [(job, context.job_urls[job]) for job in finding.jobs if job in context.job_urls]
         if known:
             return [link(f"log of {words(job, 60)}", url) for job, url in known[:_MAX_LINKS]]
         first: dict[str, Evidence] = {}
@@ -150,15 +150,15 @@ class FindingWriter:
         if linked:
             return [link(self._link_text(job, line), line.source) for job, line in linked[:_MAX_LINKS]]
         files = [_file_name(evidence) for source, evidence in first.items() if _is_log(source)][:1]
-        return [link("log", setting.log_url), *files] if setting.log_url else files
+        return [link("log", context.log_url), *files] if context.log_url else files
 
     def _may_link(self, source: str) -> bool:
-        allowed = self._setting.linkable
+        allowed = self._context.linkable
         return bool(_WEB_ADDRESS.fullmatch(source)) and (allowed is None or source.startswith(allowed))
 
     def _link_text(self, job: str, evidence: Evidence) -> str:
         text = f"log of {words(job, 60)}" if job else "log"
-        if self._setting.linkable is None:  # nothing vouches for the address, so the reader should see it
+        if self._context.linkable is None:  # nothing vouches for the address, so the reader should see it
             text += f" on {words(evidence.source.split('/')[2], 80)}"
         return f"{text}, line {evidence.line:,}" if evidence.line > 0 else text
 
@@ -176,7 +176,7 @@ def _is_log(source: str) -> bool:
 
 
 def _file_name(evidence: Evidence) -> str:
-    """A folder on the machine that ran triage means nothing to the reader."""
+    """Returns the evidence's file without its folder, which means nothing to the reader."""
     name = evidence.source.rpartition("/")[2] if evidence.source.startswith("/") else evidence.source
     return code(f"{name}:{evidence.line}" if evidence.line > 0 else name, 160)
 
@@ -190,18 +190,18 @@ def _labels(finding: Finding) -> list[str]:
 
 
 def _summary(finding: Finding, limit: int) -> str:
-    """gpulane's own sentences read as prose; the rest is a program's output."""
+    """Renders a summary: gpulane's own sentences as prose, and the rest as a program's output."""
     own = finding.verdict in ("unknown", "cancelled") and finding.summary.strip()
     return words(finding.summary, limit) if own else code(_shortened(finding.summary), limit)
 
 
 def _shortened(text: str) -> str:
-    """Without the middle of long paths, the end of a line shows without scrolling."""
+    """Drops the middle of long paths, so that the end of a line shows without scrolling."""
     return _INSTALLED.sub(".../", _LONG_PATH.sub(r"\1...", text[:4000]))
 
 
 def _quoted_cause(finding: Finding) -> str:
-    """A span, which wraps: such lines are long, and end with the reason."""
+    """Quotes the cause in a span, which wraps: such lines are long, and end with the reason."""
     decisive = finding.evidence[0].text if finding.evidence else finding.summary
     # A summary is the decisive line, perhaps cut short, unless a check of gpulane's own worded it.
     texts = [decisive] if finding.summary.rstrip("…") in decisive else [finding.summary, decisive]
@@ -209,7 +209,7 @@ def _quoted_cause(finding: Finding) -> str:
 
 
 def _excerpt(finding: Finding) -> str:
-    """The decisive line, and those that add to it. Empty if the heading says it all."""
+    """Renders the decisive line and those that add to it, or nothing if the heading says it all."""
     summary = finding.summary.rstrip("…")
     texts = [evidence.text for evidence in phrases.distinct_evidence(finding)] or [finding.summary]
     test = finding.tests[0] if finding.tests and "::" in finding.tests[0] else None

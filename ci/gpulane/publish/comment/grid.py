@@ -1,4 +1,4 @@
-"""A run at a glance: targets by suites."""
+"""Renders a run as a table of targets by suites."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ def render_grid(report: Report) -> str:
 
 
 def _chosen(named: Iterable[tuple[str, JobSummary]], limit: int) -> tuple[list[str], int]:
-    """In the plan's order. Where some must go, those that passed go first."""
+    """Picks the names to show, in the plan's order, and counts the rest. Those that passed go first."""
     worst: dict[str, int] = {}
     for name, job in named:
         worst[name] = min(worst.get(name, len(PRECEDENCE)), PRECEDENCE.index(job.verdict))

@@ -1,4 +1,4 @@
-"""The first line of a comment: is it my change? It claims only what the findings show."""
+"""Writes a comment's first line: is it my change? It claims only what the findings show."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ ICONS: dict[Verdict, str] = {
 
 
 class Headline(NamedTuple):
-    """Holds none of the report's text, so it needs no escaping."""
+    """A comment's first line. It holds none of the report's text, so it needs no escaping."""
 
     line: str
     besides: str = ""  # what else blocks, kept apart so that the claim is not read as covering it
@@ -68,7 +68,7 @@ def _infrastructure(findings: Sequence[Finding]) -> str:
 
 
 def in_words(items: Sequence[str], shown: int = 8) -> str:
-    """Like "a, b and c"."""
+    """Joins items like "a, b and c"."""
     if len(items) > shown:
         items = [*items[: shown - 1], f"{len(items) - shown + 1:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,4 +1,4 @@
-"""A report as the comment on a pull request."""
+"""Renders a report as the comment on a pull request."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -34,17 +34,17 @@ _SECTIONS: dict[str, Callable[[Finding], bool]] = {
 }
 
 
-def render_comment(report: Report, setting: CommentContext) -> str:
-    """Shows less of every section until it fits, so that no kind of finding crowds another out."""
+def render_comment(report: Report, context: CommentContext) -> str:
+    """Renders the comment. Every section shrinks until it fits, so that none crowds another out."""
     line, besides = answer(report)
     top = [
         f"### {ICONS[report.verdict]} {line}",
         besides,
-        _facts(report, setting),
+        _facts(report, context),
         render_grid(report),
-        _other_reruns(report, setting),
+        _other_reruns(report, context),
     ]
-    writer = FindingWriter(report.jobs, setting)
+    writer = FindingWriter(report.jobs, context)
     for detail in _DETAILS:
         blocks = [
             *top,
@@ -58,22 +58,22 @@ def render_comment(report: Report, setting: CommentContext) -> str:
     return comment + "\n"
 
 
-def _facts(report: Report, setting: CommentContext) -> str:
+def _facts(report: Report, context: CommentContext) -> str:
     facts = [
-        f"Commit {code(setting.commit[:7])}" if setting.commit else "",
+        f"Commit {code(context.commit[:7])}" if context.commit else "",
         phrases.totals(report) if report.counts and phrases.tally(report.counts) != "no tests" else "",
-        link("Full run", setting.run_url) if setting.run_url else "",
+        link("Full run", context.run_url) if context.run_url else "",
     ]
     line = " · ".join(filter(None, facts))
-    if setting.unplaced:
+    if context.unplaced:
         return f"{line}\n\n**This may not be the pull request's latest commit.**"
-    return f"{line}\n\n**This is not the pull request's latest commit.**" if setting.outdated else line
+    return f"{line}\n\n**This is not the pull request's latest commit.**" if context.outdated else line
 
 
-def _other_reruns(report: Report, setting: CommentContext) -> str:
-    """Of jobs that the report does not know, such as one that builds an image."""
+def _other_reruns(report: Report, context: CommentContext) -> str:
+    """Describes the reruns of jobs that the report does not know, such as an image's build."""
     known = {job.id for job in report.jobs} | {job for finding in report.findings for job in finding.jobs}
-    return rerun_fates([job for job in setting.reruns if job not in known], setting, named=True)
+    return rerun_fates([job for job in context.reruns if job not in known], context, named=True)
 
 
 def _findings(findings: Sequence[Finding], writer: FindingWriter, detail: _Detail) -> list[str]:
@@ -111,13 +111,13 @@ def _kinds(findings: Sequence[Finding]) -> str:
 
 
 def _passed_jobs(report: Report) -> str:
-    """For a pipeline that has no grid, since only its jobs' names are known."""
+    """Lists the jobs that passed, for a pipeline that has no grid since only their names are known."""
     names = [code(job.id, 60) for job in report.jobs if job.verdict == "passed" and not job.target]
     return _folded(f"{phrases.plural(len(names), 'job')} passed", [in_words(names, 12)]) if names else ""
 
 
 def _notes(report: Report, detail: _Detail) -> str:
-    """On a pass they stay in view: one may say that every test was skipped."""
+    """Renders the report's notes. On a pass they stay in view: one may say that every test was skipped."""
     lines = [f"- {prose(note, 400)}" for note in report.notes[: detail.brief]]
     if more := phrases.rest(report.notes, detail.brief):
         lines.append(f"- {more}, in `report.json`")

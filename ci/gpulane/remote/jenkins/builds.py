@@ -54,7 +54,7 @@ class _Follower:
     rules: Sequence[Rule]
 
     def wait_in_queue(self, job: Address, item: int) -> int | None:
-        """The build's number, or None if the item was cancelled."""
+        """Waits for the build to start. Returns its number, or None if the item was cancelled."""
         said = None
         while True:
             state = read_queue_item(self.controller, job, item)
@@ -88,7 +88,7 @@ class _Follower:
         console.finish()
 
     def _pause(self, *, rest: bool = True) -> bool:
-        """False once the time is up."""
+        """Sleeps until the next poll. Returns False once the time is up."""
         left = self.deadline - time.monotonic()
         if left > 0 and rest:
             time.sleep(min(POLL_SECONDS, left))

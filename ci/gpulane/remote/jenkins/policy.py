@@ -39,7 +39,7 @@ class NodeFault:
 
 
 def suspects(visits: Sequence[NodeAttempt]) -> list[NodeFault]:
-    """The latest sighting of each infrastructure cause on each node."""
+    """Returns the latest sighting of each infrastructure cause on each node."""
     latest = {
         (visit.node, finding.cause): NodeFault(visit, finding)
         for visit in sorted(visits, key=lambda visit: visit.started)
@@ -54,7 +54,7 @@ def _gravity(cause: str | None) -> int:
 
 
 def doubt_about_fault(suspect: NodeFault, visits: Sequence[NodeAttempt], now: float) -> str | None:
-    """Why the results do not show that the node itself is faulty; None if they do."""
+    """Says why the results do not show that the node itself is faulty, or None if they do."""
     visit, cause = suspect.visit, suspect.finding.cause
     if cause not in (*_OWN_FAULTS, *_LIKELY_FAULTS):
         return f"{cause} is not a fault that taking a node offline would help"
@@ -73,7 +73,7 @@ def doubt_about_fault(suspect: NodeFault, visits: Sequence[NodeAttempt], now: fl
 
 
 def need_for_node(name: str, nodes: Sequence[Node]) -> str | None:
-    """Why it cannot be spared; None if it can."""
+    """Says why the node cannot be spared, or None if it can."""
     node = next((node for node in nodes if node.name == name), None)
     if node is None:
         return "Jenkins has no agent of that name"
