@@ -20,7 +20,7 @@ from support.gpus import B200, CPU, GFX942, AmdHost
 
 PRELUDE = """
 import json, os, random, subprocess, sys, time
-from gpulane.stages.gpus import lease
+from gpulane.gpus.leasing import lease
 """
 HOLD = """
 with lease(None, least={least}, most={most}, wait=120) as gpus:

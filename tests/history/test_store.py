@@ -42,7 +42,7 @@ GROUP = ("gfx942", "unit")
 WRITERS = """
 import multiprocessing, sys
 from pathlib import Path
-from gpulane.stages.history import adding, recording
+from gpulane.history import adding, recording
 
 def write(writer, start):
     start.wait()

@@ -24,6 +24,12 @@ TEST = "def test_it(): pass\n"
 PINNED = "git+https://example.org/gpulane.git@v0.1.0"
 
 
+@pytest.fixture
+def repository(tmp_path):
+    config = 'version = 1\n[suite.unit]\npaths = ["tests"]\n'
+    return new_repository(tmp_path / "repository", {"gpulane.toml": config, "tests/test_a.py": TEST})
+
+
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

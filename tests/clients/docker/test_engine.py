@@ -103,7 +103,7 @@ def test_state_tells_memory_from_a_kill(engine):
 def test_a_container_goes_with_its_owner_and_one_that_never_started_is_reaped(engine):
     script = (
         "from gpulane.clients.docker.container import *\n"
-        f"with running(Engine(), ContainerRequest(image={BASE_IMAGE!r}, purpose='x')) as box:\n"
+        f"with running(DockerEngine(), ContainerRequest(image={BASE_IMAGE!r}, purpose='x')) as box:\n"
         "    box.execute(['sleep', '600'], {})\n"
         f"    box.engine.api.create_container({BASE_IMAGE!r}, 'true', name='late', labels=owner_labels())\n"
         "    print(box.name, flush=True); time.sleep(600)"
