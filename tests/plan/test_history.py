@@ -10,7 +10,7 @@ from gpulane.model.attempts import Fault
 from gpulane.model.planning import PlanRequest
 from gpulane.plan.command import plan_project
 from gpulane.results.attempts import read_attempt
-from gpulane.run.packing import priority
+from gpulane.run.scheduler import priority
 from support import results as made_up
 from support.cli import gpulane
 from support.history import USUAL, A, B, C, D, Fails

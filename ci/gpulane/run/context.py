@@ -1,11 +1,11 @@
 """What every kind of suite needs while its job runs."""
 
 import itertools
-import os
 import re
 import shlex
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,17 +59,8 @@ class JobContext:
     def env(self) -> dict[str, str]:
         return {**self.target.env, **self.suite.env}
 
-    @property
-    def pytest_env(self) -> dict[str, str]:
-        """Sets of strings iterate alike in every piece only with one hash seed."""
-        seed = os.environ.get("PYTHONHASHSEED", "0")
-        return {"PYTHONHASHSEED": seed, **({"GPULANE_SAFE_PATH": "1"} if self.safe_path else {}), **self.env}
-
-    @property
-    def pytest_command(self) -> list[str]:
-        if self.safe_path:
-            return [os.path.join(os.path.dirname(self.python), "pytest")]
-        return [self.python, "-m", "pytest"]
+    def open_pool(self, env: dict[str, str]) -> closing[Pool]:
+        return closing(Pool(self.executor, env))
 
     def record(self, record: BodyRecord) -> None:
         self.recorder.append(record)

@@ -4,8 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from gpulane.gpus.faults import find_fault, set_aside
 from gpulane.gpus.visibility import visibility
-from gpulane.model.findings import Finding
+from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
+
+
+class GpusLostError(FindingError):
+    """The job has too few healthy GPUs for what it still has to run."""
+
+    def __init__(self, finding: Finding, retries: list[str]) -> None:
+        super().__init__(finding)
+        self.retries = retries
 
 
 class Devices:

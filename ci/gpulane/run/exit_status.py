@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpulane.model.attempts import WORKER_LOST, Failure
 from gpulane.run.protocol import Ended, RankEnding, Task
 
+NO_TESTS = 5  # pytest's exit status
 # How gloo, NCCL, RCCL and the rendezvous store say that some other rank has gone.
 PEER_SYMPTOM = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|Socket closed|Connection was likely closed"

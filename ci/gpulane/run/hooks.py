@@ -19,7 +19,7 @@ TEARDOWN_SECONDS = 600.0
 @contextlib.contextmanager
 def prepared(context: JobContext, install: Sequence[str]) -> Iterator[bool]:
     """Yields whether set-up worked."""
-    with contextlib.closing(Pool(context.executor, context.env)) as pool:
+    with context.open_pool(context.env) as pool:
         try:
             steps = [("install", command) for command in install]
             steps += [("setup", command) for command in context.suite.setup]

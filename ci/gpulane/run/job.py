@@ -23,13 +23,13 @@ from gpulane.model.rules import Rule
 from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext, JobTimeoutError
-from gpulane.run.devices import Devices
+from gpulane.run.devices import Devices, GpusLostError
 from gpulane.run.hooks import prepared
 from gpulane.run.progress import Progress
 from gpulane.run.recording import Recorder, disk_full
 from gpulane.run.resuming import what_is_left
 from gpulane.run.suites.command import run_command
-from gpulane.run.suites.pytest import PytestSuite, StrandedError
+from gpulane.run.suites.pytest import PytestSuite
 from gpulane.run.suites.script import run_script
 from gpulane.triage.explain import Explainer
 
@@ -82,7 +82,7 @@ class JobRun:
         except FindingError as error:
             self._record_fault(error.finding)
             self._lost_a_gpu = error.finding.cause == "gpu-hardware"
-            self._stranded = error.retries if isinstance(error, StrandedError) else []
+            self._stranded = error.retries if isinstance(error, GpusLostError) else []
         except OSError as error:
             if not is_disk_full(error):
                 raise

@@ -9,7 +9,7 @@ from gpulane.model.attempts import Attempt, Collection, Fault, PieceEnd, Result
 from gpulane.model.plan import Item, Job
 from gpulane.model.project import Suite
 from gpulane.results.rounds import rounds_at
-from gpulane.run.pieces import FilePart
+from gpulane.run.scheduler import FilePart
 from gpulane.triage.explain import Explainer
 
 _FileRecord = Collection | Result | PieceEnd

@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Span, SpanEnding, SpanKind
-from gpulane.run.pieces import NO_TESTS
+from gpulane.run.exit_status import NO_TESTS
 from gpulane.run.pool import Listener
 from gpulane.run.protocol import Ended, Event
 from gpulane.run.recording import Recorder

@@ -1,6 +1,5 @@
 """`gpulane pollution`: finds the earlier tests or files that make a test fail."""
 
-import contextlib
 import os
 import shlex
 import time
@@ -22,7 +21,7 @@ from gpulane.plan.discovery import Finder
 from gpulane.plan.suite_files import files_of
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext
-from gpulane.run.pool import Pool
+from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env
 from gpulane.util.errors import InputError
 from gpulane.util.spelling import as_argument
 
@@ -72,7 +71,7 @@ class _Job:
 
     def run(self, context: JobContext) -> None:
         test, began = self._subject.test, time.monotonic()
-        with contextlib.closing(Pool(context.executor, context.pytest_env)) as pool:
+        with context.open_pool(pytest_env(context)) as pool:
             trials = Trials(context, pool, test)
             found = Search(trials, test, context.progress.say).run(self._files)
         # Trials leave no records, so the job's last line would say that no test ran.
@@ -90,7 +89,7 @@ class _Job:
 
     def _findings(self, found: Found, context: JobContext) -> list[Finding]:
         def command(*arguments: str) -> str:
-            return context.repro(shlex.join([*context.pytest_command, *arguments, *context.suite.args]))
+            return context.repro(shlex.join(pytest_command(context, *arguments)))
 
         if isinstance(found, Polluted):
             return [replace(_polluted(found), repro=command(*map(as_argument, found.arguments), *KEEP_ORDER))]

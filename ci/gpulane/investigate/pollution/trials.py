@@ -11,8 +11,7 @@ from gpulane.model.attempts import Failure
 from gpulane.model.findings import Finding
 from gpulane.model.project import Isolation
 from gpulane.run.context import JobContext, JobTimeoutError
-from gpulane.run.exit_status import failure_of
-from gpulane.run.pieces import NO_TESTS
+from gpulane.run.exit_status import NO_TESTS, failure_of
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Ended, Event, Finished, Started, Task
 from gpulane.run.refusals import check_accepted

@@ -1,6 +1,5 @@
 """Runs a command that shards and retries by itself, and gathers its JUnit."""
 
-import contextlib
 import glob
 import os
 import shlex
@@ -16,7 +15,6 @@ from gpulane.model.root_causes import make_finding
 from gpulane.results.junit.reader import read_junit
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.exit_status import failure_of
-from gpulane.run.pool import Pool
 from gpulane.run.protocol import Ended, Task
 from gpulane.run.suites.junit_results import results_from_reports
 from gpulane.run.suites.metrics import record_metrics
@@ -53,7 +51,7 @@ def _run_once(context: JobContext, env: dict[str, str]) -> tuple[Ended, Failure 
     suite, log = context.suite, context.new_log("command")
     assert suite.command is not None
     task = context.limited(Task(kind="command", log=log, env=context.devices.env(), command=suite.command))
-    with contextlib.closing(Pool(context.executor, {**env, **context.env})) as pool:
+    with context.open_pool({**env, **context.env}) as pool:
         ending = context.run_alone(pool, task, "tests", suite.name)
     if ending.status == 0 and not ending.limit:
         return ending, None

@@ -1,6 +1,5 @@
 """Runs a script under torchrun, as one test."""
 
-import contextlib
 from pathlib import Path
 
 from gpulane.model.attempts import Result, SpanKind
@@ -12,7 +11,7 @@ from gpulane.run.protocol import Task
 
 def run_script(context: JobContext) -> None:
     suite = context.suite
-    with contextlib.closing(Pool(context.executor, context.env)) as pool:
+    with context.open_pool(context.env) as pool:
         for tried in range(1 + min(suite.retries, suite.retry_budget)):
             if _try_script(context, pool, "retry" if tried else "tests") or context.seconds_left() == 0:
                 break

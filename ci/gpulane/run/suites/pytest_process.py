@@ -1,44 +1,28 @@
-"""Follows one piece of a file through however many processes it takes. Events in, records out."""
+"""Turns the events of one pytest process into records, and keeps its part's progress."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
 from gpulane.measures.compile_logs import events_in
 from gpulane.model.attempts import BodyRecord, Collection, Failure, Note, PieceEnd, Result
-from gpulane.model.plan import Item
 from gpulane.results.agreement import collections_agree
-from gpulane.run.exit_status import failure_of, running_test_failure
+from gpulane.run.exit_status import NO_TESTS, failure_of, running_test_failure
 from gpulane.run.protocol import Collected, Ended, Finished, Inherited, SessionEvent, Started, Task
+from gpulane.run.scheduler import FilePart
 from gpulane.util.spelling import as_argument
 
-NO_TESTS = 5  # pytest's exit status
 # A fixture that kills every process would otherwise cost one process per test.
 MOST_DEATHS_IN_A_ROW = 25
 
 
-@dataclass
-class FilePart:
-    item: Item
-    done: set[str] = field(default_factory=set)
-    collection: Collection | None = None
-    seconds: float = 0.0
-    deaths_in_a_row: int = 0
-    finished: bool = False
-    owed_retries: dict[str, int] = field(default_factory=dict)  # by earlier attempts, with how many each had
+class PytestProcess:
+    """One process, which runs all that remains of a part, or the retry of one test."""
 
-    @property
-    def remaining(self) -> bool:
-        return self.collection is not None and not self.done.issuperset(self.collection.tests)
-
-
-class Process:
-    """One process's share of a piece: all that is left of it, or the retry of one test."""
-
-    def __init__(self, piece: FilePart, task: Task) -> None:
-        self.piece, self.task = piece, task
+    def __init__(self, part: FilePart, task: Task) -> None:
+        self.part, self.task = part, task
+        self.preloading = False
         self.running: str | None = None
         self.failed: list[str] = []
         self.unrepeatable: set[str] = set()  # failed at work that they would not do alone
@@ -60,20 +44,20 @@ class Process:
         else:
             yield from self._on_end(event)
 
-    def reproducing(self, test: str) -> list[str]:
+    def repro_arguments(self, test: str) -> list[str]:
         """What to give pytest to see this test, or the file itself, fail again."""
-        item = self.piece.item
+        item = self.part.item
         if test != item.file and test not in self.unrepeatable:
             return [as_argument(test)]
         file = as_argument(item.file)
         return [f"{file}::{name}" for name in item.select] or [file]
 
     def _on_collection(self, event: Collected) -> Iterator[BodyRecord]:
-        item, first = self.piece.item, self.piece.collection
+        item, first = self.part.item, self.part.collection
         collection = Collection(file=item.file, piece=item.piece, **msgspec.structs.asdict(event))
         self._collected = True
         if self.task.only is None:
-            self.piece.collection = collection
+            self.part.collection = collection
             yield collection
         elif first and not collections_agree(first, collection):
             self._trusted = False
@@ -88,20 +72,20 @@ class Process:
             reason=event.reason,
             compiles=None if event.dynamo_log is None else events_in(event.dynamo_log),
         )
-        if event.test == self.piece.item.file:
+        if event.test == self.part.item.file:
             self._file_failed |= event.failure is not None
             if self.task.only is None:
                 yield result
         elif event.rerun:
             yield from [result] if self._trusted else []
         else:
-            self.piece.deaths_in_a_row = 0
+            self.part.deaths_in_a_row = 0
             yield from self._settle(result)
 
     def _settle(self, result: Result) -> Iterator[BodyRecord]:
         self.running = None
         self._results += 1
-        self.piece.done.add(result.test)
+        self.part.done.add(result.test)
         if self._at_inherited_work:
             self.unrepeatable.add(result.test)
             result = replace(result, repeatable=False)
@@ -110,9 +94,9 @@ class Process:
             yield result
 
     def _on_end(self, ending: Ended) -> Iterator[BodyRecord]:
-        piece, item = self.piece, self.piece.item
+        part, item = self.part, self.part.item
         if self.running is not None:
-            piece.deaths_in_a_row += 1
+            part.deaths_in_a_row += 1
             failure = running_test_failure(ending, self.task)
             yield from self._settle(
                 Result(test=self.running, outcome="failed", seconds=ending.step_seconds, failure=failure)
@@ -136,14 +120,14 @@ class Process:
         return failure_of(ending, self.task, "pytest", "outside any test") if self._trusted else None
 
     def _close_unless_more(self, ending: Ended) -> Iterator[BodyRecord]:
-        piece, item = self.piece, self.piece.item
-        piece.seconds += ending.seconds
-        gave_up = piece.deaths_in_a_row >= MOST_DEATHS_IN_A_ROW
-        if piece.remaining and self._results and not gave_up:
+        part, item = self.part, self.part.item
+        part.seconds += ending.seconds
+        gave_up = part.deaths_in_a_row >= MOST_DEATHS_IN_A_ROW
+        if part.remaining and self._results and not gave_up:
             return
-        if piece.remaining and gave_up:
+        if part.remaining and gave_up:
             yield Note(
                 text=f"{item.file}: gave up after {MOST_DEATHS_IN_A_ROW} tests in a row ended their process."
             )
-        piece.finished = True
-        yield PieceEnd(file=item.file, piece=item.piece, seconds=round(piece.seconds, 3))
+        part.finished = True
+        yield PieceEnd(file=item.file, piece=item.piece, seconds=round(part.seconds, 3))

@@ -1,0 +1,48 @@
+"""Says how pytest is started: the worker's task, the variables, and the command that repeats a failure."""
+
+import os
+
+from gpulane.run.context import JobContext
+from gpulane.run.protocol import Task
+from gpulane.run.scheduler import Assignment
+
+
+def pytest_task(context: JobContext, assignment: Assignment, preload: tuple[str, ...] | None) -> Task:
+    (part,) = assignment.parts  # a worker runs one file in each process
+    item, gpus = part.item, assignment.allocation.gpus
+    task = Task(
+        kind="pytest",
+        log=context.new_log(item.file),
+        env=context.devices.env(gpus),
+        timeout=item.timeout,
+        args=context.suite.args,
+        file=item.file,
+        piece=item.piece,
+        pieces=item.pieces,
+        named=item.named,
+        select=item.select,
+        done=() if assignment.retry else tuple(part.done),
+        only=assignment.retry,
+        # A retry also rules out the fork itself as the cause.
+        isolation="fresh" if assignment.retry else item.isolation,
+        preload=preload,
+        gpus=len(gpus),
+        graph_breaks=context.suite.graph_breaks,
+    )
+    return context.limited(task)
+
+
+def pytest_env(context: JobContext) -> dict[str, str]:
+    """The workers' variables. One hash seed makes sets of strings iterate alike in every piece."""
+    seed = os.environ.get("PYTHONHASHSEED", "0")
+    return {
+        "PYTHONHASHSEED": seed,
+        **({"GPULANE_SAFE_PATH": "1"} if context.safe_path else {}),
+        **context.env,
+    }
+
+
+def pytest_command(context: JobContext, *arguments: str) -> list[str]:
+    script = os.path.join(os.path.dirname(context.python), "pytest")
+    program = [script] if context.safe_path else [context.python, "-m", "pytest"]
+    return [*program, *arguments, *context.suite.args]
