@@ -9,7 +9,7 @@ from gpulane.model.project import Suite
 from gpulane.model.runs import Settings
 from gpulane.report.command import report_run
 from gpulane.run.folder import prepare_folder
-from gpulane.run.resuming import what_is_left
+from gpulane.run.resuming import EarlierAttempts, remaining_parts
 from gpulane.run.selection import RunSelection
 from gpulane.triage.explain import Explainer
 from support.cli import write_files
@@ -38,13 +38,14 @@ class Folder(Results):
     def __init__(self, out, **suite):
         super().__init__(out, plan_of(job("j", A), suites=[Suite(name="unit", **suite)]))
 
-    def left(self):
-        choice = RunSelection(self.plan, self.out, list(self.plan.jobs), Settings())
-        self.earlier = prepare_folder(self.out, choice, resume=True)["j"]
-        return what_is_left(self.plan.jobs[0], self.plan.suites["unit"], self.earlier, Explainer(()))
+    def remaining(self):
+        selection = RunSelection(self.plan, self.out, list(self.plan.jobs), Settings())
+        self.earlier = prepare_folder(self.out, selection, resume=True)["j"]
+        earlier = EarlierAttempts(self.plan.jobs[0], self.plan.suites["unit"], self.earlier, Explainer(()))
+        return remaining_parts(earlier)
 
     def resume(self, *records, **options):
-        anew = tuple(self.left().anew)
+        anew = tuple(self.remaining().anew)
         return self.attempt("j", *records, follows=self.earlier[-1].manifest.id, anew=anew, **options)
 
     def verdict(self):
@@ -56,12 +57,12 @@ class Folder(Results):
 def test_a_file_that_the_machine_may_have_failed_is_run_from_its_start(tmp_path, failure, before):
     folder = Folder(tmp_path)
     folder.attempt("j", *before, failed(A, failure, "error"), ended(A))
-    assert [piece.done for piece in folder.left().pieces] == [set()]
+    assert [part.done for part in folder.remaining().parts] == [set()]
     folder.resume(BOTH, passed(X), end=None)
     assert folder.verdict() != "passed"
-    assert [piece.done for piece in folder.left().pieces] == [set()]
+    assert [part.done for part in folder.remaining().parts] == [set()]
     folder.resume(BOTH, passed(X), passed(Y), ended(A))
-    assert (folder.verdict(), folder.left().needed) == ("passed", False)
+    assert (folder.verdict(), folder.remaining().needed) == ("passed", False)
 
 
 @pytest.mark.parametrize("first", [[], [X]])
@@ -105,7 +106,7 @@ def test_a_file_that_crashed_by_itself_has_its_answer(tmp_path):
     folder = Folder(tmp_path)
     folder.attempt("j", BOTH, passed(X), failed(A, ABORTED, "error"), end=None)
     folder.resume(BOTH, passed(Y), ended(A))
-    assert (folder.verdict(), folder.left().needed) == ("test", False)
+    assert (folder.verdict(), folder.remaining().needed) == ("test", False)
 
 
 def test_resuming_one_of_two_rounds_does_not_complete_the_other(tmp_path):
@@ -120,7 +121,7 @@ def test_resuming_one_of_two_rounds_does_not_complete_the_other(tmp_path):
 def test_a_killed_test_is_run_again_with_what_it_needs(tmp_path, repeatable, done):
     folder = Folder(tmp_path)
     folder.attempt("j", BOTH, passed(X), failed(Y, KILLED, repeatable=repeatable), ended(A))
-    assert [piece.done for piece in folder.left().pieces] == [done]
+    assert [part.done for part in folder.remaining().parts] == [done]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +132,7 @@ def test_only_a_later_attempts_skip_settles_a_spoilt_test(tmp_path, first, verdi
     folder = Folder(tmp_path)
     folder.attempt("j", BOTH, passed(X), first, skipped(Y), ended(A))
     assert folder.verdict() != "passed"
-    assert folder.left().needed == (verdict == "passed")
+    assert folder.remaining().needed == (verdict == "passed")
     folder.resume(BOTH, skipped(Y), ended(A))
     assert folder.verdict() == verdict
 
@@ -150,7 +151,7 @@ def test_only_a_later_attempts_skip_settles_a_spoilt_test(tmp_path, first, verdi
 def test_retries_that_a_stop_cut_off_are_still_owed(tmp_path, tries, suite, owed):
     folder = Folder(tmp_path, **suite)
     folder.attempt("j", BOTH, passed(X), *tries, ended(A), end="cancelled")
-    assert [(piece.finished, piece.owed_retries) for piece in folder.left().pieces] == [(True, owed)] * len(
+    assert [(part.finished, part.owed_retries) for part in folder.remaining().parts] == [(True, owed)] * len(
         owed
     )
 
@@ -159,14 +160,14 @@ def test_attempts_are_ordered_by_what_they_follow_and_not_by_clocks(tmp_path):
     folder = Folder(tmp_path)
     folder.attempt("j", BOTH, passed(X), failed(Y, DISK_FULL), end=None)
     folder.resume(BOTH, passed(Y), ended(A), started=1.0)
-    assert not folder.left().needed
+    assert not folder.remaining().needed
 
 
 def test_of_two_copies_the_fuller_is_resumed(tmp_path):
     folder = Folder(tmp_path)
     path = folder.path(folder.attempt("j", *all_pass(A, "test_x")))
     path.with_name(f"z-{path.name}").write_bytes(path.read_bytes()[:-20])
-    assert not folder.left().needed
+    assert not folder.remaining().needed
 
 
 @pytest.mark.parametrize("line", [1, 2, 4, 5], ids=["collection", "result", "piece-end", "end"])
@@ -175,9 +176,9 @@ def test_damage_is_mended_by_running_the_job_anew(tmp_path, line):
     path = folder.path(folder.attempt("j", *all_pass(A, "test_x", "test_y")))
     lines = path.read_bytes().split(b"\n")
     path.write_bytes(b"\n".join([*lines[:line], bytes(9), *lines[line + 1 :]]))
-    assert (folder.verdict(), folder.left().anew) == ("unknown", [A])
+    assert (folder.verdict(), folder.remaining().anew) == ("unknown", [A])
     folder.resume(*all_pass(A, "test_x", "test_y"))
-    assert (folder.verdict(), folder.left().needed) == ("passed", False)
+    assert (folder.verdict(), folder.remaining().needed) == ("passed", False)
 
 
 def test_a_folder_whose_plan_is_damaged_is_resumed_with_a_copy_of_it(tmp_path):

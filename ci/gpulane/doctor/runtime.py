@@ -54,10 +54,9 @@ class RuntimeCheck:
         prober = Prober(executor, {**self.target.env, **(suites[0].env if len(suites) == 1 else {})}, gpus)
         replaced = bool(self.target.build) or any(suite.setup for suite in suites)
         if with_pytest:
-            needed = not suites or any(suite.kind == "pytest" for suite in suites)
+            needed = not suites or any(suite.traits.needs_pytest for suite in suites)
             outcome.add(_check_python(prober, where, needs_pytest=needed, replaced=replaced))
-        # A command may run any Python that it likes.
-        ours = not replaced and not any(suite.kind == "command" for suite in suites)
+        ours = not replaced and all(suite.traits.uses_target_python for suite in suites)
         binding = ours and bool(gpus) and self.target.arch is not None
         expect = Expectation(
             where=where, needs_torch=binding and bool(image), binding=binding, replaced=replaced

@@ -128,7 +128,7 @@ class Observer(ReportHook):
             observed = self.groups[account.job.target, account.job.suite]
             observed.accounts.append(account)
             if (
-                account.suite.kind == "command"
+                account.suite.traits.may_stop_early
                 and account.suite.junit
                 and account.job.id in self._ended_badly
             ):
@@ -209,9 +209,9 @@ def _planned(group: Group, plans: Iterable[Plan]) -> set[str]:
 
 def _selection(accounts: Sequence[JobResults]) -> str | None:
     suite = accounts[0].suite
-    if suite.kind == "command":
-        return ""  # it may stop at its first failure
-    if suite.kind != "pytest" or suite.paths:
+    if suite.traits.may_stop_early:
+        return ""
+    if not suite.traits.lists_tests or suite.paths:
         return None
     picked = {(item.file, item.select) for account in accounts for item in account.job.items if item.select}
     return digest([suite.args, sorted(picked)])

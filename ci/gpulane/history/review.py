@@ -242,7 +242,7 @@ def _hides_tests(case: Case, account: JobResults | None) -> bool:
     """Whether it is the failure of a whole file or command, behind which anything may be broken."""
     if case.classname is not None:
         return case.test == "(suite)" or (case.failure is not None and case.failure.kind == "collection")
-    return "::" not in case.test and not (account and account.suite.kind == "script")
+    return "::" not in case.test and not (account and account.suite.traits.is_one_test)
 
 
 def _passed_lately(base: Base, group: Group, test: str) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,9 +26,9 @@ from gpulane.report.command import read_paths
 from gpulane.results.folder import readying
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.command import run_jobs
-from gpulane.run.context import JobContext
 from gpulane.run.folder import prepare_folder
 from gpulane.run.selection import RunSelection, can_serve
+from gpulane.run.suites.runners import RUNNERS, Runners
 from gpulane.util import git
 from gpulane.util.errors import InputError
 from gpulane.util.spelling import suggestion
@@ -93,7 +92,7 @@ def _suite(project: Project, root: Path, file: str, wanted: str | None) -> Suite
     if wanted not in project.suites:
         raise InputError(f'--suite: there is no suite "{wanted}"; {suggestion(wanted, project.suites)}')
     suite = project.suites[wanted]
-    if suite.kind == "script" and file not in files_of(suite, root)[0]:
+    if suite.traits.is_one_test and file not in files_of(suite, root)[0]:
         raise InputError(f"suite {wanted} runs only {suite.script}; name that as the test")
     # A command cannot be told to run one test, but its set-up and variables serve pytest too.
     return replace(suite, kind="pytest", command=None, junit=(), metrics=None) if suite.command else suite
@@ -119,7 +118,7 @@ def plan_subject(subject: Subject) -> Plan:
     file = FoundFile(path=subject.file, size=0, named=True, select=(name,) if name else ())
     target = replace(subject.target, gpus=None)
     running = replace(target, arch=CPU) if subject.without_gpu else target
-    found = {suite.name: [file]} if suite.kind == "pytest" else {}
+    found = {suite.name: [file]} if suite.traits.lists_tests else {}
     plan = make_plan(SuiteSelection([(running, suite)], {}, []), found, [])
     images, builds = plan_images([target], subject.project.images, subject.project.builds)
     commit = git.head_commit(subject.root)
@@ -130,7 +129,7 @@ def run_subject(
     subject: Subject,
     out: Path,
     cancellation: Cancellation,
-    instead: Callable[[JobContext], None] | None = None,
+    runners: Runners = RUNNERS,
     *,
     again: bool = False,
 ) -> Report:
@@ -139,7 +138,7 @@ def run_subject(
     settings = Settings(timeout=subject.timeout)
     choice = RunSelection(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
     with cancellation.deferred():
-        run_jobs(choice, out, prepare_folder(out, choice, resume=False), rules, cancellation, instead)
+        run_jobs(choice, out, prepare_folder(out, choice, resume=False), rules, cancellation, runners)
     cancellation.check()
     return read_paths([out], None, rules, ())
 

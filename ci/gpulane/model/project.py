@@ -47,6 +47,25 @@ class Override(Data, frozen=True, kw_only=True):
     timeout: float | None = None
 
 
+class SuiteTraits(Data, frozen=True, kw_only=True):
+    """What other packages may ask about a kind of suite. None of it is stored."""
+
+    lists_tests: bool = False  # the plan holds its files, so it can be timed, cut up and accounted for
+    can_shard: bool = True
+    needs_pytest: bool = False
+    uses_target_python: bool = True  # False: it may run any Python that it likes
+    is_one_test: bool = False
+    fixed_gpus: bool = False  # it has no use for more GPUs than it asks for
+    may_stop_early: bool = False  # it may stop at its first failure, with no trace of the other tests
+
+
+_TRAITS: dict[SuiteKind, SuiteTraits] = {
+    "pytest": SuiteTraits(lists_tests=True, needs_pytest=True),
+    "script": SuiteTraits(can_shard=False, is_one_test=True, fixed_gpus=True),
+    "command": SuiteTraits(uses_target_python=False, may_stop_early=True),
+}
+
+
 class Suite(Data, frozen=True, kw_only=True):
     name: str
     kind: SuiteKind = "pytest"
@@ -87,6 +106,10 @@ class Suite(Data, frozen=True, kw_only=True):
     metrics: str | None = None  # the file that `command` writes
     remeasure: int = 2  # more runs of `command`, while a metric looks worse
     regression_percent: float = 5.0
+
+    @property
+    def traits(self) -> SuiteTraits:
+        return _TRAITS[self.kind]
 
 
 LOCAL_TARGET = Target(name="local")

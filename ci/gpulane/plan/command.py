@@ -128,7 +128,7 @@ def _change(request: PlanRequest, project: Project, root: Path) -> Change:
 def _find_all(selection: SuiteSelection, root: Path, config: Path) -> dict[str, list[FoundFile]]:
     found, errors = {}, []
     for suite in {suite.name: suite for _, suite in selection.pairs}.values():
-        if suite.kind == "pytest":
+        if suite.traits.lists_tests:
             found[suite.name], faults = find_suite(suite, root)
             errors += [f"{config}: suite.{suite.name}.paths: {fault}" for fault in faults]
         elif suite.script and not os.path.isfile(root / suite.script):

@@ -59,7 +59,7 @@ class PlanHistory:
             (target.name, suite.name): recorded_timings(target, suite, self._on_base, self._targets)
             or recorded_timings(target, suite, self._history.runs, self._targets)
             for target, suite in selection.pairs
-            if suite.kind == "pytest"
+            if suite.traits.lists_tests
         }
 
     def _warnings(self) -> list[str]:

@@ -40,7 +40,7 @@ class _Machine(NamedTuple):
 
 def opaque_jobs(target: Target, suite: Suite) -> Jobs:
     """For a script or a command, whose tests the plan cannot see."""
-    count = (suite.shards or 1) if suite.kind == "command" else 1
+    count = (suite.shards or 1) if suite.traits.can_shard else 1
     gpus = suite.gpus if _has_gpus(target) else 0
     return Jobs([replace(_job(target, suite, shard, count), gpus=gpus) for shard in range(1, count + 1)], [])
 

@@ -30,7 +30,7 @@ def make_plan(
     warnings = [*selection.warnings, *(warning for each in files.values() for warning in each.warnings)]
     jobs: list[Job] = []
     for target, suite in selection.pairs:
-        if suite.kind == "pytest":
+        if suite.traits.lists_tests:
             own = (recorded or {}).get((target.name, suite.name))
             made = pytest_jobs(target, suite, files[suite.name], own or runs)
         else:

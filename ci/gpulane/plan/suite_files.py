@@ -12,7 +12,7 @@ from gpulane.util.patterns import fixed_folder, is_pattern, matching
 
 def files_of(suite: Suite, root: Path) -> tuple[list[str], set[str]]:
     """The files that it runs, and those that its `exclude` leaves out."""
-    if suite.kind != "pytest":
+    if not suite.traits.lists_tests:
         return [os.path.normpath(suite.script)] if suite.script else [], set()
     found = [file.path for file in find_suite(suite, root)[0]]
     excluded = matching(suite.exclude, found)

@@ -190,7 +190,7 @@ def with_finding(report: Report, finding: Finding) -> Report:
 
 def _with_pollution_hint(finding: Finding, case: Case, account: JobResults) -> Finding:
     """A retry runs alone, so its pass may mean that an earlier test is to blame."""
-    if FLAKY not in finding.labels or account.suite.kind != "pytest":
+    if FLAKY not in finding.labels or not account.suite.traits.needs_pytest:
         return finding
     hint = (
         f"`gpulane pollution {shlex.quote(as_argument(case.test))}` tells whether an earlier test breaks it."

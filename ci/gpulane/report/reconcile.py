@@ -56,7 +56,7 @@ class Reconciler:
         account.cases = tries.cases()
         account.metrics, account.versions = latest_metrics(attempts), latest_versions(attempts)
         not_run = list(tries.not_run())
-        if suite.kind != "pytest" and not account.cases:
+        if not suite.traits.lists_tests and not account.cases:
             not_run.append(suite.script or f"{suite.name} {job.shard}/{job.shards}")
         self._account_for_the_rest(account, attempts, not_run, damage_findings(attempts, tries.superseded))
         self._cover(job, tries)

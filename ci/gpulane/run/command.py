@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -23,13 +23,13 @@ from gpulane.model.runs import BaselineOptions, RunRequest
 from gpulane.report.command import report_run
 from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
-from gpulane.run.context import JobContext
 from gpulane.run.folder import prepare_folder
 from gpulane.run.job import JobRun, Session
 from gpulane.run.progress import Progress
 from gpulane.run.recording import unstored_attempt
 from gpulane.run.refusals import is_misuse
 from gpulane.run.selection import RunSelection, choose, with_settings
+from gpulane.run.suites.runners import RUNNERS, Runners
 from gpulane.util.errors import InputError
 
 __all__ = ["run", "run_jobs"]
@@ -92,7 +92,7 @@ def run_jobs(
     earlier: dict[str, list[Attempt]],
     rules: Sequence[Rule],
     cancellation: Cancellation,
-    instead: Callable[[JobContext], None] | None = None,
+    runners: Runners = RUNNERS,
 ) -> list[Attempt]:
     """Returns the attempts that a full disk refused in part."""
     plan, chosen = with_settings(choice.plan, choice.settings), {job.id for job in choice.jobs}
@@ -109,10 +109,10 @@ def run_jobs(
             cancellation=cancellation,
             reserve=reserve,
             notes=choice.notes,
-            instead=instead,
+            runners=runners,
         )
         runs = (JobRun(session, job, earlier.get(job.id, [])) for job in plan.jobs if job.id in chosen)
-        needed = {job_run.job.id: job_run for job_run in runs if job_run.left.needed}
+        needed = {job_run.job.id: job_run for job_run in runs if job_run.remaining.needed}
         jobs = [job_run.job for job_run in needed.values()]
         for job in _made_ready(session, jobs, recheck=choice.just_planned):
             _run_on_sound_gpus(needed.pop(job.id))

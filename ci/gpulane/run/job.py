@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,10 +27,8 @@ from gpulane.run.devices import Devices, GpusLostError
 from gpulane.run.hooks import prepared
 from gpulane.run.progress import Progress
 from gpulane.run.recording import Recorder, disk_full
-from gpulane.run.resuming import what_is_left
-from gpulane.run.suites.command import run_command
-from gpulane.run.suites.pytest import PytestSuite
-from gpulane.run.suites.script import run_script
+from gpulane.run.resuming import EarlierAttempts
+from gpulane.run.suites.runners import Runners
 from gpulane.triage.explain import Explainer
 
 LEASE_WAIT_SECONDS = 3600.0
@@ -48,20 +46,24 @@ class Session:
     cancellation: Cancellation
     reserve: DiskReserve
     notes: Sequence[str]
-    instead: Callable[[JobContext], None] | None = None  # runs after set-up, in place of the suite's tests
+    runners: Runners
     unstored: list[Attempt] = field(default_factory=list)  # those that a full disk refused in part
 
 
 class JobRun:
     def __init__(
-        self, session: Session, job: Job, earlier: Sequence[Attempt], moved: Sequence[str] = ()
+        self, session: Session, job: Job, earlier: Sequence[Attempt], on_faulty_gpu: Sequence[str] = ()
     ) -> None:
         self._session, self.job, self._earlier = session, job, earlier
         self._suite, self._target = session.plan.suites[job.suite], session.plan.targets[job.target]
-        self.left = what_is_left(job, self._suite, earlier, Explainer(session.rules), moved)
+        self._runner = session.runners[self._suite.kind]
+        explainer = Explainer(session.rules)
+        self.remaining = self._runner.remaining(
+            EarlierAttempts(job, self._suite, earlier, explainer, on_faulty_gpu)
+        )
         manifest = new_manifest("run", session.plan.id, job.id, session.plan.commit)
         follows = earlier[-1].manifest.id if earlier else None
-        self._manifest = replace(manifest, follows=follows, anew=tuple(self.left.anew))
+        self._manifest = replace(manifest, follows=follows, anew=tuple(self.remaining.anew))
         self._recorder: Recorder | None = None
         self._lost_a_gpu = False
         self._stranded: list[str] = []
@@ -73,7 +75,7 @@ class JobRun:
         status: EndStatus = "finished"
         try:
             with session.cancellation.immediate():
-                session.progress.begin_job(self.job, sum(not piece.finished for piece in self.left.pieces))
+                session.progress.begin_job(self.job, sum(not part.finished for part in self.remaining.parts))
                 self._attempt()
         except KeyboardInterrupt:
             status = "cancelled"
@@ -140,7 +142,7 @@ class JobRun:
             return
         if self._target.image and len(usable_gpus(arch)) >= least:  # or else the lease says why not
             prefetch(self._request())
-        most = max(least, self._target.gpus or 0) if self._suite.kind != "script" else least
+        most = least if self._suite.traits.fixed_gpus else max(least, self._target.gpus or 0)
         with lease(
             arch, least=least, most=most, wait=self._suite.job_timeout or LEASE_WAIT_SECONDS
         ) as leased:
@@ -168,16 +170,8 @@ class JobRun:
             deadline=limit and time.monotonic() + limit,
         )
         with prepared(context, built.steps(executor.interpreter, executor.path_of(WORKER_MOUNT))) as ready:
-            if not ready:
-                return
-            if session.instead:
-                session.instead(context)
-            elif self._suite.kind == "pytest":
-                PytestSuite(context, self.left.pieces).run()
-            elif self._suite.kind == "script":
-                run_script(context)
-            else:
-                run_command(context)
+            if ready:
+                self._runner.run(context, self.remaining)
 
     def _open_recorder(self) -> Recorder:
         """Put off until the manifest can name the GPUs and the image, or the job has failed to get them."""

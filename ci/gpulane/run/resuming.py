@@ -15,23 +15,34 @@ from gpulane.triage.explain import Explainer
 _FileRecord = Collection | Result | PieceEnd
 
 
+@dataclass(frozen=True)
+class EarlierAttempts:
+    job: Job
+    suite: Suite
+    attempts: Sequence[Attempt]  # oldest first
+    explainer: Explainer
+    on_faulty_gpu: Some[str] = ()  # tests that failed on a GPU that then proved faulty
+
+
 @dataclass
 class RemainingWork:
-    needed: bool  # even with no piece left, a job needs an attempt that reaches its end
-    pieces: list[FilePart] = field(default_factory=list)
+    needed: bool  # even when no part remains, a job needs an attempt that reaches its end
+    parts: list[FilePart] = field(default_factory=list)
     anew: list[str] = field(default_factory=list)  # files that must be run from their start
 
 
-def what_is_left(
-    job: Job, suite: Suite, attempts: Sequence[Attempt], explainer: Explainer, moved: Some[str] = ()
-) -> RemainingWork:
-    """`attempts` must be in order. `moved`: tests that failed on a GPU that then proved faulty."""
-    left = RemainingWork(needed=not _ended_cleanly(attempts))
-    if suite.kind != "pytest":  # which can only be run whole
-        left.needed = left.needed or not _has_answers(attempts, explainer)
-        return left
+def remaining_whole(earlier: EarlierAttempts) -> RemainingWork:
+    """Says whether a suite that can only be run whole must run again."""
+    attempts = earlier.attempts
+    return RemainingWork(needed=not (_ended_cleanly(attempts) and _has_results(attempts, earlier.explainer)))
+
+
+def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
+    """Finds the tests and retries that a suite of listed files still has to run."""
+    attempts, suite, explainer = earlier.attempts, earlier.suite, earlier.explainer
+    work = RemainingWork(needed=not _ended_cleanly(attempts))
     items: dict[str, list[Item]] = defaultdict(list)
-    for item in job.items:
+    for item in earlier.job.items:
         items[item.file].append(item)
     records = [_by_file(attempt, items) for attempt in attempts]
     damaged = max((position for position, attempt in enumerate(attempts) if attempt.damage), default=-1)
@@ -44,14 +55,14 @@ def what_is_left(
         # A file is begun anew to see whether a failure recurs, which half of it cannot show.
         cut_off_again = round_ and name in attempts[round_[0]].manifest.anew and file.is_half_done
         if round_ and (round_[0] <= damaged or file.needs_a_new_start or cut_off_again):
-            left.anew.append(name)
+            work.anew.append(name)
             file = _File(name, own, explainer)
         files.append(file)
     has_budget = sum(file.tries.total() - len(file.tries) for file in files) < suite.retry_budget
     for file in files:
-        left.pieces += file.pieces_left(moved, suite.retries if has_budget else 0)
-    left.needed |= bool(left.pieces)
-    return left
+        work.parts += file.remaining_parts(earlier.on_faulty_gpu, suite.retries if has_budget else 0)
+    work.needed |= bool(work.parts)
+    return work
 
 
 class _File:
@@ -59,8 +70,8 @@ class _File:
 
     def __init__(self, name: str, items: Iterable[Item], explainer: Explainer) -> None:
         self._name, self._explainer = name, explainer
-        self._pieces = {item.piece: FilePart(item) for item in items}
-        self._answers: dict[str, Result] = {}
+        self._parts = {item.piece: FilePart(item) for item in items}
+        self._results: dict[str, Result] = {}
         self.tries: Counter[str] = Counter()  # of each test, other than spoilt ones
         self.needs_a_new_start = False
 
@@ -72,39 +83,39 @@ class _File:
                 self._add_progress(record)
             elif record.failure and self._explainer.may_be_spoilt(record.failure):
                 spoilt.add(record.test)
-                self._answers.pop(record.test, None)
+                self._results.pop(record.test, None)
                 # Only the tests that came before can show whether this happens again.
                 self.needs_a_new_start |= record.test == self._name or not record.repeatable
             elif record.test != self._name and not (record.outcome == "skipped" and record.test in spoilt):
-                self._answers[record.test] = record
+                self._results[record.test] = record
                 self.tries[record.test] += 1
 
     def _add_progress(self, record: Collection | PieceEnd) -> None:
-        if piece := self._pieces.get(record.piece):
+        if part := self._parts.get(record.piece):
             if isinstance(record, Collection):
-                piece.collection = record
+                part.collection = record
             else:
-                piece.finished = True
+                part.finished = True
 
     @property
     def is_half_done(self) -> bool:
         return any(
-            piece.collection
-            and not piece.finished
-            and not self._answers.keys().isdisjoint(piece.collection.tests)
-            for piece in self._pieces.values()
+            part.collection
+            and not part.finished
+            and not self._results.keys().isdisjoint(part.collection.tests)
+            for part in self._parts.values()
         )
 
-    def pieces_left(self, moved: Some[str], retries: int) -> list[FilePart]:
-        for piece in self._pieces.values():
-            tests = piece.collection.tests if piece.collection else ()
-            piece.done = {test for test in tests if test in self._answers and test not in moved}
-            piece.finished &= not piece.remaining
+    def remaining_parts(self, on_faulty_gpu: Some[str], retries: int) -> list[FilePart]:
+        for part in self._parts.values():
+            tests = part.collection.tests if part.collection else ()
+            part.done = {test for test in tests if test in self._results and test not in on_faulty_gpu}
+            part.finished &= not part.remaining
             for test in tests:
-                result = self._answers[test] if test in piece.done else None
+                result = self._results[test] if test in part.done else None
                 if result and result.failure and result.repeatable and self.tries[test] <= retries:
-                    piece.owed_retries[test] = self.tries[test] - 1
-        return [piece for piece in self._pieces.values() if piece.owed_retries or not piece.finished]
+                    part.owed_retries[test] = self.tries[test] - 1
+        return [part for part in self._parts.values() if part.owed_retries or not part.finished]
 
 
 def _by_file(attempt: Attempt, files: Some[str]) -> dict[str, list[_FileRecord]]:
@@ -124,7 +135,7 @@ def _ended_cleanly(attempts: Sequence[Attempt]) -> bool:
     return not any(fault.finding is None or fault.finding.blocking for fault in faults)
 
 
-def _has_answers(attempts: Sequence[Attempt], explainer: Explainer) -> bool:
+def _has_results(attempts: Sequence[Attempt], explainer: Explainer) -> bool:
     last = {
         (r.classname, r.test): r for attempt in attempts for r in attempt.records if isinstance(r, Result)
     }

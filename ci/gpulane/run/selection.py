@@ -166,7 +166,7 @@ def _narrowed(plan: Plan, jobs: list[Job], request: RunRequest) -> list[Job]:
     if request.shard:
         shard, shards = request.shard
         if other := next(
-            (job for job in jobs if job.shards != shards and plan.suites[job.suite].kind != "script"), None
+            (job for job in jobs if job.shards != shards and plan.suites[job.suite].traits.can_shard), None
         ):
             raise InputError(
                 f"--shard {shard}/{shards}: the plan has {other.shards} for {other.suite} on {other.target}"

@@ -84,7 +84,7 @@ def _fully_shown(
     doubtful = {suite for _, suite in missing}
     for account in accounts:
         suite = account.suite
-        if suite.kind == "pytest":
+        if suite.traits.lists_tests:
             continue
         names_files = suite.junit and not seen.isdisjoint(census.held.get(suite.name, ()))
         if not names_files or any(case.failed for case in account.cases):  # it may have stopped early

@@ -21,7 +21,9 @@ from gpulane.plan.discovery import Finder
 from gpulane.plan.suite_files import files_of
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext
+from gpulane.run.resuming import RemainingWork, remaining_parts
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env
+from gpulane.run.suites.runners import SuiteRunner
 from gpulane.util.errors import InputError
 from gpulane.util.spelling import as_argument
 
@@ -33,13 +35,14 @@ def find_pollution(sought: TestSelector, paths: Sequence[str], out: Path) -> tup
     cancellation = Cancellation()
     cancellation.listen()
     subject = find_subject(sought)
-    if subject.suite.kind != "pytest":
+    if not subject.suite.traits.needs_pytest:
         raise InputError(
             f"{subject.file} is a script, which runs in processes of its own; name a pytest test"
         )
     job = _Job(subject, _files(subject, paths))
+    runner = SuiteRunner(remaining=remaining_parts, run=job.run)
     try:
-        report = run_subject(subject, make_folder(out), cancellation, job.run)
+        report = run_subject(subject, make_folder(out), cancellation, {subject.suite.kind: runner})
     except KeyboardInterrupt:
         answer = make_answer([make_finding("cancelled", None, "The search was cancelled")], [], polluters=[])
         return answer, 128 + (cancellation.signal or 0)
@@ -69,7 +72,7 @@ class _Job:
         self._subject, self._files = subject, files
         self.answer: Investigation | None = None
 
-    def run(self, context: JobContext) -> None:
+    def run(self, context: JobContext, work: RemainingWork) -> None:
         test, began = self._subject.test, time.monotonic()
         with context.open_pool(pytest_env(context)) as pool:
             trials = Trials(context, pool, test)

@@ -34,7 +34,7 @@ def take_census(project: Project, root: Path) -> FileInventory:
     for suite in project.suites.values():
         own, excluded = files_of(suite, root)
         named = run_by(suite.command, files) if suite.command else set()
-        ignored = _left_out_of(suite, own, root) if suite.kind == "pytest" else set()
+        ignored = _left_out_of(suite, own, root) if suite.traits.needs_pytest else set()
         held[suite.name] = (set(own) - ignored) | named
         excluded_by |= dict.fromkeys(excluded | ignored, suite.name)
         if suite.command and not named and not suite.metrics:

@@ -16,6 +16,7 @@ from gpulane.results.junit.reader import read_junit
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.exit_status import failure_of
 from gpulane.run.protocol import Ended, Task
+from gpulane.run.resuming import RemainingWork
 from gpulane.run.suites.junit_results import results_from_reports
 from gpulane.run.suites.metrics import record_metrics
 from gpulane.triage.failures import explain_failure
@@ -26,7 +27,7 @@ KILLED_IN_A_SHELL = range(129, 160)
 Stamp = tuple[int, int, int]
 
 
-def run_command(context: JobContext) -> None:
+def run_command(context: JobContext, work: RemainingWork) -> None:
     suite, job = context.suite, context.job
     assert suite.command is not None
     env = {"TEST_CONFIG": suite.name, "SHARD_NUMBER": str(job.shard), "NUM_TEST_SHARDS": str(job.shards)}

@@ -12,13 +12,18 @@ from gpulane.run.pool import Pool
 from gpulane.run.protocol import Described, Ended, Event, Preloaded, Preloading, SessionEvent, WentFresh
 from gpulane.run.refusals import check_accepted
 from gpulane.run.resources import Resources
+from gpulane.run.resuming import RemainingWork
 from gpulane.run.retries import RetryPolicy
 from gpulane.run.scheduler import Assignment, FilePart, ProcessOutcome, Scheduler
 from gpulane.run.suites.pytest_process import PytestProcess
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env, pytest_task
 
 
-class PytestSuite:
+def run_pytest(context: JobContext, work: RemainingWork) -> None:
+    _PytestRun(context, work.parts).run()
+
+
+class _PytestRun:
     def __init__(self, context: JobContext, parts: list[FilePart]) -> None:
         self._context, suite = context, context.suite
         self._scheduler = Scheduler(parts, RetryPolicy(per_test=suite.retries, budget=suite.retry_budget))

@@ -7,9 +7,10 @@ from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.exit_status import script_failure
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Task
+from gpulane.run.resuming import RemainingWork
 
 
-def run_script(context: JobContext) -> None:
+def run_script(context: JobContext, work: RemainingWork) -> None:
     suite = context.suite
     with context.open_pool(context.env) as pool:
         for tried in range(1 + min(suite.retries, suite.retry_budget)):

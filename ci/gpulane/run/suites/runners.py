@@ -1,0 +1,26 @@
+"""Says how each kind of suite is run and resumed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from gpulane.model.project import SuiteKind
+from gpulane.run.context import JobContext
+from gpulane.run.resuming import EarlierAttempts, RemainingWork, remaining_parts, remaining_whole
+from gpulane.run.suites.command import run_command
+from gpulane.run.suites.pytest import run_pytest
+from gpulane.run.suites.script import run_script
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteRunner:
+    remaining: Callable[[EarlierAttempts], RemainingWork]  # asked first, before any GPU is leased
+    run: Callable[[JobContext, RemainingWork], None]  # between set-up and tear-down
+
+
+Runners = Mapping[SuiteKind, SuiteRunner]
+
+RUNNERS: Runners = {
+    "pytest": SuiteRunner(remaining=remaining_parts, run=run_pytest),
+    "script": SuiteRunner(remaining=remaining_whole, run=run_script),
+    "command": SuiteRunner(remaining=remaining_whole, run=run_command),
+}
