@@ -127,11 +127,8 @@ class Observer(ReportHook):
         for account in builder.accounts:
             observed = self.groups[account.job.target, account.job.suite]
             observed.accounts.append(account)
-            if (
-                account.suite.traits.may_stop_early
-                and account.suite.junit
-                and account.job.id in self._ended_badly
-            ):
+            may_be_partial = account.suite.traits.may_stop_early and account.suite.junit
+            if may_be_partial and account.job.id in self._ended_badly:
                 observed.cut_short.add(account.job.id)
             self.metrics += history_metrics(account)
             observed.cases += [*account.cases, *account.not_run]

@@ -136,9 +136,9 @@ def run_subject(
     """`again`: the images and builds in `out` still stand. Raises KeyboardInterrupt."""
     plan, rules = plan_subject(subject), subject.project.rules
     settings = Settings(timeout=subject.timeout)
-    choice = RunSelection(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
+    selection = RunSelection(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
     with cancellation.deferred():
-        run_jobs(choice, out, prepare_folder(out, choice, resume=False), rules, cancellation, runners)
+        run_jobs(selection, out, prepare_folder(out, selection, resume=False), rules, cancellation, runners)
     cancellation.check()
     return read_paths([out], None, rules, ())
 

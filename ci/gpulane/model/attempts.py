@@ -10,7 +10,7 @@ from gpulane.util.data import SCHEMA_VERSION, Data
 Outcome = Literal["passed", "failed", "error", "skipped"]
 Stage = Literal["doctor", "image", "build", "run"]
 SpanKind = Literal["setup", "tests", "retry", "teardown"]
-SpanEnding = Literal["passed", "failed", "stopped"]
+SpanStatus = Literal["passed", "failed", "stopped"]
 EndStatus = Literal["finished", "cancelled", "timeout"]
 
 # What the runner saw. "raised" leaves the cause to the text; "exit" is a command's or rank's exit status.
@@ -28,7 +28,7 @@ class Failure(Data, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_kill(self) -> bool:
-        """A test can do this to itself, but so can anyone on the machine."""
+        """Whether the process was killed. A test can do this to itself, but so can anyone on the machine."""
         return self.kind == "crash" and self.type in ("SIGKILL", "SIGTERM", WORKER_LOST)
 
 
@@ -37,7 +37,7 @@ class Record(Data, frozen=True, tag_field="record"):
 
 
 class Manifest(Record, frozen=True, kw_only=True, tag="manifest"):
-    """The first record."""
+    """The first record of an attempt: what ran, where and when."""
 
     schema_version: int = SCHEMA_VERSION
     id: str
@@ -57,7 +57,7 @@ class Manifest(Record, frozen=True, kw_only=True, tag="manifest"):
 
 
 class Environment(Record, frozen=True, kw_only=True, tag="environment"):
-    """What the tests ran on, once set-up was done."""
+    """The Python, packages and driver that the tests ran on, once set-up was done."""
 
     python: str
     packages: dict[str, str]  # by normalised name
@@ -65,7 +65,7 @@ class Environment(Record, frozen=True, kw_only=True, tag="environment"):
 
 
 class Collection(Record, frozen=True, kw_only=True, omit_defaults=True, tag="collection"):
-    """What one process found in a file. Every process that runs part of a file writes one."""
+    """The tests that one process found in a file. Every process that runs part of a file writes one."""
 
     file: str
     piece: int
@@ -97,13 +97,13 @@ class Result(Record, frozen=True, kw_only=True, omit_defaults=True, tag="result"
 
 
 class Measurements(Record, frozen=True, kw_only=True, tag="measurements"):
-    """What a benchmark wrote in its metrics file."""
+    """The metrics that a benchmark wrote in its file."""
 
     metrics: tuple[Measurement, ...]
 
 
 class PieceEnd(Record, frozen=True, kw_only=True, tag="piece-end"):
-    """Nothing of this piece is left to run."""
+    """Marks that a piece, or a whole file, has no more tests to run."""
 
     file: str
     piece: int
@@ -111,7 +111,7 @@ class PieceEnd(Record, frozen=True, kw_only=True, tag="piece-end"):
 
 
 class Span(Record, frozen=True, kw_only=True, omit_defaults=True, tag="span"):
-    """One process, written when it ends."""
+    """When and where one process ran. It is written when the process ends."""
 
     kind: SpanKind
     subject: str  # the file, the retried test, or the step
@@ -119,7 +119,7 @@ class Span(Record, frozen=True, kw_only=True, omit_defaults=True, tag="span"):
     seconds: float = 0.0
     worker: int  # from 1
     gpus: tuple[str, ...] = ()
-    ending: SpanEnding = "passed"
+    ending: SpanStatus = "passed"
 
 
 class Fault(Record, frozen=True, kw_only=True, omit_defaults=True, tag="fault"):
@@ -132,7 +132,7 @@ class Fault(Record, frozen=True, kw_only=True, omit_defaults=True, tag="fault"):
 
 
 class Note(Record, frozen=True, kw_only=True, tag="note"):
-    """Worth telling the user, but no failure."""
+    """A message for the user that is not a failure."""
 
     text: str
 
@@ -150,7 +150,7 @@ AnyRecord = Manifest | BodyRecord | End
 
 
 class Attempt(Data, frozen=True, kw_only=True):
-    """An attempt as read back."""
+    """An attempt as it was read from its file."""
 
     manifest: Manifest
     records: tuple[BodyRecord, ...]

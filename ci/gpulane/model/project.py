@@ -116,7 +116,7 @@ LOCAL_TARGET = Target(name="local")
 
 
 def matching_targets(wanted: str, targets: Iterable[Target]) -> list[Target]:
-    """The target of that name with all its variants; failing that, those of that architecture."""
+    """Finds the target of that name with all its variants, or else the targets of that architecture."""
     targets = list(targets)
     named = [
         target

@@ -1,4 +1,4 @@
-"""What is asked of `gpulane run`."""
+"""The request and the options of `gpulane run`."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from gpulane.util.data import Data
 
 
 class Settings(Data, frozen=True, kw_only=True, omit_defaults=True):
-    """What the command line sets over the plan. None leaves the plan's own."""
+    """The settings that the command line puts over the plan's. None keeps the plan's own."""
 
     workers: int | None = None
     timeout: float | None = None
@@ -20,7 +20,7 @@ class Settings(Data, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class BaselineOptions(Data, frozen=True, kw_only=True, omit_defaults=True):
-    """What a run is judged against."""
+    """The history and the base branch that a run is compared with."""
 
     history: str | None = None
     base: str | None = None

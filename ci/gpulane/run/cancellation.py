@@ -1,4 +1,4 @@
-"""SIGINT, SIGTERM and SIGHUP: the first one cancels the run, and later ones cannot stop its reports."""
+"""Handles SIGINT, SIGTERM and SIGHUP. The first cancels the run, and later ones cannot stop its reports."""
 
 import signal
 from collections.abc import Iterator
@@ -24,12 +24,12 @@ class Cancellation:
                 raise KeyboardInterrupt
 
     def deferred(self) -> AbstractContextManager[None]:
-        """For code that calls `check` itself, so that a result is never half recorded."""
+        """Holds a signal back until the code calls `check`, so that a result is never half recorded."""
         return self._deferring(True)
 
     @contextmanager
     def immediate(self) -> Iterator[None]:
-        """For code that may wait a long time, and cleans up after KeyboardInterrupt."""
+        """Lets a signal raise KeyboardInterrupt at once, in code that may wait long and can clean up."""
         with self._deferring(False):
             self.check()
             yield

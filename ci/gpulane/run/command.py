@@ -24,21 +24,19 @@ from gpulane.report.command import report_run
 from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.folder import prepare_folder
-from gpulane.run.job import JobRun, Session
+from gpulane.run.job import JobRun, RunState
 from gpulane.run.progress import Progress
 from gpulane.run.recording import unstored_attempt
 from gpulane.run.refusals import is_misuse
-from gpulane.run.selection import RunSelection, choose, with_settings
+from gpulane.run.selection import RunSelection, select_jobs, with_settings
 from gpulane.run.suites.runners import RUNNERS, Runners
 from gpulane.util.errors import InputError
-
-__all__ = ["run", "run_jobs"]
 
 MOST_MOVES = 3  # of one job, away from faulty GPUs
 
 
 def run(request: RunRequest) -> tuple[Report, int]:
-    """The report, and the exit code."""
+    """Runs the request, and returns the report and the exit code."""
     cancellation = Cancellation()
     cancellation.listen()
     try:
@@ -50,17 +48,17 @@ def run(request: RunRequest) -> tuple[Report, int]:
 def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
     rules = load_rules(request.planning.config)
     planning = request.planning
-    choice = choose(request)
+    selection = select_jobs(request)
     given = msgspec.to_builtins(BaselineOptions(history=planning.history, base=planning.base))
-    against = choice.against = replace(choice.against, **given)
-    hooks = make_hooks(planning.config, rules, history=against.history, base=against.base)
-    _check_interpreters(choice)
+    baseline = selection.baseline = replace(selection.baseline, **given)
+    hooks = make_hooks(planning.config, rules, history=baseline.history, base=baseline.base)
+    _check_interpreters(selection)
     out = Path(os.path.abspath(request.out))
-    plan, jobs = choice.plan, tuple(job.id for job in choice.jobs)
+    plan, jobs = selection.plan, tuple(job.id for job in selection.jobs)
     with cancellation.deferred():
         try:
-            earlier = prepare_folder(out, choice, resume=request.resume)
-            unstored = run_jobs(choice, out, earlier, rules, cancellation)
+            earlier = prepare_folder(out, selection, resume=request.resume)
+            unstored = run_jobs(selection, out, earlier, rules, cancellation)
         except OSError as error:  # before any job began
             if not is_disk_full(error):
                 raise
@@ -73,53 +71,53 @@ def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
 
 
 def _exit_code(report: Report) -> int:
-    """Only pytest can judge its arguments, so that mistake is found late, and has a report."""
+    """Returns the verdict's exit code, or that of wrong usage if pytest refused its arguments."""
     return InputError.exit_code if any(map(is_misuse, report.findings[:1])) else EXIT_CODES[report.verdict]
 
 
-def _check_interpreters(choice: RunSelection) -> None:
-    """Before anything is written, since this is a mistake in the call."""
-    targets = with_settings(choice.plan, choice.settings).targets
-    with contextlib.chdir(choice.root):
-        for name in {job.target for job in choice.jobs}:
+def _check_interpreters(selection: RunSelection) -> None:
+    """Checks that each target's Python exists, before anything is written."""
+    targets = with_settings(selection.plan, selection.settings).targets
+    with contextlib.chdir(selection.root):
+        for name in {job.target for job in selection.jobs}:
             if targets[name].image is None:
                 find_python(targets[name].python)
 
 
 def run_jobs(
-    choice: RunSelection,
+    selection: RunSelection,
     out: Path,
     earlier: dict[str, list[Attempt]],
     rules: Sequence[Rule],
     cancellation: Cancellation,
     runners: Runners = RUNNERS,
 ) -> list[Attempt]:
-    """Returns the attempts that a full disk refused in part."""
-    plan, chosen = with_settings(choice.plan, choice.settings), {job.id for job in choice.jobs}
+    """Runs the selected jobs in turn. Returns the attempts that a full disk kept from being stored whole."""
+    plan, chosen = with_settings(selection.plan, selection.settings), {job.id for job in selection.jobs}
     progress = Progress()
-    for line in (*choice.notes, *plan.warnings):
+    for line in (*selection.notes, *plan.warnings):
         progress.say(line)
     with contextlib.closing(DiskReserve(out)) as reserve:
-        session = Session(
+        state = RunState(
             plan=plan,
-            root=choice.root,
+            root=selection.root,
             out=out,
             rules=rules,
             progress=progress,
             cancellation=cancellation,
             reserve=reserve,
-            notes=choice.notes,
+            notes=selection.notes,
             runners=runners,
         )
-        runs = (JobRun(session, job, earlier.get(job.id, [])) for job in plan.jobs if job.id in chosen)
+        runs = (JobRun(state, job, earlier.get(job.id, [])) for job in plan.jobs if job.id in chosen)
         needed = {job_run.job.id: job_run for job_run in runs if job_run.remaining.needed}
         jobs = [job_run.job for job_run in needed.values()]
-        for job in _made_ready(session, jobs, recheck=choice.just_planned):
-            _run_on_sound_gpus(needed.pop(job.id))
-    return session.unstored
+        for job in _prepare_jobs(state, jobs, recheck=selection.just_planned):
+            _run_on_healthy_gpus(needed.pop(job.id))
+    return state.unstored
 
 
-def _run_on_sound_gpus(job_run: JobRun) -> None:
+def _run_on_healthy_gpus(job_run: JobRun) -> None:
     job_run.run()
     for _ in range(MOST_MOVES):
         if not job_run.can_move:
@@ -128,10 +126,10 @@ def _run_on_sound_gpus(job_run: JobRun) -> None:
         job_run.run()
 
 
-def _made_ready(session: Session, jobs: list[Job], *, recheck: bool) -> list[Job]:
-    """Checks this host, and gets the images and builds. A step that fails has recorded why."""
-    plan, root, out = session.plan, session.root, session.out
-    with contextlib.suppress(KeyboardInterrupt), session.cancellation.immediate():
+def _prepare_jobs(state: RunState, jobs: list[Job], *, recheck: bool) -> list[Job]:
+    """Checks this host, gets images and builds, records what fails, and returns the other jobs."""
+    plan, root, out = state.plan, state.root, state.out
+    with contextlib.suppress(KeyboardInterrupt), state.cancellation.immediate():
         jobs = _without(jobs, before_build(plan, jobs, root=root, out=out))
         if plan.images or plan.builds:
             from gpulane.builds.stage import ensure_builds

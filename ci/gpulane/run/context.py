@@ -1,4 +1,4 @@
-"""What every kind of suite needs while its job runs."""
+"""The services that every kind of suite uses while its job runs."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ from gpulane.model.project import Suite, Target
 from gpulane.model.rules import Rule
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.devices import Devices
-from gpulane.run.pool import Listener, Pool
+from gpulane.run.pool import Pool
 from gpulane.run.progress import Progress
 from gpulane.run.protocol import Described, Ended, Event, Output, Task
 from gpulane.run.recording import Recorder
@@ -41,7 +41,6 @@ class JobContext:
     root: Path
     rules: Sequence[Rule]
     executor: Executor
-    python: str
     safe_path: bool = False  # keeps the project's root off sys.path, as `pytest` does
     devices: Devices
     recorder: Recorder
@@ -75,7 +74,7 @@ class JobContext:
         return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
 
     def limited(self, task: Task) -> Task:
-        """With the job's limits, and the user's own MASTER_PORT instead of a free one."""
+        """Adds the job's time limits to a task, and the user's own MASTER_PORT in place of a free one."""
         port = {name: value for name, value in self.env.items() if name == "MASTER_PORT"}
         return replace(
             task,
@@ -112,30 +111,26 @@ class JobContext:
         if self.deadline is not None and time.monotonic() > self.deadline + OVERTIME_SECONDS:
             raise JobTimeoutError
 
-    def collector(self, endings: list[Ended], task: Task) -> Listener:
-        """Shows a command's output, and keeps its ending."""
+    def start_alone(self, pool: Pool, task: Task, kind: SpanKind, subject: str) -> list[Ended]:
+        """Starts a task on all the job's GPUs, and shows its output. The list gets its `Ended` event."""
+        exits: list[Ended] = []
 
         def listen(event: Event) -> None:
             if isinstance(event, Output):
                 self.progress.echo(event.text)
             elif isinstance(event, Ended):
-                endings.append(event)
+                exits.append(event)
             elif isinstance(event, Described) and not task.keep_children:  # set-up may yet install more
                 self.describe(event)
 
-        return listen
-
-    def start_alone(self, pool: Pool, task: Task, kind: SpanKind, subject: str) -> list[Ended]:
-        """Starts a task on all the job's GPUs. The list gets its ending."""
-        endings: list[Ended] = []
         gpus = self.devices.ids(self.devices.healthy or ())
-        pool.start(task, self.spans.timing(self.collector(endings, task), kind, subject, gpus))
-        return endings
+        pool.start(task, self.spans.timing(listen, kind, subject, gpus))
+        return exits
 
     def run_alone(self, pool: Pool, task: Task, kind: SpanKind, subject: str) -> Ended:
-        endings = self.start_alone(pool, task, kind, subject)
-        while not endings:
+        exits = self.start_alone(pool, task, kind, subject)
+        while not exits:
             self.poll(pool)
         self.progress.end_echo()
-        check_accepted(endings[0])
-        return endings[0]
+        check_accepted(exits[0])
+        return exits[0]

@@ -18,7 +18,7 @@ class GpusLostError(FindingError):
 
 class Devices:
     def __init__(self, leased: Sequence[Gpu], *, in_container: bool, hidden: bool) -> None:
-        """`hidden`: a cpu target, whose tests must not use a GPU that another job has leased."""
+        """`hidden` is for a cpu target, whose tests must not use a GPU that another job has leased."""
         self._leased, self._in_container, self._hidden = leased, in_container, hidden
         self.driver = leased[0].driver if leased else None
         self.crowded = [gpu.id for gpu in leased if gpu.crowded]  # by programs that take no lease
@@ -28,7 +28,7 @@ class Devices:
         return tuple(self._leased[position].id for position in positions)
 
     def env(self, positions: Sequence[int] | None = None) -> dict[str, str | None]:
-        """What makes a process see just these GPUs; by default, all that are healthy."""
+        """Returns the variables that make a process see just these GPUs; by default, all healthy ones."""
         if self.healthy is None and not self._hidden:
             return {}
         chosen = [

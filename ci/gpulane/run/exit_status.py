@@ -1,4 +1,4 @@
-"""Says what it means that a process ended as it did."""
+"""Turns the way that a process ended into a failure."""
 
 import re
 import signal
@@ -6,7 +6,7 @@ import signal
 from msgspec.structs import replace
 
 from gpulane.model.attempts import WORKER_LOST, Failure
-from gpulane.run.protocol import Ended, RankEnding, Task
+from gpulane.run.protocol import Ended, RankExit, Task
 
 NO_TESTS = 5  # pytest's exit status
 # How gloo, NCCL, RCCL and the rendezvous store say that some other rank has gone.
@@ -21,40 +21,43 @@ PYTEST_TIMEOUT = re.compile(r"\+{3} Timeout \+{3,}\n")
 RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 
 
-def failure_of(ending: Ended, task: Task, subject: str, moment: str = "") -> Failure:
-    """For a process that was stopped, was killed, or exited where it should not have."""
+def failure_of(ended: Ended, task: Task, subject: str, moment: str = "") -> Failure:
+    """Describes a process that was stopped, was killed, or exited where it should not have."""
     moment = f" {moment}" if moment else ""
-    failure = Failure(kind="exit", details=ending.stack, output=ending.output)
-    if ending.limit:
+    failure = Failure(kind="exit", details=ended.stack, output=ended.output)
+    if ended.limit:
         return replace(
-            failure, kind="timeout", type="Timeout", message=f"{subject} {_overran(ending, task)}{moment}"
+            failure,
+            kind="timeout",
+            type="Timeout",
+            message=f"{subject} {_limit_message(ended, task)}{moment}",
         )
-    if ending.out_of_memory:
+    if ended.out_of_memory:
         return replace(
             failure, kind="oom", type="SIGKILL", message=f"{subject} was killed for lack of memory{moment}"
         )
-    if ending.status is None:
+    if ended.status is None:
         return replace(
             failure, kind="crash", type=WORKER_LOST, message=f"{subject} died with its worker{moment}"
         )
-    if ending.status < 0:
-        name = signal_name(-ending.status)
+    if ended.status < 0:
+        name = signal_name(-ended.status)
         message = f"{subject} was killed by {name}{moment}"
-        return replace(failure, kind="crash", type=name, message=message, details=_fatal_error(ending.output))
-    return replace(failure, message=f"{subject} exited with status {ending.status}{moment}")
+        return replace(failure, kind="crash", type=name, message=message, details=_fatal_error(ended.output))
+    return replace(failure, message=f"{subject} exited with status {ended.status}{moment}")
 
 
-def running_test_failure(ending: Ended, task: Task) -> Failure:
-    """For the test that was running when its process ended."""
-    if ending.limit:
-        return failure_of(ending, task, "The test")
-    if ending.interruption:
-        return replace(ending.interruption, output=ending.output)
-    failure = failure_of(ending, task, "The test's process")
+def running_test_failure(ended: Ended, task: Task) -> Failure:
+    """Describes the failure of the test that was running when its process ended."""
+    if ended.limit:
+        return failure_of(ended, task, "The test")
+    if ended.interruption:
+        return replace(ended.interruption, output=ended.output)
+    failure = failure_of(ended, task, "The test's process")
     if failure.kind != "exit":
         return failure
-    if banner := PYTEST_TIMEOUT.search(ending.output):
-        message, stacks = "pytest-timeout stopped the test", ending.output[banner.start() :]
+    if banner := PYTEST_TIMEOUT.search(ended.output):
+        message, stacks = "pytest-timeout stopped the test", ended.output[banner.start() :]
         return replace(failure, kind="timeout", type="Timeout", message=message, details=stacks)
     return replace(failure, kind="crash")
 
@@ -66,12 +69,12 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def _overran(ending: Ended, task: Task) -> str:
-    if ending.limit == "silence":
+def _limit_message(ended: Ended, task: Task) -> str:
+    if ended.limit == "silence":
         return f"printed nothing for {task.silence:g} s"
-    if ending.limit == "job":
+    if ended.limit == "job":
         return "was still running at the job's time limit"
-    return f"timed out after {ending.step_seconds:.0f} s"
+    return f"timed out after {ended.step_seconds:.0f} s"
 
 
 def _fatal_error(output: str) -> str:
@@ -79,48 +82,48 @@ def _fatal_error(output: str) -> str:
     return output[start:].partition("\nExtension modules:")[0] if start >= 0 else ""
 
 
-def script_failure(ending: Ended, task: Task) -> tuple[Failure, int | None]:
-    """The failure of the rank that failed first, and that rank."""
-    failed = [rank for rank in ending.ranks if _failed_by_itself(rank)]
+def script_failure(ended: Ended, task: Task) -> tuple[Failure, int | None]:
+    """Returns the failure of the rank that failed first, and that rank."""
+    failed = [rank for rank in ended.ranks if _failed_by_itself(rank)]
     causes = [rank for rank in failed if not _lost_a_peer(rank)]
     if causes:
         first = min(causes, key=lambda rank: rank.failed_at)
         own = Ended(
-            status=first.status, output=RANK_PREFIX.sub("", first.output), out_of_memory=ending.out_of_memory
+            status=first.status, output=RANK_PREFIX.sub("", first.output), out_of_memory=ended.out_of_memory
         )
         return failure_of(own, task, f"Rank {first.rank}"), first.rank
-    if ending.limit:
-        stacks = [f"Rank {rank.rank}:\n{_stack(rank.output)}" for rank in ending.ranks if rank.hung]
-        return replace(failure_of(ending, task, "The script"), details="\n".join(stacks)), None
+    if ended.limit:
+        stacks = [f"Rank {rank.rank}:\n{_stack(rank.output)}" for rank in ended.ranks if rank.hung]
+        return replace(failure_of(ended, task, "The script"), details="\n".join(stacks)), None
     if failed:
-        return _deserted(ending, min(failed, key=lambda rank: rank.failed_at))
-    return failure_of(ending, task, "torchrun"), None
+        return _early_exit_failure(ended, min(failed, key=lambda rank: rank.failed_at))
+    return failure_of(ended, task, "torchrun"), None
 
 
 def _stack(output: str) -> str:
-    """The rank was aborted only to make it print this."""
+    """Returns a hung rank's stack. The rank was aborted only to make it print this."""
     return _fatal_error(output).partition("\n")[2].strip()
 
 
-def _failed_by_itself(rank: RankEnding) -> bool:
+def _failed_by_itself(rank: RankExit) -> bool:
     ended_by_torchrun = rank.stopped and rank.status in (-signal.SIGTERM, -signal.SIGKILL)
     was_raising = LAST_ERROR.search(rank.output) is not None
     # A rank that has raised can still be stopped while it shuts down, after its peers have noticed.
     return rank.status != 0 and not rank.hung and (was_raising or not ended_by_torchrun)
 
 
-def _lost_a_peer(rank: RankEnding) -> bool:
+def _lost_a_peer(rank: RankExit) -> bool:
     errors = LAST_ERROR.split(rank.output)
     return len(errors) > 1 and PEER_SYMPTOM.search(errors[-1]) is not None
 
 
-def _deserted(ending: Ended, first: RankEnding) -> tuple[Failure, int]:
-    """All ranks of a script share one host, so a lost connection means a lost rank, not a bad network."""
-    silent = [rank for rank in ending.ranks if not _lost_a_peer(rank)]
+def _early_exit_failure(ended: Ended, first: RankExit) -> tuple[Failure, int]:
+    """Blames the rank that exited early. Ranks share one host, so a lost connection is no network fault."""
+    silent = [rank for rank in ended.ranks if not _lost_a_peer(rank)]
     gone = [rank for rank in silent if rank.status == 0] or silent
     if not gone:
         message = f"Rank {first.rank} lost its connection to another rank"
         return Failure(kind="crash", message=message, output=first.output), first.rank
-    leaver = min(gone, key=lambda rank: rank.failed_at)
-    message = f"Rank {leaver.rank} left while rank {first.rank} still needed it"
-    return Failure(kind="crash", message=message, output=leaver.output), leaver.rank
+    exited = min(gone, key=lambda rank: rank.failed_at)
+    message = f"Rank {exited.rank} left while rank {first.rank} still needed it"
+    return Failure(kind="crash", message=message, output=exited.output), exited.rank

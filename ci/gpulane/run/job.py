@@ -24,10 +24,10 @@ from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import Devices, GpusLostError
-from gpulane.run.hooks import prepared
 from gpulane.run.progress import Progress
 from gpulane.run.recording import Recorder, disk_full
 from gpulane.run.resuming import EarlierAttempts
+from gpulane.run.setup_commands import prepared
 from gpulane.run.suites.runners import Runners
 from gpulane.triage.explain import Explainer
 
@@ -35,8 +35,8 @@ LEASE_WAIT_SECONDS = 3600.0
 
 
 @dataclass(kw_only=True)
-class Session:
-    """What the jobs of one `gpulane run` share."""
+class RunState:
+    """The state that the jobs of one `gpulane run` share."""
 
     plan: Plan
     root: Path
@@ -52,30 +52,30 @@ class Session:
 
 class JobRun:
     def __init__(
-        self, session: Session, job: Job, earlier: Sequence[Attempt], on_faulty_gpu: Sequence[str] = ()
+        self, state: RunState, job: Job, earlier: Sequence[Attempt], on_faulty_gpu: Sequence[str] = ()
     ) -> None:
-        self._session, self.job, self._earlier = session, job, earlier
-        self._suite, self._target = session.plan.suites[job.suite], session.plan.targets[job.target]
-        self._runner = session.runners[self._suite.kind]
-        explainer = Explainer(session.rules)
+        self._state, self.job, self._earlier = state, job, earlier
+        self._suite, self._target = state.plan.suites[job.suite], state.plan.targets[job.target]
+        self._runner = state.runners[self._suite.kind]
+        explainer = Explainer(state.rules)
         self.remaining = self._runner.remaining(
             EarlierAttempts(job, self._suite, earlier, explainer, on_faulty_gpu)
         )
-        manifest = new_manifest("run", session.plan.id, job.id, session.plan.commit)
+        manifest = new_manifest("run", state.plan.id, job.id, state.plan.commit)
         follows = earlier[-1].manifest.id if earlier else None
         self._manifest = replace(manifest, follows=follows, anew=tuple(self.remaining.anew))
         self._recorder: Recorder | None = None
         self._lost_a_gpu = False
-        self._stranded: list[str] = []
+        self._on_faulty_gpu: list[str] = []
 
     def run(self) -> None:
         """Runs the attempt, and records its end whatever happens short of SIGKILL."""
-        session = self._session
+        state = self._state
         self._manifest = replace(self._manifest, started=time.time())
         status: EndStatus = "finished"
         try:
-            with session.cancellation.immediate():
-                session.progress.begin_job(self.job, sum(not part.finished for part in self.remaining.parts))
+            with state.cancellation.immediate():
+                state.progress.begin_job(self.job, sum(not part.finished for part in self.remaining.parts))
                 self._attempt()
         except KeyboardInterrupt:
             status = "cancelled"
@@ -84,27 +84,27 @@ class JobRun:
         except FindingError as error:
             self._record_fault(error.finding)
             self._lost_a_gpu = error.finding.cause == "gpu-hardware"
-            self._stranded = error.retries if isinstance(error, GpusLostError) else []
+            self._on_faulty_gpu = error.retries if isinstance(error, GpusLostError) else []
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            self._record_fault(disk_full(error, session.out))
+            self._record_fault(disk_full(error, state.out))
         finally:
-            session.progress.end_job()
+            state.progress.end_job()
         recorder = self._open_recorder()
-        if not recorder.end(status, session.reserve):
-            session.unstored.append(recorder.attempt())
+        if not recorder.end(status, state.reserve):
+            state.unstored.append(recorder.attempt())
 
     def continuation(self) -> "JobRun":
-        """The attempt that takes up what this one left."""
+        """Returns the attempt that runs what remains after this one."""
         attempts = [*self._earlier, self._open_recorder().attempt()]
-        return JobRun(self._session, self.job, attempts, self._stranded)
+        return JobRun(self._state, self.job, attempts, self._on_faulty_gpu)
 
     def _request(self, gpus: Sequence[Gpu] = ()) -> ExecutorRequest:
-        return job_request(self._session.plan, self.job, self._session.root, self._session.out, gpus)
+        return job_request(self._state.plan, self.job, self._state.root, self._state.out, gpus)
 
     def _attempt(self) -> None:
-        session = self._session
+        state = self._state
         with (
             self._lease() as leased,
             open_executor(self._request(leased)) as executor,
@@ -113,13 +113,13 @@ class JobRun:
                 self._manifest, gpus=tuple(gpu.id for gpu in leased), image=executor.image
             )
             if self._preflight(executor, leased):
-                with session.cancellation.deferred():
+                with state.cancellation.deferred():
                     self._run_in(executor, leased)
 
     def _preflight(self, executor: Executor, leased: list[Gpu]) -> bool:
-        session = self._session
+        state = self._state
         findings = before_job(
-            session.plan, self.job, root=session.root, out=session.out, gpus=leased, image=executor.image
+            state.plan, self.job, root=state.root, out=state.out, gpus=leased, image=executor.image
         )
         for finding in findings:
             self._record_fault(finding, "doctor")
@@ -150,23 +150,22 @@ class JobRun:
             yield leased
 
     def _run_in(self, executor: Executor, leased: list[Gpu]) -> None:
-        session, limit = self._session, self._suite.job_timeout
-        built = installation_for(session.plan, self.job, root=session.root, out=session.out)
+        state, limit = self._state, self._suite.job_timeout
+        built = installation_for(state.plan, self.job, root=state.root, out=state.out)
         context = JobContext(
             job=self.job,
             suite=self._suite,
             target=self._target,
-            root=session.root,
-            rules=session.rules,
+            root=state.root,
+            rules=state.rules,
             executor=executor,
-            python=executor.python,
             safe_path=bool(built.shadowed),
             devices=Devices(
                 leased, in_container=executor.image is not None, hidden=self._target.arch is not None
             ),
             recorder=self._open_recorder(),
-            progress=session.progress,
-            cancellation=session.cancellation,
+            progress=state.progress,
+            cancellation=state.cancellation,
             deadline=limit and time.monotonic() + limit,
         )
         with prepared(context, built.steps(executor.interpreter, executor.path_of(WORKER_MOUNT))) as ready:
@@ -174,15 +173,15 @@ class JobRun:
                 self._runner.run(context, self.remaining)
 
     def _open_recorder(self) -> Recorder:
-        """Put off until the manifest can name the GPUs and the image, or the job has failed to get them."""
+        """Opens the recorder on first use: once the GPUs and the image are known, or cannot be had."""
         if self._recorder is None:
-            self._recorder = Recorder(self._session.out, self._manifest)
-            for note in self._session.notes:
+            self._recorder = Recorder(self._state.out, self._manifest)
+            for note in self._state.notes:
                 self._recorder.append(Note(text=note))
         return self._recorder
 
     def _record_fault(self, finding: Finding, step: str = "run") -> None:
         fault = Fault(step=step, finding=finding)
-        with self._session.cancellation.deferred():
+        with self._state.cancellation.deferred():
             self._open_recorder().append(fault)
-        self._session.progress.saw(fault)
+        self._state.progress.saw(fault)

@@ -1,4 +1,4 @@
-"""Hands tasks to workers, and their events to whoever asked. One thread serves them all."""
+"""Sends tasks to workers, and passes their events to listeners. One thread serves all workers."""
 
 import contextlib
 import re
@@ -18,7 +18,7 @@ Listener = Callable[[Event], None]
 
 POLL_SECONDS = 0.1
 DRAIN_SECONDS = 0.5
-# A worker speaks every 20 s, except while it imports torch and tries a fork, which have limits below this.
+# A worker sends an event every 20 s, except while it imports torch and tries a fork, which time out sooner.
 SILENT_WORKER_SECONDS = 600.0
 LOST_EXIT_SECONDS = 0.1
 OWN_TRACEBACK = re.compile(r'^Traceback .*\n  File ".*launch\.py"', re.MULTILINE)
@@ -38,12 +38,8 @@ class Pool:
         self._workers: list[_Worker] = []
         self._selector = selectors.DefaultSelector()
 
-    @property
-    def busy(self) -> int:
-        return sum(worker.listener is not None for worker in self._workers)
-
     def start(self, task: Task, listener: Listener) -> None:
-        """The listener's last event is always an `Ended`."""
+        """Sends the task to an idle worker or a new one. The listener's last event is always an `Ended`."""
         self.poll(0)  # notices idle workers that have died
         worker = next((worker for worker in self._workers if worker.listener is None), None) or self._add()
         worker.listener, worker.heard = listener, time.monotonic()
@@ -58,11 +54,11 @@ class Pool:
             self._lose(worker)
 
     def close(self) -> None:
-        """Results that are still on their way are delivered, but nothing is blamed for the stop."""
+        """Stops the workers. Results still on their way are delivered, but no test is blamed for the stop."""
         for worker in self._workers:
             worker.channel.close()
         deadline = time.monotonic() + DRAIN_SECONDS
-        while self.busy and time.monotonic() < deadline:
+        while any(worker.listener for worker in self._workers) and time.monotonic() < deadline:
             for key, _ in self._selector.select(POLL_SECONDS):
                 if (data := key.data.channel.receive()) is None:
                     self._remove(key.data)
@@ -112,14 +108,14 @@ class Pool:
             refusal = own_fault and f"gpulane's worker failed: {errors.strip().splitlines()[-1]}"
             worker.listener(self._explained(Ended(status=None, output=errors, refusal=refusal)))
 
-    def _explained(self, ending: Ended) -> Ended:
-        killed = {ending.status, *(rank.status for rank in ending.ranks)} & {
+    def _explained(self, ended: Ended) -> Ended:
+        killed = {ended.status, *(rank.status for rank in ended.ranks)} & {
             None,
             -signal.SIGKILL,
             128 + signal.SIGKILL,
         }
-        if ending.limit or not killed or not (finding := self._executor.explain_kill()):
-            return ending
+        if ended.limit or not killed or not (finding := self._executor.explain_kill()):
+            return ended
         if finding.cause != "oom":
             raise FindingError(finding)
-        return msgspec.structs.replace(ending, out_of_memory=True)
+        return msgspec.structs.replace(ended, out_of_memory=True)

@@ -1,4 +1,4 @@
-"""`gpulane image` and `gpulane build`: what comes before the jobs, as CI jobs of their own."""
+"""`gpulane image` and `gpulane build`: prepare images and builds in CI jobs of their own."""
 
 import contextlib
 import os
@@ -28,13 +28,13 @@ from gpulane.run.selection import checked_root, of_targets_and_suites
 
 
 def prepare(request: RunRequest, *, with_builds: bool) -> tuple[Report, int]:
-    """The report, and the exit code. A failure also leaves JUnit for the jobs that it stops."""
+    """Runs the stage, and returns the report and exit code. A failure writes JUnit for the jobs it stops."""
     cancellation = Cancellation()
     cancellation.listen()
     rules = load_rules(request.planning.config)
     plan, root, jobs = _choose(request)
     out = Path(os.path.abspath(request.out))
-    earlier = _ready_folder(out, plan)
+    earlier = _prepare_folder(out, plan)
     recheck = request.plan_file is None
     blocked = {job.id for job in jobs}
     with cancellation.deferred():
@@ -58,7 +58,7 @@ def prepare(request: RunRequest, *, with_builds: bool) -> tuple[Report, int]:
 
 
 def _for_builds(plan: Plan) -> Plan:
-    """A machine that only builds needs no access to the images that only tests run in."""
+    """Drops the images that only tests run in, since a machine that builds needs no access to them."""
     used = {build.image for build in plan.builds.values()}
     images = {name: replace(image, targets=()) for name, image in plan.images.items() if name in used}
     return replace(plan, images=images)
@@ -73,8 +73,8 @@ def _choose(request: RunRequest) -> tuple[Plan, Path, list[Job]]:
     return plan, checked_root(plan, jobs, request), jobs
 
 
-def _ready_folder(out: Path, plan: Plan) -> set[Path]:
-    """Returns the attempts that it holds already."""
+def _prepare_folder(out: Path, plan: Plan) -> set[Path]:
+    """Prepares the results folder, and returns the attempts that it already holds."""
     with results_folder.readying(out):
         attempts = dict(results_folder.attempt_files(out))
         results_folder.set_aside(

@@ -36,20 +36,20 @@ def _is_watched() -> bool:
 class Progress:
     def __init__(self) -> None:
         self._live: Live | None = None
-        self._spoke = self._drawn = self._began = time.monotonic()
+        self._printed = self._drawn = self._began = time.monotonic()
         self._unfinished_line = ""
         self._job = ""
-        self._pieces = self._pieces_done = self._failures_shown = 0
+        self._parts = self._parts_done = self._failures_shown = 0
         self._outcomes: dict[tuple[str | None, str], Outcome] = {}
         self._counts: Counter[str] = Counter()
         self._running: dict[object, tuple[str, float]] = {}
 
-    def begin_job(self, job: Job, pieces: int) -> None:
-        self._job, self._pieces, self._began = job.id, pieces, time.monotonic()
-        self._pieces_done = self._failures_shown = 0
+    def begin_job(self, job: Job, parts: int) -> None:
+        self._job, self._parts, self._began = job.id, parts, time.monotonic()
+        self._parts_done = self._failures_shown = 0
         self._outcomes, self._counts, self._running = {}, Counter(), {}
         self._fold(one_line(job.id))
-        self.say(f"{job.id}: starting" + (f" {plural(pieces, 'file')}" if pieces else ""))
+        self.say(f"{job.id}: starting" + (f" {plural(parts, 'file')}" if parts else ""))
 
     def end_job(self) -> None:
         if self._live:
@@ -75,9 +75,9 @@ class Progress:
         if isinstance(record, Result):
             self._count(record)
         elif isinstance(record, PieceEnd):
-            self._pieces_done += 1
+            self._parts_done += 1
             if not self._live:
-                self.say(f"[{self._pieces_done}/{self._pieces}] {record.file} ({duration(record.seconds)})")
+                self.say(f"[{self._parts_done}/{self._parts}] {record.file} ({duration(record.seconds)})")
         elif isinstance(record, Note):
             self.say(f"note: {record.text}")
         elif isinstance(record, Fault):
@@ -103,7 +103,7 @@ class Progress:
         self._print(f"gpulane: {one_line(mask(text), 400)}")
 
     def echo(self, output: str) -> None:
-        """A command's own output. The bar keeps a CI engine from reading a line as an order."""
+        """Shows a command's output. The bar keeps a CI engine from reading a line as its own command."""
         *lines, self._unfinished_line = LINE_END.split(self._unfinished_line + output)
         if len(self._unfinished_line) > 100 * LONGEST_LINE:
             lines.append(self._unfinished_line)
@@ -124,11 +124,11 @@ class Progress:
         if _is_watched():
             with contextlib.suppress(OSError):
                 self._draw()
-        elif now - self._spoke >= HEARTBEAT_SECONDS:
+        elif now - self._printed >= HEARTBEAT_SECONDS:
             self.say("; ".join([self._status(), *self._activities()]))
 
     def _status(self) -> str:
-        files = f"{self._pieces_done}/{self._pieces} files, " if self._pieces else ""
+        files = f"{self._parts_done}/{self._parts} files, " if self._parts else ""
         return (
             f"{self._job}: {files}{tally(Counts(**self._counts))}, {duration(time.monotonic() - self._began)}"
         )
@@ -154,7 +154,7 @@ class Progress:
         self._live.update(status, refresh=True)
 
     def _print(self, text: str) -> None:
-        self._spoke = time.monotonic()
+        self._printed = time.monotonic()
         with contextlib.suppress(OSError):  # a closed terminal must not cost the results
             if self._live:
                 self._live.console.out(text, highlight=False)

@@ -1,4 +1,4 @@
-"""What gpulane and a worker say to each other. worker/task.py is the other side."""
+"""The messages between gpulane and a worker. worker/task.py is the other side."""
 
 from typing import Literal
 
@@ -28,7 +28,7 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     preload: tuple[str, ...] | None = None
     gpus: int = 0
     graph_breaks: bool = False
-    together: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
     ranks: int = 1
     command: str = ""
     keep_children: bool = False
@@ -72,10 +72,10 @@ class Started(_Event, frozen=True, tag="started"):
     test: str
 
 
-class Inherited(_Event, frozen=True, tag="inherited"):
-    """The running test has begun, or safely ended, tearing down a fixture that only earlier tests used."""
+class SharedTeardown(_Event, frozen=True, tag="shared-teardown"):
+    """The running test began, or safely ended, the tear-down of a fixture that only earlier tests used."""
 
-    at_work: bool
+    active: bool
 
 
 class Finished(_Event, frozen=True, tag="result"):
@@ -92,7 +92,7 @@ class Output(_Event, frozen=True, tag="output"):
     text: str
 
 
-class RankEnding(Data, frozen=True):
+class RankExit(Data, frozen=True):
     rank: int
     status: int
     failed_at: float  # when its last traceback began, or else when it ended
@@ -113,11 +113,11 @@ class Ended(_Event, frozen=True, tag="ended"):
     interruption: Failure | None = None  # the KeyboardInterrupt or `pytest.exit` that ended the session
     refusal: str | None = None  # why no test can be run in this way
     remedy: str | None = None  # for a refusal that is not about the interpreter
-    ranks: tuple[RankEnding, ...] = ()
+    ranks: tuple[RankExit, ...] = ()
     out_of_memory: bool = False
 
 
-SessionEvent = Collected | Started | Inherited | Finished | Ended
+SessionEvent = Collected | Started | SharedTeardown | Finished | Ended
 Event = Alive | Described | Preloading | Preloaded | WentFresh | Output | SessionEvent
 
 decode_event = msgspec.json.Decoder[Event](Event).decode

@@ -20,40 +20,40 @@ class Recorder:
         self._writer: AttemptWriter | None = None
         self._waiting: deque[BodyRecord] = deque()
         self._status: EndStatus | None = None
-        self._refusal: OSError | None = None
+        self._disk_error: OSError | None = None
         self._store()
 
     def append(self, record: BodyRecord) -> None:
         self._waiting.append(record)
-        if self._refusal is None:
+        if self._disk_error is None:
             self._store()
 
     def check(self) -> None:
-        """Raises the disk's error, at a moment when stopping the job loses nothing."""
-        if self._refusal:
-            raise self._refusal
+        """Raises the disk's error, if any. Call it at a moment when stopping the job loses nothing."""
+        if self._disk_error:
+            raise self._disk_error
 
     def end(self, status: EndStatus, reserve: DiskReserve) -> bool:
-        """Whether all of the attempt is stored. The tests are gone by now, and cannot take the reserve."""
+        """Ends the attempt, and says whether all is stored. No test is running now to use up the reserve."""
         self._status = status
         self._store()
-        if self._refusal:
+        if self._disk_error:
             reserve.close()
             self._store()
-        return self._refusal is None
+        return self._disk_error is None
 
     def attempt(self) -> Attempt:
-        """Once ended, with what could not be stored."""
+        """Returns the ended attempt, including the records that could not be stored."""
         stored = read_attempt(self._writer.path) if self._writer else None
-        if self._refusal is None:
+        if self._disk_error is None:
             assert stored is not None
             return stored
         records = (*(stored.records if stored else ()), *self._waiting)
-        attempt = unstored_attempt(self._manifest, self._refusal, self.out, self._status or "finished")
+        attempt = unstored_attempt(self._manifest, self._disk_error, self.out, self._status or "finished")
         return replace(attempt, records=(*records, *attempt.records))
 
     def _store(self) -> None:
-        self._refusal = None
+        self._disk_error = None
         try:
             writer = self._writer = self._writer or AttemptWriter(self.out, self._manifest)
             while self._waiting:
@@ -64,13 +64,13 @@ class Recorder:
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            self._refusal = error
+            self._disk_error = error
 
 
 def unstored_attempt(
     manifest: Manifest, error: OSError, out: Path, status: EndStatus = "finished"
 ) -> Attempt:
-    """Tells the report of a disk that had no room even for the reason."""
+    """Makes an attempt in memory, to report a disk that had no room even for the reason."""
     fault = Fault(step="run", finding=disk_full(error, out))
     end = End(status=status, ended=time.time(), records=0)
     return Attempt(manifest=manifest, records=(fault,), end=end, source=str(out))

@@ -1,4 +1,4 @@
-"""Endings that say that no test can be run in this way, so that the job stops at once."""
+"""Stops a job at once when pytest or the worker says that no test can be run in this way."""
 
 import re
 
@@ -12,19 +12,19 @@ BAD_ARGUMENTS = re.compile(
 )
 
 
-def check_accepted(ending: Ended) -> None:
-    evidence = (Evidence("worker", 0, line) for line in reversed(ending.output.splitlines()))
-    if ending.pytest_status == USAGE_ERROR and (said := BAD_ARGUMENTS.search(ending.output)):
+def check_accepted(ended: Ended) -> None:
+    evidence = (Evidence("worker", 0, line) for line in reversed(ended.output.splitlines()))
+    if ended.pytest_status == USAGE_ERROR and (said := BAD_ARGUMENTS.search(ended.output)):
         summary = f"pytest refused its arguments: {said['option'] or said['expression']}"
         action = "Correct them (after `--`, in `args` or in `addopts`), or install the plugin that adds them."
         raise FindingError(_misuse(summary, action, Evidence("pytest", 0, said[0].splitlines()[-1])))
-    if ending.refusal and ending.remedy:
-        raise FindingError(_misuse(ending.refusal, ending.remedy, *evidence))
-    if ending.refusal:
+    if ended.refusal and ended.remedy:
+        raise FindingError(_misuse(ended.refusal, ended.remedy, *evidence))
+    if ended.refusal:
         action = (
             "Choose another interpreter with --python or the target's `python`, or install what it lacks."
         )
-        raise FindingError(make_finding("unknown", None, ending.refusal, action=action, evidence=evidence))
+        raise FindingError(make_finding("unknown", None, ended.refusal, action=action, evidence=evidence))
 
 
 def is_misuse(finding: Finding) -> bool:

@@ -1,8 +1,7 @@
-"""Works out what earlier attempts at a job have left to do."""
+"""Works out what remains of a job after its earlier attempts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection as Some
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpulane.model.attempts import Attempt, Collection, Fault, PieceEnd, Result
@@ -21,7 +20,7 @@ class EarlierAttempts:
     suite: Suite
     attempts: Sequence[Attempt]  # oldest first
     explainer: Explainer
-    on_faulty_gpu: Some[str] = ()  # tests that failed on a GPU that then proved faulty
+    on_faulty_gpu: Container[str] = ()  # tests that failed on a GPU that then proved faulty
 
 
 @dataclass
@@ -66,27 +65,29 @@ def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
 
 
 class _File:
-    """One round at one file."""
+    """The progress of one file, since the last attempt that ran it from its start."""
 
     def __init__(self, name: str, items: Iterable[Item], explainer: Explainer) -> None:
         self._name, self._explainer = name, explainer
         self._parts = {item.piece: FilePart(item) for item in items}
         self._results: dict[str, Result] = {}
-        self.tries: Counter[str] = Counter()  # of each test, other than spoilt ones
+        self.tries: Counter[str] = Counter()  # of each test, except those that the machine may have caused
         self.needs_a_new_start = False
 
     def add(self, records: Iterable[_FileRecord]) -> None:
-        """Those of one attempt."""
-        spoilt = set()
+        """Adds what one attempt recorded about this file."""
+        infra_failures = set()
         for record in records:
             if isinstance(record, Collection | PieceEnd):
                 self._add_progress(record)
             elif record.failure and self._explainer.may_be_spoilt(record.failure):
-                spoilt.add(record.test)
+                infra_failures.add(record.test)
                 self._results.pop(record.test, None)
                 # Only the tests that came before can show whether this happens again.
                 self.needs_a_new_start |= record.test == self._name or not record.repeatable
-            elif record.test != self._name and not (record.outcome == "skipped" and record.test in spoilt):
+            elif record.test != self._name and not (
+                record.outcome == "skipped" and record.test in infra_failures
+            ):
                 self._results[record.test] = record
                 self.tries[record.test] += 1
 
@@ -106,7 +107,7 @@ class _File:
             for part in self._parts.values()
         )
 
-    def remaining_parts(self, on_faulty_gpu: Some[str], retries: int) -> list[FilePart]:
+    def remaining_parts(self, on_faulty_gpu: Container[str], retries: int) -> list[FilePart]:
         for part in self._parts.values():
             tests = part.collection.tests if part.collection else ()
             part.done = {test for test in tests if test in self._results and test not in on_faulty_gpu}
@@ -118,7 +119,7 @@ class _File:
         return [part for part in self._parts.values() if part.owed_retries or not part.finished]
 
 
-def _by_file(attempt: Attempt, files: Some[str]) -> dict[str, list[_FileRecord]]:
+def _by_file(attempt: Attempt, files: Container[str]) -> dict[str, list[_FileRecord]]:
     records: dict[str, list[_FileRecord]] = defaultdict(list)
     for record in attempt.records:
         if isinstance(record, Collection | PieceEnd):

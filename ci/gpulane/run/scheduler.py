@@ -1,15 +1,17 @@
 """Decides what a job runs next, and on which GPUs. It starts nothing and reads no clock."""
 
 import bisect
+import logging
 import sys
-from collections.abc import Collection as Some
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from gpulane.model.attempts import Collection
 from gpulane.model.plan import Item
 from gpulane.run.resources import Allocation, Resources, allocate
 from gpulane.run.retries import RetryPolicy
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -20,7 +22,7 @@ class FilePart:
     done: set[str] = field(default_factory=set)
     collection: Collection | None = None
     seconds: float = 0.0
-    deaths_in_a_row: int = 0
+    crashes_in_a_row: int = 0
     finished: bool = False
     owed_retries: dict[str, int] = field(default_factory=dict)  # by earlier attempts, with how many each had
 
@@ -41,7 +43,7 @@ class Assignment:
 @dataclass(frozen=True, kw_only=True)
 class ProcessOutcome:
     failed: Sequence[tuple[FilePart, str]] = ()
-    unrepeatable: Some[str] = ()  # the failed tests that would not do the same work alone
+    unrepeatable: Container[str] = ()  # the failed tests that would not do the same work alone
     gpu_fault: bool = False  # one of its GPUs then proved faulty
 
 
@@ -71,6 +73,7 @@ class Scheduler:
         for assignment in self.queue if len(held) < resources.workers else ():
             if allocation := allocate(assignment.parts[0].item, held, resources):
                 assignment.allocation = allocation
+                log.debug("first to fit of %d queued: %s in %s", len(self.queue), allocation, resources)
                 self.queue.remove(assignment)
                 self.running.append(assignment)
                 return assignment
@@ -82,9 +85,9 @@ class Scheduler:
         if assignment.retry is None and (parts := [part for part in assignment.parts if not part.finished]):
             self._enqueue(Assignment(parts))
         for part, test in outcome.failed:
-            if self.retries.grant(
-                test, repeatable=test not in outcome.unrepeatable, gpu_fault=outcome.gpu_fault
-            ):
+            repeatable = test not in outcome.unrepeatable
+            log.debug("%s failed; repeatable: %s, GPU fault: %s", test, repeatable, outcome.gpu_fault)
+            if self.retries.grant(test, repeatable=repeatable, gpu_fault=outcome.gpu_fault):
                 self._enqueue(Assignment([part], retry=test))
 
     def requeue(self, assignment: Assignment) -> None:

@@ -1,4 +1,4 @@
-"""Settles which plan a run follows, and which of its jobs run here."""
+"""Decides which plan a run follows, and which of its jobs run here."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,14 +26,14 @@ class RunSelection:
     settings: Settings
     notes: list[str] = field(default_factory=list)
     just_planned: bool = False  # so sources may have changed since an image or a build was recorded
-    against: BaselineOptions = field(default_factory=BaselineOptions)
+    baseline: BaselineOptions = field(default_factory=BaselineOptions)
 
 
-def choose(request: RunRequest) -> RunSelection:
+def select_jobs(request: RunRequest) -> RunSelection:
     if request.resume:
         return _resumed(request)
     if request.plan_file:
-        return _planned_elsewhere(request, request.plan_file)
+        return _from_plan_file(request, request.plan_file)
     shards = request.shard[1] if request.shard else None
     if request.paths:
         root, workers = Path.cwd(), request.settings.workers
@@ -49,23 +49,21 @@ def choose(request: RunRequest) -> RunSelection:
             history=request.planning.history,
             base=request.planning.base,
         )
-        return RunSelection(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings)
+        return RunSelection(plan, root, _filter_jobs(plan, list(plan.jobs), request), request.settings)
     planning = replace(request.planning, shards=shards)
     plan, root = plan_project(planning)
-    served, notes = _served_here(plan, request)
+    runnable, notes = _runnable_targets(plan, request)
     if notes:
-        plan, root = plan_project(replace(planning, targets=served))
-    return RunSelection(plan, root, _narrowed(plan, list(plan.jobs), request), request.settings, notes, True)
+        plan, root = plan_project(replace(planning, targets=runnable))
+    jobs = _filter_jobs(plan, list(plan.jobs), request)
+    return RunSelection(plan, root, jobs, request.settings, notes, just_planned=True)
 
 
-def _planned_elsewhere(request: RunRequest, file: Path) -> RunSelection:
+def _from_plan_file(request: RunRequest, file: Path) -> RunSelection:
     plan = read_plan(file)
-    served, notes = _served_here(plan, request)
-    jobs = _narrowed(
-        plan,
-        of_targets_and_suites(plan, [job for job in plan.jobs if job.target in served], request),
-        request,
-    )
+    runnable, notes = _runnable_targets(plan, request)
+    jobs = [job for job in plan.jobs if job.target in runnable]
+    jobs = _filter_jobs(plan, of_targets_and_suites(plan, jobs, request), request)
     return RunSelection(plan, checked_root(plan, jobs, request), jobs, request.settings, notes)
 
 
@@ -74,7 +72,7 @@ def _resumed(request: RunRequest) -> RunSelection:
     _check_same_tests(plan, request)
     earlier = folder.read_selection(request.out, plan.id)
     jobs = [job for job in plan.jobs if earlier is None or request.jobs or job.id in earlier.jobs]
-    jobs = _narrowed(plan, of_targets_and_suites(plan, jobs, request), request)
+    jobs = _filter_jobs(plan, of_targets_and_suites(plan, jobs, request), request)
     settings = (
         replace(earlier.settings, **msgspec.to_builtins(request.settings)) if earlier else request.settings
     )
@@ -83,12 +81,12 @@ def _resumed(request: RunRequest) -> RunSelection:
         notes.append(
             f"{folder.SELECTION} cannot be used, so only this call's flags choose and set up the jobs."
         )
-    against = earlier.against if earlier else BaselineOptions()
-    return RunSelection(plan, checked_root(plan, jobs, request), jobs, settings, notes, against=against)
+    baseline = earlier.against if earlier else BaselineOptions()
+    return RunSelection(plan, checked_root(plan, jobs, request), jobs, settings, notes, baseline=baseline)
 
 
 def _stored_plan(request: RunRequest) -> Plan:
-    """A folder that has lost its plan can be given it again."""
+    """Reads the results folder's plan. If that is lost, --plan may give a copy."""
     stored = request.out / folder.PLAN
     if not stored.is_file() and not (request.out / "attempts").is_dir():
         raise InputError(
@@ -106,7 +104,7 @@ def _stored_plan(request: RunRequest) -> Plan:
 
 
 def _check_same_tests(plan: Plan, request: RunRequest) -> None:
-    """A command may be repeated with --resume added, but an old verdict is no answer about other tests."""
+    """Refuses to resume a run of other tests. The same command with --resume added is accepted."""
     if request.paths:
         asked = plan_paths(request.paths, root=Path.cwd(), args=request.pytest_args)
         same = _tests_of(asked) == _tests_of(plan)
@@ -123,16 +121,16 @@ def _tests_of(plan: Plan) -> set[tuple[str, tuple[str, ...], tuple[str, ...]]]:
     return {(item.file, item.select, plan.suites[job.suite].args) for job in plan.jobs for item in job.items}
 
 
-def _served_here(plan: Plan, request: RunRequest) -> tuple[list[str], list[str]]:
-    """The targets to run, and a note on the others. What was asked for by name is never left out."""
+def _runnable_targets(plan: Plan, request: RunRequest) -> tuple[list[str], list[str]]:
+    """Returns the targets that this host can run, and a note on the rest. A named one is never left out."""
     names = list(plan.targets)
     if request.planning.targets or request.jobs:
         return names, []
-    served = [name for name in names if can_serve(plan.targets[name])]
-    if not served or served == names:
+    runnable = [name for name in names if can_serve(plan.targets[name])]
+    if not runnable or runnable == names:
         return names, []
-    left_out = ", ".join(name for name in names if name not in served)
-    return served, [f"Left out, as this host has no GPU for them: {left_out}."]
+    left_out = ", ".join(name for name in names if name not in runnable)
+    return runnable, [f"Left out, as this host has no GPU for them: {left_out}."]
 
 
 def can_serve(target: Target) -> bool:
@@ -158,16 +156,15 @@ def of_targets_and_suites(plan: Plan, jobs: list[Job], request: RunRequest) -> l
     ]
 
 
-def _narrowed(plan: Plan, jobs: list[Job], request: RunRequest) -> list[Job]:
+def _filter_jobs(plan: Plan, jobs: list[Job], request: RunRequest) -> list[Job]:
     if unknown := set(request.jobs) - {job.id for job in plan.jobs}:
         known = ", ".join(job.id for job in plan.jobs[:20])
         raise InputError(f"the plan has no job {min(unknown)!r}; `gpulane plan` lists them: {known}")
     jobs = [job for job in jobs if not request.jobs or job.id in request.jobs]
     if request.shard:
         shard, shards = request.shard
-        if other := next(
-            (job for job in jobs if job.shards != shards and plan.suites[job.suite].traits.can_shard), None
-        ):
+        shardable = (job for job in jobs if plan.suites[job.suite].traits.can_shard)
+        if other := next((job for job in shardable if job.shards != shards), None):
             raise InputError(
                 f"--shard {shard}/{shards}: the plan has {other.shards} for {other.suite} on {other.target}"
             )
@@ -180,7 +177,7 @@ def _narrowed(plan: Plan, jobs: list[Job], request: RunRequest) -> list[Job]:
 
 
 def checked_root(plan: Plan, jobs: list[Job], request: RunRequest) -> Path:
-    """A stored plan names files relative to the project's root, at one commit."""
+    """Returns the project's root, after checking that it has the plan's commit and files."""
     config = request.planning.config
     root = config.parent.resolve() if config else Path.cwd()
     commit = git.head_commit(root)
@@ -198,7 +195,7 @@ def checked_root(plan: Plan, jobs: list[Job], request: RunRequest) -> Path:
 
 
 def with_settings(plan: Plan, settings: Settings) -> Plan:
-    """Keeps the plan's id: these change how its tests are run, not which."""
+    """Applies the command line's settings. The plan keeps its id: they change how tests run, not which."""
     given = msgspec.to_builtins(settings)
     for_targets = {"python": given.pop("python")} if "python" in given else {}
     for_items = {name: given[name] for name in ("timeout", "isolation") if name in given}

@@ -1,4 +1,4 @@
-"""`gpulane shell`: a job's container, for a person."""
+"""`gpulane shell`: opens a job's container for a person."""
 
 import os
 import shlex
@@ -46,7 +46,7 @@ class ShellRequest:
 
 
 def open_shell(request: ShellRequest) -> int:
-    """The exit code."""
+    """Runs the shell or the command, and returns its exit code."""
     cancellation = Cancellation()
     cancellation.listen()
     project, root = load_project(request.config)
@@ -128,7 +128,7 @@ def _install(build: Build | None, root: Path, out: Path) -> Installation:
 
 
 def _script(steps: Sequence[str], command: str | None) -> str:
-    """A person at a prompt gets it even if a step fails, to find out why."""
+    """Writes the script that runs the steps and then the shell. A prompt opens even if a step fails."""
     on_failure = "echo 'gpulane: that step failed' >&2" if command is None else "exit"
     lines = [f"{shlex.join(strict_shell(step))} </dev/null >&2 || {on_failure}" for step in steps]
     last = _SHELL if command is None else f"{_SHELL} -c {shlex.quote(command)}"

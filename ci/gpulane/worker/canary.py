@@ -39,7 +39,7 @@ def built_for_gpu(torch: Any) -> bool:
 
 
 def in_fork(function: Callable[[], int], seconds: float) -> int:
-    """What `function` returned in a child, FAILED if it raised, or minus the signal that ended it."""
+    """Runs `function` in a child. Returns its result, FAILED if it raised, or minus the fatal signal."""
     if (pid := os.fork()) == 0:
         status = FAILED
         try:
@@ -51,14 +51,14 @@ def in_fork(function: Callable[[], int], seconds: float) -> int:
     deadline = time.monotonic() + seconds
     while pid not in (ended := processes.reap()):
         if time.monotonic() > deadline:
-            processes.sweep()
+            processes.kill_descendants()
             return -signal.SIGALRM
         time.sleep(0.005)
     return ended[pid]
 
 
 def _exercise(torch: Any, task: Task) -> int:
-    """Returns the number of GPUs."""
+    """Uses torch on the CPU and the GPU, and returns the number of GPUs."""
     apply_changes(task.env)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(CPU_SECONDS)

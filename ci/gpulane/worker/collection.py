@@ -1,4 +1,4 @@
-"""The pytest plugin that settles which tests this process runs."""
+"""The pytest plugin that decides which tests this process runs."""
 
 import contextlib
 import os
@@ -10,16 +10,19 @@ from typing import Any
 import pytest
 
 from .frames import FrameWriter
+from .import_effects import PreloadGuard
 from .parameters import digest, parameter_digests
 from .task import Task
-from .traces import Guard
 
 TEST_ID = pytest.StashKey[str]()
 
 
 def piece_of(tests: list[str], piece: int, pieces: int) -> set[str]:
-    """Rule 1. Sorting makes it independent of the order of collection; dealing in turn spreads a slow
-    function's variants over all pieces."""
+    """Returns one piece's tests, by the plan's rule 1.
+
+    Sorting makes it independent of the order of collection; dealing in turn spreads a slow
+    function's variants over all pieces.
+    """
     return set(sorted(tests)[piece - 1 :: pieces])
 
 
@@ -33,14 +36,14 @@ def keep_in_this_process(config: pytest.Config) -> None:
         vars(config.option).update(numprocesses=0, dist="no", tx=[])
 
 
-def finish_guarding(guard: Guard | None, items: list[pytest.Item]) -> None:
+def finish_guarding(guard: PreloadGuard | None, items: list[pytest.Item]) -> None:
     if guard:
         marks = (mark for item in items for mark in item.iter_markers("filterwarnings"))
         guard.finish(text for mark in marks for text in mark.args)
 
 
 class Collector:
-    def __init__(self, task: Task, frames: FrameWriter, seed: int | None, guard: Guard | None) -> None:
+    def __init__(self, task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGuard | None) -> None:
         self._task, self._frames, self._seed, self._guard = task, frames, seed, guard
         self._path = Path(os.path.abspath(task.file))
 
@@ -51,7 +54,7 @@ class Collector:
         yield
 
     def _divide_basetemp(self, config: pytest.Config) -> None:
-        """pytest empties this folder on first use, which would rob the files that run beside this one."""
+        """Gives this process its own --basetemp, since pytest empties it while other files use it."""
         if shared := getattr(config.option, "basetemp", None):
             task = self._task
             with contextlib.suppress(OSError):  # pytest will say what is wrong with it
@@ -65,23 +68,23 @@ class Collector:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        """By now pytest knows the conftests of every folder above the file, and has not imported it."""
+        """Collects nothing from an ignored file. By now pytest has its conftests, and has not imported it."""
         is_our_file = isinstance(collector, pytest.File) and collector.path == self._path
         if is_our_file and not self._task.named and self._is_ignored(collector.session):
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         return None
 
     def _refuse_other_paths(self, config: pytest.Config) -> None:
-        """Their tests are not in the plan, and would be lost. Only pytest can tell a path from a value."""
+        """Refuses paths among pytest's arguments, whose tests the plan lacks. Only pytest can tell a path."""
         own = {self._task.file, *(f"{self._task.file}::{name}" for name in self._task.select)}
         if others := [path for path in config.args if path not in own and path in self._task.args]:
             refusal = f"{others[0]} is among pytest's arguments, where gpulane does not look for tests"
             remedy = "Move it to the PATHs before `--`, or to the suite's `paths`."
-            self._frames.send("ending", facts={"refusal": refusal, "remedy": remedy})
+            self._frames.send("exit-facts", facts={"refusal": refusal, "remedy": remedy})
             os._exit(1)
 
     def _is_ignored(self, session: pytest.Session) -> bool:
-        """pytest ignores nothing that is named to it, but this file was only found in a folder."""
+        """Asks pytest whether it would ignore this file if it found it in a folder, and it were not named."""
         root = session.config.rootpath
         paths = [self._path, *(folder for folder in self._path.parents if root in folder.parents)]
         # A folder that the user named may match norecursedirs, and discovery has applied that already.
@@ -100,7 +103,7 @@ class Collector:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
-        """Runs last, after -k, -m and other plugins have had their say."""
+        """Keeps only this process's tests. It runs last, after -k, -m and other plugins."""
         outcome = yield
         if not outcome.excinfo:
             items[:] = self._choose(items)
@@ -123,7 +126,7 @@ class Collector:
         return [item for test, item in tests.items() if test in wanted]
 
     def _name(self, items: list[pytest.Item]) -> dict[str, pytest.Item]:
-        """pytest's ids depend on its rootdir, and need not be unique. These start with the plan's file."""
+        """Gives each test a unique id that starts with the plan's file, whatever pytest's rootdir is."""
         tests = {}
         seen: Counter[str] = Counter()
         for item in items:

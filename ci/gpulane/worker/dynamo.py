@@ -21,8 +21,8 @@ OTHER_LOGGERS = ("torch._dynamo.guards.__recompiles_verbose", "torch._dynamo.con
 MOST_MESSAGES = 500  # per test
 
 
-def _forget_earlier_tests() -> None:
-    """Or a function's breaks would count for whichever test of this process called it first."""
+def _reset_dynamo() -> None:
+    """Resets Dynamo, or a function's breaks would count only for the first test that called it."""
     if dynamo := sys.modules.get("torch._dynamo"):
         dynamo.reset()
         if forget_logged_breaks := getattr(dynamo.utils, "reset_graph_break_dup_checker", None):
@@ -49,21 +49,21 @@ class DynamoRecorder(logging.Handler):
             except Exception:  # the tests will say what is wrong with torch, if they use it
                 pass
             else:
-                _forget_earlier_tests()
+                _reset_dynamo()
                 stack.enter_context(self._listening(torch_logging.log_state))
                 self.messages = []
             yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
-        """What a shared fixture compiles belongs to no one test."""
+        """Pauses recording in a shared fixture, since what it compiles belongs to no one test."""
         outer, self._paused = self._paused, self._paused or fixturedef.scope != "function"
         yield
         self._paused = outer
 
     @contextmanager
     def _listening(self, log_state: Any) -> Iterator[None]:
-        """Unlike TORCH_LOGS, this prints nothing, and leaves the user's own logging as it is."""
+        """Captures Dynamo's logs. Unlike TORCH_LOGS, it prints nothing and keeps the user's logging."""
         with ExitStack() as undo:
             for name in (*ARTIFACT_LOGGERS, *OTHER_LOGGERS):
                 logger = logging.getLogger(name)
@@ -73,13 +73,13 @@ class DynamoRecorder(logging.Handler):
                     undo.callback(logger.setLevel, logger.level)
                     logger.setLevel(logging.DEBUG)
                     # Filters run before handlers. `propagate` would not do: importing Dynamo sets it.
-                    logger.addFilter(self._keep_to_itself)
-                    undo.callback(logger.removeFilter, self._keep_to_itself)
+                    logger.addFilter(self._record_and_drop)
+                    undo.callback(logger.removeFilter, self._record_and_drop)
             if not log_state.is_artifact_enabled("recompiles"):
                 log_state.enable_artifact("recompiles")
                 undo.callback(log_state.artifact_names.discard, "recompiles")
             yield
 
-    def _keep_to_itself(self, record: logging.LogRecord) -> bool:
+    def _record_and_drop(self, record: logging.LogRecord) -> bool:
         self.emit(record)
         return False

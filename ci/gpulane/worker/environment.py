@@ -1,4 +1,4 @@
-"""The variables of a test process."""
+"""Sets the variables of a test process."""
 
 import os
 import socket

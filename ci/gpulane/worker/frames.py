@@ -1,4 +1,4 @@
-"""Events inside a test process's output stream.
+"""Carries events inside a test process's output stream.
 
 One pipe keeps events and output in order, so each test gets exactly what it printed. A frame is a
 random mark, a flag, part of a JSON object and a line end. Frames are short enough to be written
@@ -21,7 +21,7 @@ def new_mark() -> str:
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:
-    """A test, or a program that it starts, may leave the pipe non-blocking for everyone who shares it."""
+    """Writes all of `data`, even if a test or its child has made the shared pipe non-blocking."""
     while data:
         try:
             data = data[write(descriptor, data) :]
@@ -38,7 +38,7 @@ class FrameWriter:
 
     @property
     def in_owner(self) -> bool:
-        """False in a process that a test forked, which would repeat every event."""
+        """Whether this process made the writer. A process that a test forked would repeat every event."""
         return getpid() == self._owner
 
     def send(self, event: str, **fields: object) -> None:
@@ -76,7 +76,7 @@ class FrameReader:
 
 
 def start_of_partial(data: bytes, word: bytes, position: int = 0) -> int:
-    """Where `data` ends in the beginning of `word`; its length if it does not."""
+    """Returns where `data` ends in the beginning of `word`, or its length if it does not."""
     start = max(position, len(data) - len(word) + 1)
     while (start := data.find(word[:1], start)) >= 0:
         if word.startswith(data[start:]):

@@ -39,7 +39,7 @@ def shortened(text: str, head: int = 8 * KIBIBYTE, tail: int = 24 * KIBIBYTE) ->
 
 
 class Log:
-    """A file that gets its head as it comes, and its tail when closed. A full disk costs only the log."""
+    """A log file that is given its head at once, and its tail when closed. A full disk costs only the log."""
 
     def __init__(self, path: Path) -> None:
         self._room = LOG_HEAD

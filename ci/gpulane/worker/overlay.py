@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 def lay_over(package: str, source: Path, folder: Path, changed: set[str]) -> None:
-    """`changed`: the files that differ between commits, so that the installed ones are never right."""
+    """Merges `source` with the installed package, but never takes a file in `changed` from the latter."""
     merged, entry = folder / "site" / package, folder / "path" / package
     if not entry.exists():
         installed = _location(package)
@@ -40,7 +40,7 @@ def _location(package: str) -> Path:
 
 
 def _fill_in(merged: Path, installed: Path, changed: set[str]) -> None:
-    """Adds what a build makes. Folders are real, or Python would write bytecode into the installation."""
+    """Links in the built files. Folders are real, or Python would write bytecode into the installation."""
     for parent, folders, files in os.walk(installed, followlinks=True):
         folders[:] = [name for name in folders if name != "__pycache__"]
         for name in files:

@@ -1,4 +1,4 @@
-"""The versions of what is installed, from folder names: reading each package's metadata is slow."""
+"""Reads the versions of installed packages from folder names, since reading their metadata is slow."""
 
 import contextlib
 import os

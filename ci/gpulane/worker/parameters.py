@@ -22,7 +22,7 @@ def digest(texts: Iterable[str]) -> str:
 
 
 def parameter_digests(tests: Mapping[str, pytest.Item]) -> dict[str, tuple[str, str]]:
-    """For each function, digests of its values in the order of their ids, and sorted.
+    """Returns two digests of each function's values: in the order of their ids, and sorted.
 
     Values that only change places differ in the first alone. Random ones differ in both, and lose nothing.
     """

@@ -16,7 +16,7 @@ STICKY_ERROR = re.compile(
 
 
 def pending_gpu_error() -> Exception | None:
-    """Kernels fail after their launch returns. Waiting for them blames the right test, not the next one."""
+    """Waits for the GPU, and returns its sticky error. A late failure would otherwise hit the next test."""
     cuda = sys.modules.get("torch.cuda")
     if cuda is None or not getattr(cuda, "_initialized", False):
         return None

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import canary, processes
+from .import_effects import ImportEffects
 from .task import Task
-from .traces import Traces
 from .warm_ups import TORCH, WARM_UPS, Step
 
 IMPORT_SECONDS = 300
@@ -23,7 +23,7 @@ IMPORTS_TORCH = re.compile(rb"^(import|from) torch\b", re.MULTILINE)
 
 class Preload:
     def __init__(self) -> None:
-        self.traces: Traces | None = None  # None while nothing is loaded
+        self.effects: ImportEffects | None = None  # None while nothing is loaded
         self.problem: str | None = None
         self._used: list[str] = []  # the warm-ups that earlier files would have gained from
         self._tried: set[str] = set()
@@ -48,22 +48,22 @@ class Preload:
             return
         if TORCH in names:
             self.problem = self._run([WARM_UPS[TORCH]], task)
-        # The rest is a bonus, and not worth spoiling this process for, so a copy tries it first.
+        # The rest is optional, and may make this process unsafe to fork, so a child tries it first.
         further = [WARM_UPS[name] for name in names if name != TORCH]
-        if further and not self.problem and self._works_in_a_copy(further, task):
+        if further and not self.problem and self._works_in_a_child(further, task):
             self.problem = self._run(further, task)
 
-    def _works_in_a_copy(self, steps: list[Step], task: Task) -> bool:
+    def _works_in_a_child(self, steps: list[Step], task: Task) -> bool:
         if not canary.built_for_gpu(sys.modules[TORCH]):
-            return True  # nothing there to spoil
+            return True  # only GPU state can make a fork unsafe here
         works = canary.in_fork(lambda: bool(self._run(steps, task)), IMPORT_SECONDS) == 0
-        processes.sweep()
+        processes.kill_descendants()
         return works
 
     def _run(self, steps: list[Step], task: Task) -> str | None:
-        """Returns why forking is unsafe now."""
-        self.traces = self.traces or Traces()
-        with _killed_if_stuck(), self.traces.recording():
+        """Runs the steps, and returns the reason if forking is no longer safe."""
+        self.effects = self.effects or ImportEffects()
+        with _killed_if_stuck(), self.effects.recording():
             try:
                 for step in steps:
                     step()
@@ -83,7 +83,7 @@ def _imports_torch(file: str) -> bool:
 
 def _background_work() -> str | None:
     if processes.has_children():
-        processes.sweep()
+        processes.kill_descendants()
         return "the preloaded modules started a process, which all tests would share"
     if threading.active_count() > 1:
         return "the preloaded modules started a thread, which a fork would lose"
@@ -91,7 +91,7 @@ def _background_work() -> str | None:
 
 
 def _keep_temporary_folders() -> None:
-    """Some versions of torch make one on import. The first child to exit would remove it for all."""
+    """Keeps the temporary folders that torch makes on import, which the first child to exit would remove."""
     for candidate in gc.get_objects():
         if type(candidate) is tempfile.TemporaryDirectory:
             candidate._finalizer.atexit = False  # type: ignore[attr-defined]
@@ -99,7 +99,7 @@ def _keep_temporary_folders() -> None:
 
 @contextlib.contextmanager
 def _killed_if_stuck() -> Iterator[None]:
-    """Python's handlers cannot run during a hang in C, so signals get their deadly defaults."""
+    """Lets SIGTERM or an alarm kill this process. Python's handlers cannot run during a hang in C."""
     handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.alarm(IMPORT_SECONDS)
     try:

@@ -1,7 +1,7 @@
-"""The doctor's tiny kernel. Its text is given to the project's Python with -c.
+"""Runs a tiny kernel for the doctor. This file's text is given to the project's Python with -c.
 
 Arguments: the number of GPUs (0: use the CPU), then the seconds for the import and for each later step.
-It announces each step before taking it, so that a crash or a hang can be placed.
+It announces each step before taking it, so that a crash or a hang can be traced to its step.
 """
 
 import faulthandler

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-SWEEP_SECONDS = 2.0  # a process stuck in a GPU driver cannot be killed
+KILL_SECONDS = 2.0  # a process stuck in a GPU driver cannot be killed
 
 
 def _prctl(option: int, value: int) -> None:
@@ -29,9 +29,9 @@ def signal_on_parent_death(number: int) -> None:
 
 @contextlib.contextmanager
 def group_ends_with_this_process() -> Iterator[None]:
-    """For a stretch in which this process may die with no chance to sweep."""
+    """Kills this process's group if it dies inside the block, with no chance to kill its descendants."""
     leader = os.getpid()
-    if os.getpgrp() != leader:  # the group is someone else's, and so is the sweeping
+    if os.getpgrp() != leader:  # the group is someone else's, who must also clean it up
         yield
         return
     if (guard := os.fork()) == 0:
@@ -85,7 +85,7 @@ def send(pid: int, number: int) -> None:
 
 
 def reap() -> dict[int, int]:
-    """The exit codes of children that have ended; minus the signal for those killed by one."""
+    """Reaps the children that have ended. Returns their exit codes, or minus the signal that killed them."""
     ended = {}
     with contextlib.suppress(ChildProcessError):
         while (waited := os.waitpid(-1, os.WNOHANG))[0]:
@@ -93,8 +93,8 @@ def reap() -> dict[int, int]:
     return ended
 
 
-def sweep() -> None:
-    deadline = time.monotonic() + SWEEP_SECONDS
+def kill_descendants() -> None:
+    deadline = time.monotonic() + KILL_SECONDS
     while has_children() and time.monotonic() < deadline:
         for pid in descendants():
             send(pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Stands between torchrun and one rank, to keep its log and note when and how it failed.
+"""Wraps one rank under torchrun, to keep its log and note when and how it failed.
 
 torchrun polls its ranks, so the "root cause" that it names is often just the lowest rank that is dead.
 """
@@ -45,7 +45,7 @@ class Rank:
         signal.signal(DUMP_STACK, self._on_hang)
 
     def _on_stop(self, number: int, frame: FrameType | None) -> None:
-        """torchrun signals the whole process group, so the rank has had this signal too."""
+        """Notes when torchrun stopped the rank. It signals the whole group, so nothing is passed on."""
         self._stopped_at = self._stopped_at or time.time()
 
     def _on_hang(self, number: int, frame: FrameType | None) -> None:
@@ -65,7 +65,7 @@ class Rank:
             pass
         self._keep(self._redactor.flush())
         self._log.close()
-        ending = {
+        facts = {
             "rank": self._number,
             "status": status,
             "failed_at": self._traceback_at or ended_at,
@@ -73,13 +73,13 @@ class Rank:
             "hung": self._hung,
             "output": self._output.text(),
         }
-        (self._folder / f"rank-{self._number}.json").write_text(json.dumps(ending))
+        (self._folder / f"rank-{self._number}.json").write_text(json.dumps(facts))
         if status != 0:
             self._wait_for_peers()
         return status
 
     def _wait_for_peers(self) -> None:
-        """torchrun stops all ranks once one is gone, and the one at fault may not have printed why yet."""
+        """Waits for the other ranks to print why they failed, since torchrun stops them once one is gone."""
         ranks, deadline = int(os.environ["WORLD_SIZE"]), time.monotonic() + PEER_SECONDS
         while len(list(self._folder.glob("rank-*.json"))) < ranks and time.monotonic() < deadline:
             if self._stopped_at:
@@ -107,10 +107,10 @@ def main(arguments: list[str]) -> None:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def read_endings(folder: Path) -> list[Event]:
-    endings = []
+def read_exits(folder: Path) -> list[Event]:
+    exits = []
     for path in sorted(folder.glob("rank-*.json")):
         with contextlib.suppress(OSError, ValueError):
-            endings.append(json.loads(path.read_text()))
+            exits.append(json.loads(path.read_text()))
             path.unlink()
-    return endings
+    return exits

@@ -41,7 +41,7 @@ class Redactor:
         return self._hide(text.encode(errors="backslashreplace")).decode(errors="replace")
 
     def feed(self, chunk: bytes) -> bytes:
-        """Holds back an ending that the next chunk might complete to a secret."""
+        """Masks a chunk, and holds back a tail that the next chunk might complete to a secret."""
         data = self._hide(self._held + chunk)
         end = min((start_of_partial(data, secret) for secret in self._secrets), default=len(data))
         self._held = data[end:]
@@ -53,14 +53,14 @@ class Redactor:
 
 
 def _spellings(value: str) -> Iterator[str]:
-    """As it is, as Python and JSON quote it, and line by line, since tracebacks indent each line."""
+    """Yields a secret as it is and as Python and JSON quote it; each line too, since tracebacks indent."""
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_GUESSED]
     for text in (value, *lines):
         yield from (text, repr(text)[1:-1], json.dumps(text)[1:-1])
 
 
 def _hide_before_cuts(data: bytes, secret: bytes) -> bytes:
-    """pytest shows a long value as its head, "..." and its tail."""
+    """Masks the head of a secret that pytest shortened to its head, "..." and its tail."""
     if secret[:SHORTEST_GUESSED] not in data:
         return data
     *parts, last = data.split(CUT)

@@ -28,7 +28,7 @@ class Try:
     set_up: bool = False
     called: bool = False
     poisoned: bool = False
-    at_inherited_work: bool = False  # in the current phase
+    in_shared_teardown: bool = False  # in the current phase
 
 
 class Reporter:
@@ -67,23 +67,26 @@ class Reporter:
             request.addfinalizer(functools.partial(self._before_teardown, request.fixturename, self._item))
 
     def _before_teardown(self, fixture: str | None, first_user: pytest.Item | None) -> None:
-        """pytest charges a shared fixture's tear-down to whichever test is running. Alone, a test that does
-        not use the fixture would pass, and a sure failure would look flaky."""
+        """Reports when the running test tears down a shared fixture that only earlier tests used.
+
+        pytest charges a shared fixture's tear-down to whichever test is running. Alone, a test that does
+        not use the fixture would pass, and a sure failure would look flaky.
+        """
         current = self._try
         is_replaced = not current.set_up  # by one with the next parameter
         is_used = fixture in getattr(self._item, "fixturenames", ()) and not is_replaced
-        if self._item is not first_user and not is_used and not current.at_inherited_work:
-            current.at_inherited_work = True
-            self._frames.send("inherited", at_work=True)
+        if self._item is not first_user and not is_used and not current.in_shared_teardown:
+            current.in_shared_teardown = True
+            self._frames.send("shared-teardown", active=True)
 
     def _end_phase(self, report: pytest.TestReport) -> None:
         current = self._try
         current.seconds += report.duration
         current.set_up = True
         current.called |= report.when == "call"
-        if current.at_inherited_work and not report.failed:
-            self._frames.send("inherited", at_work=False)
-        current.at_inherited_work = False
+        if current.in_shared_teardown and not report.failed:
+            self._frames.send("shared-teardown", active=False)
+        current.in_shared_teardown = False
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         interruption = {
@@ -91,7 +94,7 @@ class Reporter:
             "message": shortened(f"The test stopped pytest with {excinfo.exconly()}", KIBIBYTE, 0),
             "details": shortened(str(excinfo.getrepr(style="native"))),
         }
-        self._frames.send("ending", facts={"interruption": interruption})
+        self._frames.send("exit-facts", facts={"interruption": interruption})
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         current = self._try
@@ -133,7 +136,7 @@ class Reporter:
         self._frames.send("result", test=self._test, **result)
         if current.poisoned:
             # Fixtures and destructors would only fail in turn.
-            self._frames.send("ending", facts={"poisoned": True})
+            self._frames.send("exit-facts", facts={"poisoned": True})
             os._exit(1)
 
 

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import processes, rank
+from .connection import Connection, shut_down
 from .environment import changed, free_port
 from .frames import Event, new_mark
-from .link import Link, leave
+from .import_effects import ImportEffects
 from .packages import installed_packages
 from .preload import Preload
+from .supervisor import Supervisor
 from .task import Task
-from .traces import Traces
-from .watch import Watch
 
 LAUNCH = str(Path(__file__).with_name("launch.py"))
 OLDEST_PYTEST = 7
@@ -28,8 +28,8 @@ OLDEST_PYTEST = 7
 class Forked(BaseException):
     """Unwinds the server's frames in a child, which then runs pytest and exits as any program does."""
 
-    def __init__(self, task: Task, mark: str, traces: Traces | None) -> None:
-        self.task, self.mark, self.traces = task, mark, traces
+    def __init__(self, task: Task, mark: str, effects: ImportEffects | None) -> None:
+        self.task, self.mark, self.effects = task, mark, effects
 
 
 def main(arguments: list[str]) -> None:
@@ -39,47 +39,47 @@ def main(arguments: list[str]) -> None:
         child = fork
     from . import session
 
-    session.run(child.task, child.mark, child.traces)
+    session.run(child.task, child.mark, child.effects)
 
 
 class Server:
     def __init__(self) -> None:
-        self._link = Link()
+        self._connection = Connection()
         self._preload = Preload()
         self._environment = dict(os.environ)  # before any import changes it
-        signal.signal(signal.SIGTERM, lambda number, frame: leave())
+        signal.signal(signal.SIGTERM, lambda number, frame: shut_down())
         processes.signal_on_parent_death(signal.SIGTERM)
         processes.adopt_orphans()
 
     def serve(self) -> NoReturn:
         python = sys.version.split()[0]
-        self._link.send({"event": "described", "python": python, "packages": installed_packages()})
-        while task := self._link.next_task():
+        self._connection.send({"event": "described", "python": python, "packages": installed_packages()})
+        while task := self._connection.next_task():
             task = dataclasses.replace(task, env={"MASTER_PORT": str(free_port()), **task.env})
-            ending = self._run_pytest(task) if task.kind == "pytest" else self._run(task)
+            facts = self._run_pytest(task) if task.kind == "pytest" else self._run(task)
             if task.kind == "script":
-                ending["ranks"] = rank.read_endings(_rank_folder(task))
-            self._link.send({"event": "ended", **ending})
-        leave()
+                facts["ranks"] = rank.read_exits(_rank_folder(task))
+            self._connection.send({"event": "ended", **facts})
+        shut_down()
 
     def _run_pytest(self, task: Task) -> Event:
         if refusal := _pytest_problem():
             return {"status": 1, "refusal": refusal}
         if modules := self._preload.wanted(task):
-            self._tell({"event": "preloading"})
+            self._send_now({"event": "preloading"})
             self._preload.load(modules, task)
-            self._tell({"event": "preloaded", "problem": self._preload.problem})
+            self._send_now({"event": "preloaded", "problem": self._preload.problem})
         fresh = dataclasses.replace(task, isolation="fresh")
-        ending = self._run(fresh if self._preload.problem else task)
-        if reason := ending.get("needs_fresh"):
-            self._tell({"event": "went-fresh", "reason": reason})
-            ending = self._run(fresh)
-        self._preload.learn(ending.pop("warm_ups", []))
-        return ending
+        facts = self._run(fresh if self._preload.problem else task)
+        if reason := facts.get("needs_fresh"):
+            self._send_now({"event": "went-fresh", "reason": reason})
+            facts = self._run(fresh)
+        self._preload.learn(facts.pop("warm_ups", []))
+        return facts
 
-    def _tell(self, event: Event) -> None:
-        self._link.send(event)
-        self._link.flush()
+    def _send_now(self, event: Event) -> None:
+        self._connection.send(event)
+        self._connection.flush()
 
     def _run(self, task: Task) -> Event:
         mark = new_mark()
@@ -90,22 +90,22 @@ class Server:
             os.close(reader)
             self._become_child(task, writer, mark)
         os.close(writer)
-        ending = Watch(self._link, task, pid, reader, mark).run()
+        facts = Supervisor(self._connection, task, pid, reader, mark).run()
         if task.keep_children and processes.has_children():
             _discard_output(reader)
         os.close(reader)
-        return ending
+        return facts
 
     def _become_child(self, task: Task, pipe: int, mark: str) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.setsid()  # so that a test that signals its process group spares the worker
         processes.signal_on_parent_death(signal.SIGKILL)
-        self._link.close()
+        self._connection.close()
         os.dup2(pipe, 1)
         os.dup2(pipe, 2)
         os.close(pipe)
         if task.kind == "pytest" and task.isolation == "fork":
-            raise Forked(task, mark, self._preload.traces)
+            raise Forked(task, mark, self._preload.effects)
         try:
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -155,7 +155,7 @@ def _rank_folder(task: Task) -> Path:
 
 
 def _discard_output(pipe: int) -> None:
-    """A server that a set-up command left running must neither block on its output nor get SIGPIPE."""
+    """Drains the pipe in a child, so that a server that set-up started neither blocks nor gets SIGPIPE."""
     if os.fork() == 0:
         try:
             os.dup2(pipe, 0)

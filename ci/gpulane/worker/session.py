@@ -14,11 +14,11 @@ from .collection import Collector
 from .dynamo import DynamoRecorder
 from .environment import apply_changes
 from .frames import FrameWriter
+from .import_effects import ImportEffects, PreloadGuard
 from .reporter import Reporter
 from .signals import DUMP_STACK
 from .streams import Streams
 from .task import Task
-from .traces import Guard, Traces
 from .warm_ups import used_by_this_process
 
 SEED_VARIABLE = "GPULANE_SEED"
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> NoReturn:
     run(Task(**order["task"]), order["mark"], None)
 
 
-def run(task: Task, mark: str, traces: Traces | None) -> NoReturn:
+def run(task: Task, mark: str, effects: ImportEffects | None) -> NoReturn:
     apply_changes(task.env)
     frames = FrameWriter(fcntl.fcntl(1, fcntl.F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR), mark)
     faulthandler.enable(frames.descriptor)
@@ -40,11 +40,11 @@ def run(task: Task, mark: str, traces: Traces | None) -> NoReturn:
 
     def go_fresh(reason: str) -> None:
         if frames.in_owner:
-            frames.send("ending", facts={"needs_fresh": reason})
+            frames.send("exit-facts", facts={"needs_fresh": reason})
             os._exit(0)
 
-    guard = Guard(traces, go_fresh) if traces else None
-    paths = task.together or [f"{task.file}::{name}" for name in task.select] or [task.file]
+    guard = PreloadGuard(effects, go_fresh) if effects else None
+    paths = task.paths or [f"{task.file}::{name}" for name in task.select] or [task.file]
     # pytest would take these for an option, and for a file of arguments.
     arguments = [*(f"./{path}" if path.startswith(("-", "@")) else path for path in paths), *task.args]
     _pose_as_pytest(arguments)
@@ -52,15 +52,15 @@ def run(task: Task, mark: str, traces: Traces | None) -> NoReturn:
     # pytest's capture loses what a crashing test wrote, and holds all of a noisy one's in memory.
     status = int(pytest.main(["--capture=no", *arguments], plugins=list(plugins)))
     sys.stdout.flush()
-    frames.send("ending", facts={"pytest_status": status, "warm_ups": used_by_this_process()})
+    frames.send("exit-facts", facts={"pytest_status": status, "warm_ups": used_by_this_process()})
     sys.exit(status)
 
 
-def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: Guard | None) -> list[object]:
-    if task.together:
-        from .together import Together
+def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGuard | None) -> list[object]:
+    if task.paths:
+        from .multi_file import MultiFileReporter
 
-        return [Together(task, frames, guard)]
+        return [MultiFileReporter(task, frames, guard)]
     dynamo = DynamoRecorder() if task.graph_breaks else None
     return [
         Collector(task, frames, seed, guard),
@@ -70,7 +70,7 @@ def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: Guard | N
 
 
 def _reseed() -> int | None:
-    """Forked children would otherwise all draw the same numbers. `random` reseeds itself."""
+    """Seeds torch and numpy, or forked children would all draw the same numbers. `random` reseeds itself."""
     torch, numpy_random = sys.modules.get("torch"), sys.modules.get("numpy.random")
     if not (torch or numpy_random):
         return None
@@ -84,7 +84,7 @@ def _reseed() -> int | None:
 
 
 def _pose_as_pytest(arguments: list[str]) -> None:
-    """`spawn` imports `__main__` again in its children, and some tests read `sys.argv`."""
+    """Sets `__main__` and `sys.argv` as pytest has them. `spawn` and some tests read them."""
     spec = importlib.util.find_spec("pytest.__main__")
     assert spec is not None
     main_module = importlib.util.module_from_spec(spec)

@@ -31,12 +31,12 @@ def _is_stale(name: str, wheels: list[metadata.Distribution]) -> bool:
     )
     if installed is None:
         return False
-    rivals = [_contents(wheel) for wheel in wheels if wheel.version == installed.version]
-    return bool(rivals) and _contents(installed) not in rivals
+    same_version = [_contents(wheel) for wheel in wheels if wheel.version == installed.version]
+    return bool(same_version) and _contents(installed) not in same_version
 
 
 def _contents(distribution: metadata.Distribution) -> dict[str, str]:
-    """Each file's checksum, less the files that an installer adds, moves or rewrites."""
+    """Returns each file's checksum, except for the files that an installer adds, moves or rewrites."""
     rows = filter(None, csv.reader((distribution.read_text("RECORD") or "").splitlines()))
     return {
         path: checksum

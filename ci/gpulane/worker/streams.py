@@ -12,8 +12,8 @@ from _pytest.capture import DontReadFromInput
 from .frames import write_all
 
 
-class _Patient(io.FileIO):
-    """Takes all that it is given, as the file behind pytest's capture does."""
+class _WriteAll(io.FileIO):
+    """A stream that writes all that it is given, as the file behind pytest's capture does."""
 
     def write(self, data: Any, /) -> int:
         view = memoryview(data).cast("B")
@@ -22,7 +22,7 @@ class _Patient(io.FileIO):
 
 
 class _Unclosable(io.TextIOWrapper):
-    """pytest's terminal writes to the stream that tests see, so one that closes it would end the session."""
+    """A stream that ignores `close`. pytest's terminal shares it, so closing it would end the session."""
 
     def close(self) -> None:
         self.flush()
@@ -31,7 +31,7 @@ class _Unclosable(io.TextIOWrapper):
 class Streams:
     def __init__(self) -> None:
         self._streams = [
-            _Unclosable(_Patient(descriptor, "w", closefd=False), "utf-8", "replace", "", write_through=True)
+            _Unclosable(_WriteAll(descriptor, "w", closefd=False), "utf-8", "replace", "", write_through=True)
             for descriptor in (1, 2)
         ]
         self._descriptors = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}

@@ -1,4 +1,4 @@
-"""What gpulane asks of a worker: one JSON line per task. stages/run/protocol.py is the other side."""
+"""The task that gpulane sends to a worker, as one JSON line. run/protocol.py is the other side."""
 
 from dataclasses import dataclass, field
 
@@ -24,7 +24,7 @@ class Task:
     preload: list[str] | None = None
     gpus: int = 0
     graph_breaks: bool = False
-    together: list[str] = field(default_factory=list)  # files and node ids, to run in place of `file`
+    paths: list[str] = field(default_factory=list)  # files and node ids, to run in place of `file`
 
     ranks: int = 1
 

@@ -1,4 +1,4 @@
-"""What the worker does once for all files, as soon as one file has shown that the suite needs it."""
+"""The imports and probes that a worker does once for all files, when one file has needed them."""
 
 import importlib
 import os
@@ -19,7 +19,7 @@ def _import_torch() -> None:
 
 
 def _import_inductor() -> None:
-    """Some versions ask on import whether there is a GPU. Asking NVML, unlike CUDA, leaves forks usable."""
+    """Imports Inductor, which may look for a GPU. Asking NVML, unlike CUDA, keeps forks usable."""
     given = os.environ.get(ASK_NVML)
     os.environ[ASK_NVML] = "1"
     try:
@@ -32,7 +32,7 @@ def _import_inductor() -> None:
 
 
 def _probe_cpu() -> None:
-    """Inductor starts a process for each vector instruction set to see if it works, and remembers."""
+    """Runs Inductor's cached probe of the CPU, which starts a process for each vector instruction set."""
     importlib.import_module(CPU_PROBE).valid_vec_isa_list()
 
 

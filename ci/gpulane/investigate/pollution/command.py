@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.investigate.answers import Investigation, make_answer
 from gpulane.investigate.options import TestSelector
-from gpulane.investigate.pollution.search import FailsAlone, Found, NotReached, Polluted, Search, Unsteady
+from gpulane.investigate.pollution.search import FailsAlone, Flaky, Found, NotReached, Polluted, Search
 from gpulane.investigate.pollution.trials import KEEP_ORDER, Trials
 from gpulane.investigate.subject import Subject, find_subject, make_folder, run_subject
 from gpulane.model.attempts import Outcome, PieceEnd, Result
@@ -30,16 +30,16 @@ from gpulane.util.spelling import as_argument
 ORDER_DEPENDENT = "order-dependent"
 
 
-def find_pollution(sought: TestSelector, paths: Sequence[str], out: Path) -> tuple[Investigation, int]:
-    """The answer, and the exit code."""
+def find_pollution(selector: TestSelector, paths: Sequence[str], out: Path) -> tuple[Investigation, int]:
+    """Runs the search, and returns the answer and the exit code."""
     cancellation = Cancellation()
     cancellation.listen()
-    subject = find_subject(sought)
+    subject = find_subject(selector)
     if not subject.suite.traits.needs_pytest:
         raise InputError(
             f"{subject.file} is a script, which runs in processes of its own; name a pytest test"
         )
-    job = _Job(subject, _files(subject, paths))
+    job = _SearchJob(subject, _files(subject, paths))
     runner = SuiteRunner(remaining=remaining_parts, run=job.run)
     try:
         report = run_subject(subject, make_folder(out), cancellation, {subject.suite.kind: runner})
@@ -52,21 +52,17 @@ def find_pollution(sought: TestSelector, paths: Sequence[str], out: Path) -> tup
 
 
 def _files(subject: Subject, paths: Sequence[str]) -> list[str]:
-    """In the order of `paths`, and within a folder in pytest's."""
+    """Lists the test files in the order of `paths`, and within a folder part by part, as pytest does."""
     if not paths and subject.suite.paths:
-        return sorted(files_of(subject.suite, subject.root)[0], key=_pytest_order)
-    places = [os.path.abspath(path) for path in paths] or [str(subject.root)]
-    finder = Finder(subject.root, places, subject.suite.args)
-    found = (sorted((file.path for file in finder.find(place)), key=_pytest_order) for place in places)
+        return sorted(files_of(subject.suite, subject.root)[0], key=Path)
+    absolute = [os.path.abspath(path) for path in paths] or [str(subject.root)]
+    finder = Finder(subject.root, absolute, subject.suite.args)
+    found = (sorted((file.path for file in finder.find(path)), key=Path) for path in absolute)
     return list(dict.fromkeys(file for files in found for file in files))
 
 
-def _pytest_order(file: str) -> list[str]:
-    return file.split("/")
-
-
-class _Job:
-    """All trials share one job's GPUs, container, set-up and import of torch."""
+class _SearchJob:
+    """Runs the search as one job, so all trials share its GPUs, container, set-up and import of torch."""
 
     def __init__(self, subject: Subject, files: list[str]) -> None:
         self._subject, self._files = subject, files
@@ -100,7 +96,7 @@ class _Job:
             return [replace(_fails_alone(found), repro=command(as_argument(self._subject.test)))]
         if isinstance(found, NotReached):
             return [_not_reached(found)]
-        return [_unsteady(found)] if found else []
+        return [_flaky(found)] if found else []
 
 
 def _outcome(found: Found) -> Outcome:
@@ -144,7 +140,7 @@ def _not_reached(found: NotReached) -> Finding:
     return make_finding("unknown", None, summary, action=action)
 
 
-def _unsteady(found: Unsteady) -> Finding:
+def _flaky(found: Flaky) -> Finding:
     summary = f"It fails in some runs and not in others of the same order: {found.failure.summary}"
     action = "Author: look for timing, unseeded randomness, or files that earlier runs leave behind."
     return make_finding("unknown", None, summary, evidence=found.failure.evidence, action=action)

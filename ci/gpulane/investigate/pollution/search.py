@@ -27,18 +27,18 @@ class FailsAlone:
 
 
 @dataclass(frozen=True)
-class Unsteady:
+class Flaky:
     failure: Finding
 
 
 @dataclass(frozen=True)
 class NotReached:
-    """It passes alone, but among others it is skipped, or never starts."""
+    """The test passes alone, but among others it is skipped, or never starts."""
 
     files: int
 
 
-Found = Polluted | FailsAlone | Unsteady | NotReached | None  # None: it passes in every order that was tried
+Found = Polluted | FailsAlone | Flaky | NotReached | None  # None: it passes in every order that was tried
 
 
 class Search:
@@ -48,7 +48,7 @@ class Search:
         self._run = cache(self._run_files)
 
     def run(self, files: Sequence[str]) -> Found:
-        alone = self._sound(self._trials.run([self._test]))
+        alone = self._check_machine(self._trials.run([self._test]))
         if not alone.passed:
             only_forked = bool(alone.failure) and self._trials.run([self._test], isolation="fresh").passed
             return FailsAlone(alone, only_forked)
@@ -81,10 +81,10 @@ class Search:
         for arguments in [list(files)] if self._run(files, ()).on_import else [exact, list(files)]:
             if (tests or imports) and self._confirmed(arguments, failure):
                 return Polluted(failure, tests, imports, arguments)
-        return Unsteady(failure)
+        return Flaky(failure)
 
     def _confirmed(self, arguments: list[str], failure: Finding) -> bool:
-        """Once in a fresh process, as the user will run it."""
+        """Repeats the failure and the pass, and once in a fresh process, as the user will run it."""
         self._say("pollution: confirming")
         return _same(self._trials.run(arguments, isolation="fresh"), failure) and all(
             _same(self._trials.run(arguments), failure) and self._trials.run([self._test]).passed
@@ -92,7 +92,7 @@ class Search:
         )
 
     def _run_files(self, files: tuple[str, ...], without: tuple[str, ...]) -> Trial:
-        trial = self._sound(self._trials.run(files, without))
+        trial = self._check_machine(self._trials.run(files, without))
         outcome = "fails" if trial.failure else "passes" if trial.passed else "is skipped"
         self._say(
             f"pollution: with {plural(len(files), 'file')}, after {plural(len(trial.earlier), 'test')}, "
@@ -100,7 +100,7 @@ class Search:
         )
         return trial
 
-    def _sound(self, trial: Trial) -> Trial:
+    def _check_machine(self, trial: Trial) -> Trial:
         if trial.failure and trial.failure.cause in ("gpu-hardware", "disk-full"):
             raise FindingError(trial.failure)  # no later trial could be trusted
         return trial

@@ -7,7 +7,7 @@ Entry = TypeVar("Entry")
 
 
 def shrink(entries: Sequence[Entry], fails: Callable[[list[Entry]], bool]) -> list[Entry]:
-    """All of `entries` must fail. Keeps their order, and leaves none that the failure can do without.
+    """Returns, in order, only the entries that the failure needs. All of `entries` together must fail.
 
     Each needed entry costs about log2(len(entries)) tries.
     """
@@ -25,7 +25,7 @@ def shrink(entries: Sequence[Entry], fails: Callable[[list[Entry]], bool]) -> li
 
 
 def _without_spares(needed: list[Entry], fails: Callable[[list[Entry]], bool]) -> list[Entry]:
-    """Halving can keep too much where one entry undoes what another did."""
+    """Drops each entry that is not needed. Halving can keep too many where one undoes what another did."""
     for index in range(len(needed)):
         if fails(fewer := [*needed[:index], *needed[index + 1 :]]):
             return _without_spares(fewer, fails)

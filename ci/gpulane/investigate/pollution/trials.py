@@ -42,7 +42,7 @@ class Trials:
     def run(
         self, arguments: Sequence[str], without: Collection[str] = (), isolation: Isolation | None = None
     ) -> Trial:
-        """`pytest ARGUMENTS`, but for the tests `without`, and those that are known to end the process."""
+        """Runs `pytest ARGUMENTS`, leaving out `without` and the tests that are known to end the process."""
         while True:
             trial = self._run_once(arguments, (*without, *self.fatal), isolation or self._item.isolation)
             if trial.fatal is None or trial.fatal in self.fatal:
@@ -59,7 +59,7 @@ class Trials:
             timeout=self._item.timeout,
             args=(*context.suite.args, *KEEP_ORDER, "--maxfail=0"),
             file=self._file,
-            together=tuple(arguments),
+            paths=tuple(arguments),
             done=without,
             only=self._test,
             isolation=isolation,
@@ -69,14 +69,14 @@ class Trials:
         task = context.limited(task)
         events: list[Event] = []
         self._pool.start(task, events.append)
-        while not (events and isinstance(ending := events[-1], Ended)):
+        while not (events and isinstance(ended := events[-1], Ended)):
             context.poll(self._pool)
-        check_accepted(ending)
-        if ending.limit == "job":
+        check_accepted(ended)
+        if ended.limit == "job":
             raise JobTimeoutError
-        return self._read(events, ending, task)
+        return self._read(events, ended, task)
 
-    def _read(self, events: list[Event], ending: Ended, task: Task) -> Trial:
+    def _read(self, events: list[Event], ended: Ended, task: Task) -> Trial:
         started = [event.test for event in events if isinstance(event, Started)]
         results = [event for event in events if isinstance(event, Finished)]
         own = [
@@ -85,12 +85,12 @@ class Trials:
         trial = Trial(earlier=[test for test in dict.fromkeys(started) if not is_within(test, self._test)])
         failure = next((result.failure for result in own if result.failure), None)
         last = started[-1] if started else None
-        if failure is None and ending.pytest_status is None and last in trial.earlier:
+        if failure is None and ended.pytest_status is None and last in trial.earlier:
             trial.fatal = last
-        elif not own and (ending.pytest_status == NO_TESTS or "ERROR: not found: " in ending.output):
+        elif not own and (ended.pytest_status == NO_TESTS or "ERROR: not found: " in ended.output):
             trial.missing = True
-        elif failure is None and (ending.pytest_status is None or not own):
-            failure = _death(ending, task, running=last is not None)
+        elif failure is None and (ended.pytest_status is None or not own):
+            failure = _exit_failure(ended, task, running=last is not None)
         if failure:
             trial.on_import = failure.kind == "collection"
             source = os.path.relpath(task.log)
@@ -99,8 +99,8 @@ class Trials:
         return trial
 
 
-def _death(ending: Ended, task: Task, *, running: bool) -> Failure:
-    if not running or ending.pytest_status is not None:
-        return failure_of(ending, task, "pytest", "before the test ran")
-    failure = failure_of(ending, task, "The test's process")
+def _exit_failure(ended: Ended, task: Task, *, running: bool) -> Failure:
+    if not running or ended.pytest_status is not None:
+        return failure_of(ended, task, "pytest", "before the test ran")
+    failure = failure_of(ended, task, "The test's process")
     return replace(failure, kind="crash") if failure.kind == "exit" else failure

@@ -33,18 +33,16 @@ def run_command(context: JobContext, work: RemainingWork) -> None:
     env = {"TEST_CONFIG": suite.name, "SHARD_NUMBER": str(job.shard), "NUM_TEST_SHARDS": str(job.shards)}
     metrics = [glob.escape(suite.metrics)] if suite.metrics else []
     stale = _stamps(context, [*suite.junit, *metrics])
-    ending, failure = _run_once(context, env)
+    ended, failure = _run_once(context, env)
     repro = context.repro(f"bash -c {shlex.quote(suite.command)}", env)
     if suite.junit:
-        _gather(context, stale, ending, failure, repro)
+        _record_junit(context, stale, ended, failure, repro)
     else:
-        whole = Result(
-            test=f"{suite.name} {job.shard}/{job.shards}", outcome="passed", seconds=ending.seconds
-        )
+        whole = Result(test=f"{suite.name} {job.shard}/{job.shards}", outcome="passed", seconds=ended.seconds)
         context.record(replace(whole, outcome="failed", failure=failure, repro=repro) if failure else whole)
     if metrics and not failure:
         record_metrics(context, _written(context, metrics, stale), partial(_run_again, context, env, metrics))
-    if ending.limit == "job":
+    if ended.limit == "job":
         raise JobTimeoutError
 
 
@@ -53,10 +51,10 @@ def _run_once(context: JobContext, env: dict[str, str]) -> tuple[Ended, Failure 
     assert suite.command is not None
     task = context.limited(Task(kind="command", log=log, env=context.devices.env(), command=suite.command))
     with context.open_pool({**env, **context.env}) as pool:
-        ending = context.run_alone(pool, task, "tests", suite.name)
-    if ending.status == 0 and not ending.limit:
-        return ending, None
-    return ending, context.with_log(failure_of(ending, task, "The command"), log)
+        ended = context.run_alone(pool, task, "tests", suite.name)
+    if ended.status == 0 and not ended.limit:
+        return ended, None
+    return ended, context.with_log(failure_of(ended, task, "The command"), log)
 
 
 def _run_again(context: JobContext, env: dict[str, str], patterns: Sequence[str]) -> list[Path]:
@@ -67,8 +65,8 @@ def _run_again(context: JobContext, env: dict[str, str], patterns: Sequence[str]
     return _written(context, patterns, stale)
 
 
-def _gather(
-    context: JobContext, stale: dict[Path, Stamp], ending: Ended, failure: Failure | None, repro: str
+def _record_junit(
+    context: JobContext, stale: dict[Path, Stamp], ended: Ended, failure: Failure | None, repro: str
 ) -> None:
     written = _written(context, context.suite.junit, stale)
     last: dict[tuple[str | None, str], Result] = {}
@@ -76,7 +74,7 @@ def _gather(
         last[result.classname, result.test] = result
         context.record(replace(result, repro=result.repro or repro) if result.failure else result)
     failures = [result.failure for result in last.values() if result.failure]
-    if failure and not _explained(context, ending, failure, failures):
+    if failure and not _tests_explain_exit(context, ended, failure, failures):
         context.record(Fault(step="command", failure=failure, repro=repro))
     elif not written:
         summary = f"The command wrote no JUnit file that matches {', '.join(context.suite.junit)}"
@@ -84,9 +82,9 @@ def _gather(
         context.record(Fault(step="command", finding=make_finding("unknown", None, summary, action=action)))
 
 
-def _explained(context: JobContext, ending: Ended, failure: Failure, failures: list[Failure]) -> bool:
-    """Failed tests explain an ordinary exit status. Infrastructure faults alone might hide a real one."""
-    if failure.kind != "exit" or ending.status in KILLED_IN_A_SHELL:
+def _tests_explain_exit(context: JobContext, ended: Ended, failure: Failure, failures: list[Failure]) -> bool:
+    """Says whether failed tests explain the exit status. Infrastructure faults alone may hide a real one."""
+    if failure.kind != "exit" or ended.status in KILLED_IN_A_SHELL:
         return False
     return any(
         explain_failure(failed, source="", rules=context.rules).verdict != "infra" for failed in failures

@@ -12,7 +12,7 @@ RUN_SUFFIX = re.compile(r"-[0-9a-f]{14,}(?=\.xml$)")
 
 
 def results_from_reports(reports: Iterable[tuple[str, list[Case]]]) -> Iterator[Result]:
-    """`reports` are file names with their cases, oldest first.
+    """Yields the results of `reports`, which are file names with their cases, oldest first.
 
     A name that recurs in a later run of the same file is the command's own retry. Anywhere else it is
     another test (another backend, say), and gets another name so that its pass cannot hide a failure.

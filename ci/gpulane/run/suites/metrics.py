@@ -20,7 +20,7 @@ from gpulane.util.secrets import mask
 def record_metrics(
     context: JobContext, written: Sequence[Path], run_again: Callable[[], Sequence[Path]]
 ) -> None:
-    """For a command that passed. Without its metrics it has shown nothing, which is not green.
+    """Records the metrics of a command that passed. Without them it has shown nothing, which is not green.
 
     `run_again` gives the file that the command wrote anew, and raises InputError if the command failed.
     """
@@ -44,7 +44,7 @@ def record_metrics(
 def _remeasure(
     context: JobContext, metrics: tuple[Measurement, ...], run_again: Callable[[], Sequence[Path]]
 ) -> None:
-    """A real slowdown lasts, and a busy moment of the host does not."""
+    """Measures again while a metric looks worse. A real slowdown lasts, and a busy moment does not."""
     past, percent = context.job.base_metrics, context.suite.regression_percent
     for _ in range(context.suite.remeasure):
         if not (worse := [metric.name for metric in metrics if slowdown(metric, past, percent)]):

@@ -33,16 +33,13 @@ def pytest_task(context: JobContext, assignment: Assignment, preload: tuple[str,
 
 
 def pytest_env(context: JobContext) -> dict[str, str]:
-    """The workers' variables. One hash seed makes sets of strings iterate alike in every piece."""
+    """Returns the workers' variables. One hash seed makes sets of strings iterate alike in every piece."""
     seed = os.environ.get("PYTHONHASHSEED", "0")
-    return {
-        "PYTHONHASHSEED": seed,
-        **({"GPULANE_SAFE_PATH": "1"} if context.safe_path else {}),
-        **context.env,
-    }
+    safe_path = {"GPULANE_SAFE_PATH": "1"} if context.safe_path else {}
+    return {"PYTHONHASHSEED": seed, **safe_path, **context.env}
 
 
 def pytest_command(context: JobContext, *arguments: str) -> list[str]:
-    script = os.path.join(os.path.dirname(context.python), "pytest")
-    program = [script] if context.safe_path else [context.python, "-m", "pytest"]
+    script = os.path.join(os.path.dirname(context.executor.python), "pytest")
+    program = [script] if context.safe_path else [context.executor.python, "-m", "pytest"]
     return [*program, *arguments, *context.suite.args]

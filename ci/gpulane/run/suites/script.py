@@ -32,21 +32,18 @@ def _try_script(context: JobContext, pool: Pool, kind: SpanKind) -> bool:
     )
     task = context.limited(task)
     context.progress.running(pool, suite.script)
-    ending = context.run_alone(pool, task, kind, suite.script)
+    ended = context.run_alone(pool, task, kind, suite.script)
     context.progress.running(pool, None)
-    seconds = round(ending.seconds, 3)
-    if ending.status == 0 and not ending.limit:
+    seconds = round(ended.seconds, 3)
+    if ended.status == 0 and not ended.limit:
         context.record(Result(test=suite.script, outcome="passed", seconds=seconds))
         return True
-    failure, rank = script_failure(ending, task)
+    failure, rank = script_failure(ended, task)
     log = task.log if rank is None else str(Path(task.log).with_suffix("") / f"rank-{rank}.log")
-    command = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={suite.ranks}", suite.script]
+    torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={suite.ranks}"]
+    command = [context.executor.python, *torchrun, suite.script, *suite.args]
     result = Result(test=suite.script, outcome="failed", seconds=seconds, failure=failure)
-    context.record(
-        context.failed_result(
-            result, log, [context.python, *command, *suite.args], context.devices.healthy or ()
-        )
-    )
-    if ending.limit == "job":
+    context.record(context.failed_result(result, log, command, context.devices.healthy or ()))
+    if ended.limit == "job":
         raise JobTimeoutError
     return False

@@ -1,4 +1,4 @@
-"""The worker's line to gpulane: tasks in, events out."""
+"""The worker's connection to gpulane: it reads tasks and writes events."""
 
 import json
 import os
@@ -9,12 +9,12 @@ from .frames import Event
 from .task import Task
 
 
-def leave() -> NoReturn:
-    processes.sweep()
+def shut_down() -> NoReturn:
+    processes.kill_descendants()
     os._exit(0)
 
 
-class Link:
+class Connection:
     def __init__(self) -> None:
         # Moved aside, so that nothing that is imported or forked can read or write them.
         self.input, self._output = os.dup(0), os.dup(1)
@@ -42,7 +42,7 @@ class Link:
             while data:
                 data = data[os.write(self._output, data) :]
         except OSError:
-            leave()
+            shut_down()
 
     def close(self) -> None:
         os.close(self.input)

@@ -1,4 +1,4 @@
-"""What importing early has settled, which a file in a fresh process could still have changed."""
+"""Records what preloading has fixed, which a file in a fresh process could still have changed."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ NATIVE_PREFIXES = (
 )
 
 
-class Traces:
+class ImportEffects:
     def __init__(self) -> None:
         self.variables: set[str] = set()
         self.warnings: list[tuple[str, type[Warning], str, int]] = []
@@ -47,20 +47,20 @@ class Traces:
                 vars(warnings)["filters"].remove(always)
 
 
-class Guard:
+class PreloadGuard:
     """Calls `go_fresh` with the reason when the file would not get what a fresh process gives."""
 
-    def __init__(self, traces: Traces, go_fresh: Callable[[str], None]) -> None:
-        self._traces, self._go_fresh = traces, go_fresh
+    def __init__(self, effects: ImportEffects, go_fresh: Callable[[str], None]) -> None:
+        self._effects, self._go_fresh = effects, go_fresh
         self._putenv, self._unsetenv = os.putenv, os.unsetenv
         self._at_fork = dict(os.environ)
         # `os.environ` calls these, so a change is seen even if it is undone after an import.
         vars(os).update(putenv=self._put, unsetenv=self._unset)
 
     def finish(self, marked_filters: Iterable[str]) -> None:
-        """To be called under pytest's warning filters."""
+        """Stops watching, and checks the recorded warnings. Call it under pytest's warning filters."""
         vars(os).update(putenv=self._putenv, unsetenv=self._unsetenv)
-        if self._traces.warnings and (
+        if self._effects.warnings and (
             any(str(text).startswith("error") for text in marked_filters) or self._warnings_would_raise()
         ):
             self._go_fresh("makes errors of warnings, and importing torch gives some")
@@ -68,7 +68,7 @@ class Guard:
     def _warnings_would_raise(self) -> bool:
         with warnings.catch_warnings(record=True):
             try:
-                for warning in self._traces.warnings:
+                for warning in self._effects.warnings:
                     warnings.warn_explicit(*warning)
             except Warning:
                 return True
@@ -83,6 +83,6 @@ class Guard:
         self._unsetenv(name)
 
     def _check(self, name: str, value: str | None) -> None:
-        matters = name in self._traces.variables or name.startswith(NATIVE_PREFIXES)
+        matters = name in self._effects.variables or name.startswith(NATIVE_PREFIXES)
         if matters and value != self._at_fork.get(name):
             self._go_fresh(f"sets {name}")

@@ -1,4 +1,4 @@
-"""The pytest plugins for several files in one process, by which order dependence is found."""
+"""The pytest plugin that runs several files in one process, to find order dependence."""
 
 import os
 from collections.abc import Generator
@@ -8,15 +8,15 @@ import pytest
 
 from .collection import TEST_ID, finish_guarding, keep_in_this_process, printable
 from .frames import FrameWriter
+from .import_effects import PreloadGuard
 from .reporter import Reporter
 from .task import Task
-from .traces import Guard
 
 
-class Together(Reporter):
-    """Keeps pytest's order. Leaves out `task.done`, and all that would come after `task.only`."""
+class MultiFileReporter(Reporter):
+    """Reports tests in pytest's order. Leaves out `task.done`, and all that would come after `task.only`."""
 
-    def __init__(self, task: Task, frames: FrameWriter, guard: Guard | None) -> None:
+    def __init__(self, task: Task, frames: FrameWriter, guard: PreloadGuard | None) -> None:
         super().__init__(task.file, frames)
         self._task, self._guard = task, guard
         self._root = os.getcwd()
@@ -39,13 +39,13 @@ class Together(Reporter):
         for item in items:
             name = item.nodeid.partition("::")[2] or item.name
             item.stash[TEST_ID] = f"{self._named(str(item.path))}::{printable(name)}"
-        last = max((at for at, item in enumerate(items, 1) if self._is_sought(item)), default=0)
+        last = max((at for at, item in enumerate(items, 1) if self._is_wanted(item)), default=0)
         left_out = set(self._task.done)
         items[:] = [item for item in items[:last] if item.stash[TEST_ID] not in left_out]
 
-    def _is_sought(self, item: pytest.Item) -> bool:
-        test, sought = item.stash[TEST_ID], self._task.only
-        return test == sought or test.startswith((f"{sought}::", f"{sought}["))
+    def _is_wanted(self, item: pytest.Item) -> bool:
+        test, wanted = item.stash[TEST_ID], self._task.only
+        return test == wanted or test.startswith((f"{wanted}::", f"{wanted}["))
 
     def _named(self, path: str) -> str:
         return printable(os.path.relpath(path, self._root))

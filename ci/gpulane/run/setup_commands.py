@@ -1,4 +1,4 @@
-"""Set-up and tear-down commands. What set-up starts, such as a server, lives until tear-down is done."""
+"""Runs set-up and tear-down. What set-up starts, such as a server, lives until tear-down is done."""
 
 import contextlib
 import shlex
@@ -18,7 +18,7 @@ TEARDOWN_SECONDS = 600.0
 
 @contextlib.contextmanager
 def prepared(context: JobContext, install: Sequence[str]) -> Iterator[bool]:
-    """Yields whether set-up worked."""
+    """Runs set-up, yields whether it worked, and then runs tear-down in any case."""
     with context.open_pool(context.env) as pool:
         try:
             steps = [("install", command) for command in install]
@@ -26,7 +26,7 @@ def prepared(context: JobContext, install: Sequence[str]) -> Iterator[bool]:
             yield all(_set_up(context, pool, step, command) for step, command in steps)
         finally:
             context.spans.stop_all()
-            with contextlib.suppress(FindingError):  # the place is lost, which the job reports
+            with contextlib.suppress(FindingError):  # the executor is lost, which the job reports
                 _tear_down(context, pool)
             context.spans.stop_all()
 
@@ -44,36 +44,38 @@ def _task(context: JobContext, step: str, command: str) -> Task:
 def _set_up(context: JobContext, pool: Pool, step: str, command: str) -> bool:
     context.progress.say(f"{step}: {command}")
     task = context.limited(_task(context, step, command))
-    ending = context.run_alone(pool, task, "setup", step)
-    worked = _judge(context, step, task, ending)
-    if ending.limit == "job":
+    ended = context.run_alone(pool, task, "setup", step)
+    worked = _check_exit(context, step, task, ended)
+    if ended.limit == "job":
         raise JobTimeoutError
     return worked
 
 
 def _tear_down(context: JobContext, pool: Pool) -> None:
-    """Runs after a cancellation or the job's time limit too, so it keeps its own time."""
+    """Runs tear-down under its own time limit, since it also follows a cancellation or the job's limit."""
     deadline = time.monotonic() + TEARDOWN_SECONDS
     for command in context.suite.teardown:
         context.progress.say(f"teardown: {command}")
         task = _task(context, "teardown", command)
-        endings = context.start_alone(pool, task, "teardown", "teardown")
-        while not endings and time.monotonic() < deadline:
+        exits = context.start_alone(pool, task, "teardown", "teardown")
+        while not exits and time.monotonic() < deadline:
             if context.cancellation.signal:
                 deadline = min(deadline, time.monotonic() + CANCELLED_TEARDOWN_SECONDS)
             pool.poll()
         context.progress.end_echo()
-        if not endings:
+        if not exits:
             if not context.cancellation.signal:
-                _judge(context, "teardown", task, Ended(None, limit="timeout", step_seconds=TEARDOWN_SECONDS))
+                _check_exit(
+                    context, "teardown", task, Ended(None, limit="timeout", step_seconds=TEARDOWN_SECONDS)
+                )
             return
-        _judge(context, "teardown", task, endings[0])
+        _check_exit(context, "teardown", task, exits[0])
 
 
-def _judge(context: JobContext, step: str, task: Task, ending: Ended) -> bool:
-    if ending.status == 0 and not ending.limit:
+def _check_exit(context: JobContext, step: str, task: Task, ended: Ended) -> bool:
+    if ended.status == 0 and not ended.limit:
         return True
-    failure = context.with_log(failure_of(ending, task, f"The {step} command"), task.log)
+    failure = context.with_log(failure_of(ended, task, f"The {step} command"), task.log)
     context.record(
         Fault(step=step, failure=failure, repro=context.repro(f"bash -c {shlex.quote(task.command)}"))
     )

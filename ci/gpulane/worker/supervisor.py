@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import processes
+from .connection import Connection, shut_down
 from .frames import Event, FrameReader
-from .link import Link, leave
 from .output import KIBIBYTE, HeadAndTail, Log
 from .redaction import Redactor
 from .signals import DUMP_STACK
@@ -29,7 +29,7 @@ GATHER_SECONDS = 0.003
 
 @contextlib.contextmanager
 def child_wakeups() -> Iterator[int]:
-    """A descriptor that becomes readable when a child ends."""
+    """Yields a descriptor that becomes readable when a child ends."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     handler = signal.signal(signal.SIGCHLD, lambda number, frame: None)
@@ -43,9 +43,9 @@ def child_wakeups() -> Iterator[int]:
         os.close(writer)
 
 
-class Watch:
-    def __init__(self, link: Link, task: Task, pid: int, pipe: int, mark: str) -> None:
-        self._link, self._task, self._pid, self._pipe = link, task, pid, pipe
+class Supervisor:
+    def __init__(self, connection: Connection, task: Task, pid: int, pipe: int, mark: str) -> None:
+        self._connection, self._task, self._pid, self._pipe = connection, task, pid, pipe
         self._frames = FrameReader(mark)
         self._redactor = Redactor(os.environ)
         self._log = Log(Path(task.log))
@@ -57,13 +57,13 @@ class Watch:
         self._pipe_open = True
         self._trickling = False
         self._status: int | None = None
-        self._ending: Event = {}
+        self._exit_facts: Event = {}
         self._started = self._heard = self._beat = self._step_started = time.monotonic()
         self._timeout = task.timeout or math.inf
         self._step_limit = self._timeout + (START_ALLOWANCE if task.kind == "pytest" else 0)
 
     def run(self) -> Event:
-        """Returns how the child ended."""
+        """Supervises the child until it ends, and returns how it ended."""
         os.set_blocking(self._pipe, False)
         with child_wakeups() as wakeups:
             self._status = processes.reap().get(self._pid)
@@ -73,8 +73,8 @@ class Watch:
                     self._stop(limit, wakeups)
                     break
                 self._wait(deadline, wakeups)
-        if not self._task.keep_children or "limit" in self._ending:
-            processes.sweep()
+        if not self._task.keep_children or "limit" in self._exit_facts:
+            processes.kill_descendants()
         self._drain()
         return {
             "status": -signal.SIGKILL if self._status is None else self._status,
@@ -82,7 +82,7 @@ class Watch:
             "step_seconds": time.monotonic() - self._step_started,
             "output": self._output.text(),
             "stack": self._stack.text() if self._stack else "",
-            **self._ending,
+            **self._exit_facts,
         }
 
     def _deadlines(self) -> Iterator[tuple[float, str]]:
@@ -96,26 +96,26 @@ class Watch:
         now = time.monotonic()
         if now - self._beat >= HEARTBEAT_SECONDS:
             self._beat = now
-            self._link.send({"event": "alive"})
-        self._link.flush()
+            self._connection.send({"event": "alive"})
+        self._connection.flush()
         if self._trickling:  # waking twice for each of many quick tests would cost more than they do
             self._trickling = False
             time.sleep(GATHER_SECONDS)
-        watched = [self._link.input, wakeups, *([self._pipe] if self._pipe_open else [])]
+        watched = [self._connection.input, wakeups, *([self._pipe] if self._pipe_open else [])]
         ready = select.select(watched, [], [], max(0, min(deadline - now, HEARTBEAT_SECONDS)))[0]
         if self._pipe in ready:
             self._read()
         if wakeups in ready:
             os.read(wakeups, READ_SIZE)
             self._status = processes.reap().get(self._pid, self._status)
-        if self._link.input in ready:  # gpulane sends nothing during a task, so this is its end
-            processes.sweep()
+        if self._connection.input in ready:  # gpulane sends nothing during a task, so this is its end
+            processes.kill_descendants()
             self._drain()
-            self._link.flush()
-            leave()
+            self._connection.flush()
+            shut_down()
 
     def _stop(self, limit: str, wakeups: int) -> None:
-        self._ending.update(limit=limit, step_seconds=time.monotonic() - self._step_started)
+        self._exit_facts.update(limit=limit, step_seconds=time.monotonic() - self._step_started)
         if self._task.kind != "command":
             self._stack = HeadAndTail()
             for pid in processes.descendants():
@@ -142,7 +142,7 @@ class Watch:
         for part in self._frames.feed(chunk):
             if isinstance(part, bytes):
                 self._keep(self._redactor.feed(part))
-            elif "limit" not in self._ending:  # a test that ends while being stopped is still too late
+            elif "limit" not in self._exit_facts:  # a test that ends while being stopped is still too late
                 self._keep(self._redactor.flush())
                 self._handle(part)
         return self._pipe_open
@@ -162,12 +162,12 @@ class Watch:
         self._log_heading = b""
         if self._echo_room > 0:
             self._echo_room -= len(data)
-            self._link.send({"event": "output", "text": self._echo_decoder.decode(data)})
+            self._connection.send({"event": "output", "text": self._echo_decoder.decode(data)})
 
     def _handle(self, event: Event) -> None:
         kind = event["event"]
-        if kind == "ending":
-            self._ending.update(event["facts"])
+        if kind == "exit-facts":
+            self._exit_facts.update(event["facts"])
             if interruption := event["facts"].get("interruption"):
                 interruption.update({name: self._redactor.text(text) for name, text in interruption.items()})
             if "pytest_status" in event["facts"]:
@@ -182,7 +182,7 @@ class Watch:
             self._complete(event)
             self._log_heading = b""
             self._begin_step(self._timeout + START_ALLOWANCE)
-        self._link.send(event)
+        self._connection.send(event)
 
     def _complete(self, result: Event) -> None:
         if failure := result.get("failure"):
