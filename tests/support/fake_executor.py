@@ -1,0 +1,129 @@
+"""An executor whose workers follow a script, and speak the real protocol with no process.
+
+A script maps each file to its tests, and each test to what it does: PASS, FAIL, SKIP, CRASH, HANG or
+KILL_WORKER. A list gives one of those for each try, and its last repeats. A function is called with the
+task and the names of the tests that this process has run, and returns one. A `script` suite's file and a
+command are keys too, and map straight to PASS, FAIL, CRASH, HANG or a list of those.
+"""
+
+import os
+import signal
+from collections import Counter
+
+import msgspec
+
+from gpulane.run import protocol
+from gpulane.worker.collection import piece_of
+from support.results import ASSERTION
+
+PASS, FAIL, SKIP, CRASH, HANG, KILL_WORKER = "passed", "failed", "skipped", "crash", "hang", "kill worker"
+
+
+class FakeExecutor:
+    python = interpreter = "python"
+    image = None
+
+    def __init__(self, script, *, preload_kills_worker=False):
+        self.script, self._preload_kills_worker = script, preload_kills_worker
+        self.now = 0.0  # the clock, which only a hang moves
+        self.tasks = []  # in the order in which they were sent
+        self.beside = []  # for each task, the others that were running when it was sent
+        self.tries = Counter()  # by test id, script or command
+        self.workers = []
+
+    def start_worker(self, env):
+        self.workers.append(FakeWorker(self, env))
+        return self.workers[-1]
+
+    def path_of(self, mount):
+        return mount.source
+
+    def explain_kill(self, status=None):
+        return None
+
+    def repro(self, command):
+        return command
+
+    def close(self):
+        for worker in self.workers:
+            os.close(worker.fileno())
+            os.close(worker.wakeup)
+
+    def events(self, task):
+        """Yields the task's events. If the last is no `Ended`, the worker has died."""
+        if task.kind == "pytest":
+            yield from self._pytest(task)
+            return
+        name = task.command or task.file
+        action = self._action(name, self.script[name], task, [])
+        yield self._exit(action, task) if action in (CRASH, HANG) else protocol.Ended(int(action != PASS))
+
+    def _pytest(self, task):
+        if self._preload_kills_worker and task.preload != () and task.isolation == "fork":
+            yield protocol.Preloading()
+            return
+        tests = {f"{task.file}::{name}": actions for name, actions in self.script[task.file].items()}
+        in_piece = piece_of(list(tests), task.piece, task.pieces)
+        own = tuple(test for test in tests if test in in_piece)
+        yield protocol.Collected(own, len(tests), task.file, {}, task.isolation, None)
+        earlier, status = [], 0
+        for test in [task.only] if task.only else [test for test in own if test not in task.done]:
+            yield protocol.Started(test)
+            action = self._action(test, tests[test], task, earlier)
+            if action == KILL_WORKER:
+                return
+            if action in (CRASH, HANG):
+                yield self._exit(action, task)
+                return
+            yield protocol.Finished(test, action, failure=ASSERTION if action == FAIL else None)
+            status |= action == FAIL
+            earlier.append(test.partition("::")[2])
+        yield protocol.Ended(status, pytest_status=status)
+
+    def _action(self, name, actions, task, earlier):
+        self.tries[name] += 1
+        if isinstance(actions, list):
+            actions = actions[min(self.tries[name], len(actions)) - 1]
+        return actions(task, earlier) if callable(actions) else actions
+
+    def _exit(self, action, task):
+        if action == CRASH:
+            return protocol.Ended(-signal.SIGSEGV)
+        limits = [(task.timeout, "timeout"), (task.silence, "silence"), (task.job_seconds_left, "job")]
+        seconds, limit = min(each for each in limits if each[0] is not None)
+        self.now += seconds
+        return protocol.Ended(-signal.SIGKILL, limit, seconds, seconds)
+
+
+class FakeWorker:
+    """Gives one event at each poll, so that busy workers take turns."""
+
+    def __init__(self, executor, env):
+        self._executor, self.env = executor, env
+        self._readable, self.wakeup = os.pipe()  # holds a byte while there is something to receive
+        self._events = iter(())
+        self.task = None
+
+    def fileno(self):
+        return self._readable
+
+    def send(self, data):
+        task = msgspec.json.decode(data, type=protocol.Task)
+        self._executor.tasks.append(task)
+        self._executor.beside.append([worker.task for worker in self._executor.workers if worker.task])
+        self.task, self._events = task, self._executor.events(task)
+        os.write(self.wakeup, b".")
+
+    def receive(self):
+        event = next(self._events, None)
+        if event is None or isinstance(event, protocol.Ended):
+            self.task = None
+            os.read(self._readable, 1)
+        return None if event is None else msgspec.json.encode(event) + b"\n"
+
+    def errors(self):
+        return ""
+
+    def close(self):
+        self._events = iter(())
+        os.write(self.wakeup, b".")
