@@ -25,8 +25,8 @@ from gpulane.model.plan import MAX_SHARDS
 from gpulane.plan.pytest_settings import read_settings
 from gpulane.plan.shard_command import ShardRequest, shard_files
 from gpulane.publish.reading import read_report
-from gpulane.results.junit.parser import DEPTH_LIMIT
 from gpulane.results.junit.reader import read_junit
+from gpulane.results.junit.stream import DEPTH_LIMIT
 from gpulane.results.metrics import read_metrics
 from gpulane.results.plans import read_plan
 from gpulane.results.timings import read_timings

@@ -11,8 +11,8 @@ from gpulane.config.project import load_project
 from gpulane.history.quarantine import load_quarantine
 from gpulane.plan.command import plan_paths
 from gpulane.plan.shard_command import ShardRequest, shard_files
-from gpulane.results.junit.parser import NotJUnitError
 from gpulane.results.junit.reader import read_junit
+from gpulane.results.junit.stream import NotJUnitError
 from gpulane.results.metrics import read_metrics
 from gpulane.results.plans import read_plan
 from gpulane.results.timings import read_timings

@@ -25,6 +25,7 @@ def read(tmp_path):
     [
         ("", "<system-out>error</system-out>", "passed", 0),
         ("", "<skipped/>", "skipped", 0),
+        ("", "<results><FAILURE/></results>", "failed", 0),
         ("", "<skipped/><failure/>", "failed", 0),
         ("", "<failure/><error/>", "error", 0),
         ("", "<flakyFailure/><flakyError/>", "passed", 2),
@@ -177,3 +178,23 @@ def test_a_message_that_repeats_the_traceback_gives_way_to_its_error(read):
     text = "def test_a():\n&gt;   f()\nE   KeyError: 'b'\nE   more"
     [case] = read(f'<testsuite><testcase><failure message="{text}">{text}</failure></testcase></testsuite>')
     assert case.failure.message == "KeyError: 'b'"
+
+
+def test_a_failure_keeps_the_text_of_its_markup_and_both_outputs(read):
+    [case] = read(
+        """<testsuite tests="n/a"><testcase><failure>a <b>bold</b> claim</failure>
+        <system-out>out</system-out><system-err>err</system-err></testcase></testsuite>"""
+    )
+    assert (case.failure.details, case.failure.output) == ("a bold claim", "out\nerr")
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["triage", "build.log", "--out", "out"]])
+def test_junitparser_is_not_loaded_without_junit(tmp_path, arguments):
+    write_files(tmp_path, {"build.log": "No space left on device\n"})
+    command = [sys.executable, "-X", "importtime", "-m", "gpulane", *arguments]
+    imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert ("gpulane.cli" in imports, "junitparser" in imports, "Traceback" in imports) == (
+        True,
+        False,
+        False,
+    )

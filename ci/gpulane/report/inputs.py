@@ -10,8 +10,8 @@ from gpulane.model.plan import Job, Plan
 from gpulane.report.builder import ReportBuilder
 from gpulane.report.reconcile import Reconciler, unplanned_job
 from gpulane.results.index import Found, StoredAttempt
-from gpulane.results.junit.parser import NotJUnitError
 from gpulane.results.junit.reader import read_junit
+from gpulane.results.junit.stream import NotJUnitError
 from gpulane.results.plans import read_plan
 from gpulane.util.errors import InputError
 from gpulane.util.files import read_text

@@ -10,8 +10,8 @@ from gpulane.report.builder import with_finding
 from gpulane.report.formats.document import render_json
 from gpulane.report.formats.markdown import render_markdown
 from gpulane.report.page import write_page
-from gpulane.results.index import JSON_FILE, JUNIT_FILE, PAGE_FILE, SUMMARY_FILE, same_file
-from gpulane.results.junit.writer import plans_behind, write_junit
+from gpulane.results.index import JSON_FILE, JUNIT_FILE, PAGE_FILE, SUMMARY_FILE, plans_behind, same_file
+from gpulane.results.junit.writer import write_junit
 from gpulane.util.errors import InputError
 from gpulane.util.files import write_bytes
 

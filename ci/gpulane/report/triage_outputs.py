@@ -10,7 +10,6 @@ from gpulane.report.formats.document import report_document
 from gpulane.report.formats.markdown import render_markdown
 from gpulane.results.folder import make_results_folder
 from gpulane.results.index import JSON_FILE, SUMMARY_FILE
-from gpulane.results.junit.writer import write_junit
 from gpulane.util.errors import InputError
 from gpulane.util.files import write_bytes
 
@@ -27,6 +26,8 @@ def write_triage_folder(report: Report, out: Path) -> None:
 
 
 def write_triage_junit(report: Report, path: Path) -> None:
+    from gpulane.results.junit.writer import write_junit  # late: junitparser is slow to import
+
     try:
         write_junit(path, report)
     except OSError as error:

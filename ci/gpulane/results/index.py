@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from gpulane.model.attempts import Attempt, Manifest
 from gpulane.results.attempts import SUFFIX, read_attempt, read_manifest
-from gpulane.results.junit.writer import plans_behind
+from gpulane.results.junit.names import OWN_NAME
 from gpulane.util.errors import InputError
 
 PLAN_FILE = "plan.json"
@@ -19,6 +20,8 @@ SUMMARY_FILE = "summary.md"
 PAGE_FILE = "report.html"
 
 _MANIFEST_START = b'{"record":"manifest"'
+_OWN_ROOT = f'<testsuites name="{OWN_NAME}"'.encode()
+_PLANS = re.compile(rf'<property name="{OWN_NAME}\.plans" value="([^"]*)"'.encode())
 
 
 @dataclass
@@ -108,6 +111,19 @@ def junit_to_read(found: Found, plans: set[str], out: Path) -> tuple[list[Path],
     copies = _copies(files)
     notes = [f"{copy} is a copy of {original}, and was counted once." for copy, original in copies.items()]
     return [path for path in files if path not in copies], notes
+
+
+def plans_behind(path: Path) -> frozenset[str] | None:
+    """The ids of the plans that a file of gpulane's own reports on. None for any other file."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(1 << 16)
+    except OSError:
+        return None
+    if _OWN_ROOT not in head[:200]:
+        return None
+    match = _PLANS.search(head)
+    return frozenset(match[1].decode(errors="replace").split() if match else ())
 
 
 def same_file(a: Path, b: Path) -> bool:

@@ -83,7 +83,7 @@ def _cases(path: Path) -> list[Case]:
 
 def _cases_under(folder: Path) -> Iterator[Case]:
     """Passes over other XML, such as coverage.xml, and the "._" files that hold macOS metadata."""
-    from gpulane.results.junit.parser import NotJUnitError
+    from gpulane.results.junit.stream import NotJUnitError
 
     for path in sorted(folder.rglob("*.[xX][mM][lL]")):
         if path.is_file() and not path.name.startswith("._"):

@@ -1,16 +1,20 @@
-"""What one <testcase> means, in the dialects of many tools."""
+"""Interprets one <testcase>, in the dialects of many tools."""
 
 import math
 import re
 import sys
+from collections.abc import Sequence
 from typing import cast, get_args
 
+from junitparser import Element, Skipped, SystemOut
+from junitparser.junitparser import Result
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure, FailureKind, Outcome
 from gpulane.model.report import Case
+from gpulane.results.junit.elements import TestCase
 from gpulane.results.junit.names import pytest_repro
-from gpulane.results.junit.parser import TEXT_LIMIT, Element
+from gpulane.results.junit.stream import TEXT_LIMIT
 
 # Values of `status`, for tools that write no child element. Any other is an error: it may mean anything.
 _STATUSES: dict[str, Outcome] = {
@@ -23,18 +27,17 @@ _PYTEST_ERROR = re.compile(r"^[ \t]*E +(\S.*(?:\n[ \t]*E .*)*)", re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")
 
 
-def case_from(element: Element, suite: str, source: str) -> Case:
-    attributes = element.attributes
+def case_from(element: TestCase, suite: str, source: str) -> Case:
     case = Case(
-        test=attributes.get("name") or "(unnamed)",
-        classname=sys.intern(attributes.get("classname", "")),
-        file=sys.intern(attributes.get("file", "")),
+        test=element.name or "(unnamed)",
+        classname=sys.intern(element.classname or ""),
+        file=sys.intern(element.file or ""),
         suite=suite,
         source=source,
         outcome="passed",
-        seconds=parse_seconds(attributes.get("time", "")),
+        seconds=parse_seconds(element.time or ""),
     )
-    if not element.results and "status" not in attributes:
+    if element.status is None and not any(element):
         return case
     case = _with_results(case, element)
     if last := case.failure or (case.earlier[-1] if case.earlier else None):
@@ -44,7 +47,7 @@ def case_from(element: Element, suite: str, source: str) -> Case:
 
 
 def parse_seconds(text: str) -> float:
-    """A time that makes no sense is 0: it is no reason to refuse a result."""
+    """Parses a time. One that makes no sense is 0, since it is no reason to refuse a result."""
     if "," in text:
         text = text.replace(",", "." if _DECIMAL_COMMA.fullmatch(text) else "")
     try:
@@ -54,68 +57,68 @@ def parse_seconds(text: str) -> float:
     return seconds if math.isfinite(seconds) and seconds > 0 else 0.0
 
 
-def failure_from(results: list[Element], owner: Element | None = None) -> Failure:
-    """One try's failure. A test may fail several checks, or fail and then break its tear-down."""
+def output_of(element: Element) -> str:
+    return "\n".join(output.text for output in element.iterchildren(SystemOut) if output.text)
+
+
+def failure_from(results: Sequence[Result], owner: Element | None = None) -> Failure:
+    """Joins the results of one try: a test may fail several checks, and then its tear-down."""
     first = results[0]
-    details = [str(first.text or "")]
-    details += [str(other.text or "") or other.attributes.get("message", "") for other in results[1:]]
-    message = first.attributes.get("message", "")[:TEXT_LIMIT]
+    details = [first.text, *(other.text or other.message for other in results[1:])]
+    message = (first.message or "")[:TEXT_LIMIT]
     if "\n" in details[0] and message.split() == details[0].split():
         message = _last_error_line(details[0]) or message
-    output = first.output or (owner.output if owner else None)
-    kind, type_name = _split_type(first.attributes.get("type", ""))
+    kind, type_name = _split_type(first.type or "")
     return Failure(
         kind="collection" if message == "collection failure" else kind,
         type=type_name,
         message=message,
         details="\n\n".join(filter(None, details)),
-        output=str(output or ""),
+        output=output_of(first) or ("" if owner is None else output_of(owner)),
     )
 
 
 def _last_error_line(traceback: str) -> str:
-    """Some versions of pytest repeat the whole traceback as the message."""
+    """Finds the error in a traceback, which some versions of pytest repeat whole as the message."""
     errors = _PYTEST_ERROR.findall(traceback)
     return str(errors[-1]).splitlines()[0] if errors else ""
 
 
 def _split_type(text: str) -> tuple[FailureKind, str]:
-    """gpulane writes what it saw before the type: "crash: SIGSEGV"."""
+    """Splits off the kind of failure that gpulane writes before the type: "crash: SIGSEGV"."""
     kind, _, rest = text.partition(": ")
     return (cast(FailureKind, kind), rest) if kind in get_args(FailureKind) else ("raised", text)
 
 
-def _with_results(case: Case, element: Element) -> Case:
-    final = [result for result in element.results if result.tag in ("failure", "error")]
-    skips = [result for result in element.results if result.tag == "skipped"]
-    tries = [result for result in element.results if result.tag.startswith(("rerun", "flaky"))]
-    earlier = tuple(failure_from([result]) for result in tries)
-    if final:
-        outcome: Outcome = "error" if any(result.tag == "error" for result in final) else "failed"
+def _with_results(case: Case, element: TestCase) -> Case:
+    results, retries = element.result, element.interim_result
+    skips = [result for result in results if isinstance(result, Skipped)]
+    earlier = tuple(failure_from([result]) for result in retries)
+    if final := [result for result in results if not isinstance(result, Skipped)]:
+        outcome: Outcome = "error" if element.is_error else "failed"
         return replace(case, outcome=outcome, failure=failure_from(final, element), earlier=earlier)
     # Surefire's rerunFailure means that no try passed. Nor does a skip make up for a failure.
-    if tries and (skips or any(result.tag in ("rerunFailure", "rerunError") for result in tries)):
+    if retries and (skips or element.is_rerun):
         return replace(case, outcome="failed", failure=earlier[-1], earlier=earlier[:-1])
-    status = element.attributes.get("status", "").strip().lower()
+    status = (element.status or "").strip().lower()
     outcome = _STATUSES.get(status, "skipped" if skips else "error")
     if outcome in ("failed", "error"):
         kind: FailureKind = "raised" if status in _STATUSES else "not-run"
-        failure = Failure(kind=kind, message=f"its status is '{status}'", output=str(element.output or ""))
+        failure = Failure(kind=kind, message=f"its status is '{status}'", output=output_of(element))
         return replace(case, outcome=outcome, failure=failure, earlier=earlier)
     if not skips:
         return replace(case, outcome=outcome, earlier=earlier, reason=status if outcome == "skipped" else "")
-    reason = skips[0].attributes.get("message") or str(skips[0].text or "").strip()
+    reason = skips[0].message or skips[0].text.strip()
     if _ctest_could_not_start(element, reason):
-        failure = Failure(kind="not-run", message=reason, output=str(element.output or ""))
+        failure = Failure(kind="not-run", message=reason, output=output_of(element))
         return replace(case, outcome="error", failure=failure)
     return replace(case, outcome="skipped", reason=sys.intern(reason))
 
 
-def _ctest_could_not_start(element: Element, reason: str) -> bool:
-    """ctest writes <skipped> for a missing program or a failed fixture too, though it fails the run for them.
+def _ctest_could_not_start(element: TestCase, reason: str) -> bool:
+    """Whether ctest wrote <skipped> for a missing program or a failed fixture, which fails its run.
 
     A skip that the test asked for names its property: SKIP_RETURN_CODE or SKIP_REGULAR_EXPRESSION.
     """
-    attributes = element.attributes
-    is_ctest = attributes.get("status") == "notrun" and attributes.get("classname") == attributes.get("name")
+    is_ctest = element.status == "notrun" and element.classname == element.name
     return is_ctest and bool(reason) and not reason.startswith(("SKIP_", "Disabled"))

@@ -2,32 +2,39 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+import junitparser
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure
 from gpulane.model.report import SEVERITY, Case
-from gpulane.results.junit.cases import case_from, failure_from
+from gpulane.results.junit.cases import case_from, failure_from, output_of
+from gpulane.results.junit.elements import TestCase, TestSuite
 from gpulane.results.junit.names import OWN_NAME, join_node_id
-from gpulane.results.junit.parser import Element, Parser
+from gpulane.results.junit.stream import stream_junit
 
 _UNRECORDED_TRY = Failure(message="failed and was run again; the JUnit file does not say why")
 
 
 def read_junit(path: Path) -> list[Case]:
-    """Raises InputError, naming the file, if it is damaged or is not JUnit."""
+    """Reads a file's test cases. Raises InputError, naming the file, if it is damaged or is not JUnit."""
     reader = _Reader(str(path))
-    Parser(reader.start_suite, reader.add_case, reader.end_suite).parse(path)
+    stream_junit(path, reader)
     return reader.cases
 
 
 @dataclass
 class _Suite:
-    element: Element
+    element: TestSuite
     name: str
     cases: list[Case] = field(default_factory=list)
     saw_failure: bool = False  # in it or in a suite within it, on any try
+
+    @cached_property
+    def properties(self) -> dict[str, str]:
+        return {entry.name: entry.value or "" for entry in self.element.properties()}
 
 
 class _Reader:
@@ -36,21 +43,21 @@ class _Reader:
         self._source = source
         self._open: list[_Suite] = []
 
-    def start_suite(self, element: Element) -> None:
+    def start_suite(self, element: TestSuite) -> None:
         inherited = self._open[-1].name if self._open else ""
-        self._open.append(_Suite(element, element.attributes.get("name") or inherited))
+        self._open.append(_Suite(element, element.name or inherited))
 
-    def add_case(self, element: Element) -> None:
+    def add_case(self, element: TestCase) -> None:
         suite = self._open[-1]
         case = case_from(element, suite.name, self._source)
         if self._open[0].name == OWN_NAME:
-            case = _restore_identity(case, element, suite.element.properties or {})
+            case = _restore_identity(case, element.group, suite.properties)
         suite.saw_failure = suite.saw_failure or case.failed or case.flaky
         suite.cases.append(case)
 
-    def end_suite(self, element: Element) -> None:
+    def end_suite(self) -> None:
         suite = self._open[-1]
-        cases = _merge_tries(suite.cases) if self._lists_each_try(suite) else suite.cases
+        cases = _merge_retries(suite.cases) if self._lists_each_try(suite) else suite.cases
         self._open.pop()
         if failure := _suite_failure(suite):
             name = suite.name or Path(self._source).name
@@ -67,37 +74,37 @@ class _Reader:
         if self._open and (suite.saw_failure or failure):
             self._open[-1].saw_failure = True
         # Some tools print only under the suite. That is one test's own output when it is the only one.
-        if element.output and len(cases) == 1 and cases[0].failure and not cases[0].failure.output:
-            cases[0] = replace(cases[0], failure=replace(cases[0].failure, output=str(element.output)))
+        if len(cases) == 1 and cases[0].failure and not cases[0].failure.output:
+            cases[0] = replace(cases[0], failure=replace(cases[0].failure, output=output_of(suite.element)))
         self.cases += cases
 
     def _lists_each_try(self, suite: _Suite) -> bool:
-        """pytest writes a <testcase> for each rerun and failed tear-down, but does not count it."""
-        declared = _number(suite.element, "tests")
+        """Whether pytest wrote a <testcase> for each rerun and failed tear-down. It does not count those."""
+        declared = _number(suite.element.tests)
         is_pytest = suite.name == "pytest" or self._open[0].name == "pytest tests"
         return is_pytest and declared not in (0, len(suite.cases))
 
 
-def _number(element: Element, attribute: str) -> int:
+def _number(text: str | None) -> int:
     try:
-        return int(element.attributes.get(attribute, "0"))
+        return int(text or 0)
     except ValueError:
         return 0
 
 
 def _suite_failure(suite: _Suite) -> Failure | None:
-    """A failure that belongs to no test case, as when a class cannot be loaded."""
+    """Finds a failure that belongs to no test case, as when a class cannot be loaded."""
     element = suite.element
-    if results := [result for result in element.results if result.tag in ("failure", "error")]:
+    if results := [*element.iterchildren(junitparser.Failure), *element.iterchildren(junitparser.Error)]:
         return failure_from(results, element)
-    declared = _number(element, "failures") + _number(element, "errors")
+    declared = _number(element.failures) + _number(element.errors)
     if declared > 0 and not suite.saw_failure:
         message = f"the suite counts {declared} failed, but lists no failed test"
-        return Failure(kind="not-run", message=message, output=str(element.output or ""))
+        return Failure(kind="not-run", message=message, output=output_of(element))
     return None
 
 
-def _merge_tries(cases: list[Case]) -> list[Case]:
+def _merge_retries(cases: list[Case]) -> list[Case]:
     repeats = Counter((case.classname, case.test) for case in cases)
     if len(repeats) == len(cases):
         return cases
@@ -120,11 +127,10 @@ def _merge(first: Case, second: Case) -> Case:
     return replace(max(first, second, key=lambda case: SEVERITY[case.outcome]), seconds=seconds)
 
 
-def _restore_identity(case: Case, element: Element, properties: dict[str, str]) -> Case:
+def _restore_identity(case: Case, file: str | None, properties: dict[str, str]) -> Case:
     """Undoes what gpulane's writer did to a case's target, suite and node id."""
     prefix = properties.get(f"{OWN_NAME}.prefix", "")
     classname = f"{case.classname or ''}.".removeprefix(prefix).removesuffix(".")
-    file = element.attributes.get("group")
     node_id = join_node_id(file, classname, case.test) if file else None
     return replace(
         case,

@@ -1,77 +1,67 @@
-"""Writes a report as JUnit that is valid against Jenkins' schema, one test case at a time."""
+"""Writes a report as JUnit that is valid against Jenkins' schema, a few test cases at a time."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
+
+import junitparser
+from junitparser import xunit2
 
 from gpulane.model.attempts import Failure
 from gpulane.model.report import Case, Report, count_outcomes, stand_in_cases
+from gpulane.results.junit.elements import TestCase, TestSuite, TestSuites
 from gpulane.results.junit.names import OWN_NAME, split_node_id
 from gpulane.util.files import replacing
 
 _Group = tuple[str, str]  # target and suite
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_NOT_XML = r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff"
-_SPECIAL_IN_TEXT = re.compile(rf"[&<>\r{_NOT_XML}]")
-_SPECIAL_IN_ATTRIBUTE = re.compile(rf'[&<>"\r\n\t{_NOT_XML}]')
-_ENTITIES = {
-    "&": "&amp;",
-    "<": "&lt;",
-    ">": "&gt;",
-    '"': "&quot;",
-    "\r": "&#13;",
-    "\n": "&#10;",
-    "\t": "&#9;",
-}
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MESSAGE_LIMIT = 2000
-
-_OWN_ROOT = f'<testsuites name="{OWN_NAME}"'.encode()
-_PLANS = re.compile(rf'<property name="{OWN_NAME}\.plans" value="([^"]*)"'.encode())
+_BATCH = 200  # test cases serialised in one call, which is twice as fast as a call for each
 
 
 def write_junit(path: Path, report: Report) -> None:
     with replacing(path) as file:
-        for text in _document(report):
-            file.write(text.encode())
+        file.writelines(_document(report))
 
 
-def plans_behind(path: Path) -> frozenset[str] | None:
-    """The ids of the plans that a file of gpulane's own reports on. None for any other file."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(1 << 16)
-    except OSError:
-        return None
-    if _OWN_ROOT not in head[:200]:
-        return None
-    match = _PLANS.search(head)
-    return frozenset(match[1].decode(errors="replace").split() if match else ())
-
-
-def _document(report: Report) -> Iterator[str]:
+def _document(report: Report) -> Iterator[bytes]:
+    """Serialises the report in parts. junitparser writes only whole trees, so parents are left open here."""
     cases = [*report.cases, *stand_in_cases(report.findings, report.cases)]
     groups: dict[_Group, list[Case]] = defaultdict(list)
     for case in cases:
         groups[case.target, case.suite].append(case)
     prefixes = _prefixes(groups, report.targets)
-    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
-    yield f'<testsuites name="{OWN_NAME}" {_totals(cases)}>\n'
+    root = TestSuites(OWN_NAME)
+    _set_totals(root, cases)
+    yield b'<?xml version="1.0" encoding="UTF-8"?>\n' + root.tostring().removesuffix(b"/>").rstrip() + b">\n"
     for (target, suite), members in groups.items():
         prefix = prefixes[target, suite]
-        name = "/".join(filter(None, (target, suite))) or "tests"
-        skipped = sum(case.outcome == "skipped" for case in members)
-        yield f'<testsuite name="{_attribute(name)}" {_totals(members)} skipped="{skipped}">\n'
-        yield _properties(plans=" ".join(report.plans), target=target, suite=suite, prefix=prefix)
-        yield from (_testcase(case, prefix) for case in members)
-        yield "</testsuite>\n"
-    yield "</testsuites>\n"
+        element = TestSuite(_legal("/".join(filter(None, (target, suite))) or "tests"))
+        _set_totals(element, members)
+        element.append(junitparser.Properties())
+        properties = {"plans": " ".join(report.plans), "target": target, "suite": suite, "prefix": prefix}
+        for name in filter(properties.get, properties):
+            element.add_property(f"{OWN_NAME}.{name}", _legal(properties[name]))
+        yield element.tostring().removesuffix(b"</testsuite>")
+        for start in range(0, len(members), _BATCH):
+            yield _serialise(members[start : start + _BATCH], prefix)
+        yield b"\n</testsuite>\n"
+    yield b"</testsuites>\n"
+
+
+def _serialise(cases: Sequence[Case], prefix: str) -> bytes:
+    batch = TestSuite()
+    batch.extend(_testcase(case, prefix) for case in cases)
+    xml: bytes = batch.tostring().removeprefix(b"<testsuite>").removesuffix(b"</testsuite>")
+    # Readers would take a bare carriage return for a line feed.
+    return xml.replace(b"<testcase ", b"\n<testcase ").replace(b"\r", b"&#13;")
 
 
 def _prefixes(groups: dict[_Group, list[Case]], planned: Sequence[str]) -> dict[_Group, str]:
-    """Jenkins knows a test by class name and name alone, so these must show what else tells two apart."""
+    """Chooses each group's prefix for class names, since Jenkins knows a test by class and name alone."""
     several_targets = len({*planned, *(target for target, _ in groups if target)}) > 1
     suites_of: dict[tuple[str, str], set[str]] = defaultdict(set)
     for (target, suite), cases in groups.items():
@@ -87,58 +77,48 @@ def _prefixes(groups: dict[_Group, list[Case]], planned: Sequence[str]) -> dict[
     return prefixes
 
 
-def _totals(cases: Sequence[Case]) -> str:
+def _set_totals(element: TestSuite | TestSuites, cases: Sequence[Case]) -> None:
     counts = count_outcomes(cases)
-    seconds = sum(case.seconds for case in cases)
-    return f'tests="{len(cases)}" failures="{counts.failed}" errors="{counts.error}" time="{seconds:.3f}"'
+    element.tests, element.failures, element.errors = len(cases), counts.failed, counts.error
+    element.time = f"{sum(case.seconds for case in cases):.3f}"
+    if isinstance(element, TestSuite):
+        element.skipped = counts.skipped
 
 
-def _properties(**values: str) -> str:
-    elements = [
-        f'<property name="{OWN_NAME}.{name}" value="{_attribute(value)}"/>'
-        for name, value in values.items()
-        if value
-    ]
-    return f"<properties>{''.join(elements)}</properties>\n"
-
-
-def _testcase(case: Case, prefix: str) -> str:
-    if case.classname is None:
-        # The schema has no attribute for the file. `group` carries it, so that the node id can be read back.
-        file, classname, name = split_node_id(case.test)
-        group = f' group="{_attribute(file)}"'
-    else:
-        classname, name, group = case.classname, case.test, ""
-    classname = prefix + classname if classname else prefix.removesuffix(".")
-    start = (
-        f'<testcase classname="{_attribute(classname)}" name="{_attribute(name)}"'
-        f' time="{case.seconds:.3f}"{group}'
+def _testcase(case: Case, prefix: str) -> TestCase:
+    file, classname, name = (
+        split_node_id(case.test) if case.classname is None else (None, case.classname, case.test)
     )
-    if case.outcome == "passed" and not case.earlier:
-        return f"{start}/>\n"
-    return "".join(chain((start, ">"), _results(case), ("</testcase>\n",)))
-
-
-def _results(case: Case) -> Iterator[str]:
-    failure = case.failure or Failure()
+    element = TestCase(classname=_legal(prefix + classname if classname else prefix.removesuffix(".")))
+    element.name, element.time = _legal(name), f"{case.seconds:.3f}"
+    # The schema has no attribute for the file. `group` carries it, so that the node id can be read back.
+    if file is not None:
+        element.group = _legal(file)
     if case.outcome == "skipped":
-        yield f'<skipped message="{_attribute(case.reason[:_MESSAGE_LIMIT])}"/>'
+        element.append(junitparser.Skipped(_legal(case.reason[:_MESSAGE_LIMIT])))
     elif case.failed:
-        tag = "failure" if case.outcome == "failed" else "error"
-        yield f"<{tag} {_description(failure)}>{_text(_body(failure, case.repro))}</{tag}>"
-    # Jenkins does not read flakyError and rerunError.
-    tag = "rerunFailure" if case.failed else "flakyFailure"
+        failure = case.failure or Failure()
+        final = junitparser.Failure() if case.outcome == "failed" else junitparser.Error()
+        final.type, final.message = _description(failure)
+        final.text = _text(_body(failure, case.repro))
+        element.append(final)
     for earlier in case.earlier:
-        trace = f"<stackTrace>{_text(_body(earlier, None))}</stackTrace>"
-        yield f"<{tag} {_description(earlier)}>{trace}{_output(earlier)}</{tag}>"
-    yield _output(failure)
+        # Jenkins does not read flakyError and rerunError.
+        retry = xunit2.RerunFailure() if case.failed else xunit2.FlakyFailure()
+        retry.type, retry.message = _description(earlier)
+        retry.stack_trace = _text(_body(earlier, None))
+        if earlier.output:
+            retry.system_out = _text(earlier.output)
+        element.add_interim_result(retry)
+    if case.failure and case.failure.output:
+        element.system_out = _text(case.failure.output)
+    return element
 
 
-def _description(failure: Failure) -> str:
-    seen = "" if failure.kind == "raised" else failure.kind
-    type_name = ": ".join(filter(None, (seen, failure.type)))
+def _description(failure: Failure) -> tuple[str, str]:
+    kind = "" if failure.kind == "raised" else failure.kind
     message = _COLOUR.sub("", failure.message)[:_MESSAGE_LIMIT]
-    return f'type="{_attribute(type_name)}" message="{_attribute(message)}"'
+    return _legal(": ".join(filter(None, (kind, failure.type)))), _legal(message)
 
 
 def _body(failure: Failure, repro: str | None) -> str:
@@ -150,20 +130,11 @@ def _body(failure: Failure, repro: str | None) -> str:
     return "\n\n".join(parts)
 
 
-def _output(failure: Failure) -> str:
-    return f"<system-out>{_text(failure.output)}</system-out>" if failure.output else ""
-
-
 def _text(text: str) -> str:
     # Jenkins attaches the file that such a line names, wherever on the agent it is.
-    text = _COLOUR.sub("", text).replace("[[ATTACHMENT|", "[[ATTACHMENT |")
-    return _SPECIAL_IN_TEXT.sub(_escape, text)
+    return _legal(_COLOUR.sub("", text).replace("[[ATTACHMENT|", "[[ATTACHMENT |"))
 
 
-def _attribute(text: str) -> str:
-    return _SPECIAL_IN_ATTRIBUTE.sub(_escape, text)
-
-
-def _escape(match: re.Match[str]) -> str:
-    """XML cannot hold control characters in any form, so they are spelt out as Python would."""
-    return _ENTITIES.get(match[0]) or ascii(match[0])[1:-1]
+def _legal(text: str) -> str:
+    """Spells out control characters as Python would, since XML cannot hold them in any form."""
+    return text if text.isprintable() else _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)

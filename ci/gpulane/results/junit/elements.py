@@ -1,0 +1,23 @@
+"""junitparser's elements, with their numbers kept as text.
+
+Tools write times such as "0,5" and counts such as "n/a", and Jenkins' schema wants three decimals.
+"""
+
+from junitparser import Attr, xunit2
+
+
+class TestCase(xunit2.TestCase):
+    time = Attr()
+    file = Attr()
+    status = Attr()
+
+
+class TestSuite(xunit2.TestSuite):
+    time = Attr()
+    tests = Attr()
+    failures = Attr()
+    errors = Attr()
+
+
+class TestSuites(xunit2.JUnitXml):
+    time = Attr()
