@@ -15,11 +15,11 @@ SECONDS = st.one_of(st.just(0.0), st.floats(0, 10), st.floats(0, 20_000))
 
 
 @st.composite
-def works(draw, lanes=1):
+def works(draw, workers=1):
     tests = st.lists(SECONDS, max_size=5).map(tuple)
     estimates = st.builds(Estimate, SECONDS, SECONDS, st.booleans(), tests)
     return [
-        Work(f"f{n}", draw(estimates), draw(st.sampled_from([0, 1, 5])), draw(st.integers(1, lanes)), split)
+        Work(f"f{n}", draw(estimates), draw(st.sampled_from([0, 1, 5])), draw(st.integers(1, workers)), split)
         for n, split in enumerate(draw(st.lists(st.booleans(), min_size=1, max_size=12)))
     ]
 
@@ -44,9 +44,9 @@ def assert_whole(shards, files):
 
 
 @given(st.data(), st.integers(1, 30), st.integers(1, 4))
-def test_no_piece_is_lost_or_repeated_and_no_shard_is_idle(data, count, lanes):
-    files = data.draw(works(lanes))
-    shards = make_shards(files, count, lanes)
+def test_no_piece_is_lost_or_repeated_and_no_shard_is_idle(data, count, workers):
+    files = data.draw(works(workers))
+    shards = make_shards(files, count, workers)
     assert_whole(shards, files)
     assert len(shards) == count
     if len(files) >= count or any(work.split for work in files):
@@ -56,7 +56,7 @@ def test_no_piece_is_lost_or_repeated_and_no_shard_is_idle(data, count, lanes):
             (i.seconds for i in shard.items), reverse=True
         )
         for work in files:
-            assert sum(item.file == work.file for item in shard.items) <= lanes // work.lanes
+            assert sum(item.file == work.file for item in shard.items) <= workers // work.width
 
 
 @given(works(), st.integers(1, 8), st.randoms())
@@ -109,13 +109,13 @@ def test_pieces_weigh_what_their_tests_weigh():
 
 
 def test_workers_share_a_dominant_file():
-    (shard,) = make_shards(timed(big=4000), 1, lanes=4)
+    (shard,) = make_shards(timed(big=4000), 1, workers=4)
     assert (len(shard.items), shard.seconds) == (4, 1005)
 
 
 def test_a_file_that_holds_every_worker_weighs_as_much_as_one_on_each():
-    wide = Work("wide", Estimate(100, measured=True), 5, lanes=4)
-    shards = make_shards([wide, *timed(a=100, b=100, c=100, d=100)], 2, lanes=4)
+    wide = Work("wide", Estimate(100, measured=True), 5, width=4)
+    shards = make_shards([wide, *timed(a=100, b=100, c=100, d=100)], 2, workers=4)
     assert [(len(shard.items), shard.seconds) for shard in shards] == [(1, 105), (4, 105)]
 
 

@@ -124,7 +124,7 @@ class Observer(ReportHook):
     def begin(self, builder: ReportBuilder) -> None:
         self._explainer = builder.explainer
         self.commits = list(builder.commits)
-        for account in builder.accounts:
+        for account in builder.job_results:
             observed = self.groups[account.job.target, account.job.suite]
             observed.accounts.append(account)
             may_be_partial = account.suite.traits.may_stop_early and account.suite.junit

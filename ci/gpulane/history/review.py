@@ -180,7 +180,9 @@ class HistoryReview(ReportHook):
         )
 
     def _tell(self, told: TestHistory, ruling: LabelDecision, base: Base) -> None:
-        if sentence := wording.story(told, base.branch, ruling.flake.test if ruling.flake else None):
+        if sentence := wording.describe_history(
+            told, base.branch, ruling.flake.test if ruling.flake else None
+        ):
             is_not_theirs = ruling.reason in ("flaky", "fails-alike") and not self._with.on_own_branch
             self._remarks.add(sentence, replaces_advice=is_not_theirs)
 

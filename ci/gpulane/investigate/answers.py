@@ -1,4 +1,4 @@
-"""What a tool that looks for a cause comes to: triage's document, with fields of the tool's own."""
+"""Holds the result of an investigation: triage's document, with fields of the tool's own."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

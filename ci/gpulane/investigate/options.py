@@ -1,4 +1,4 @@
-"""What is asked of `gpulane bisect` and `gpulane pollution`."""
+"""The options of `gpulane bisect` and `gpulane pollution`."""
 
 from gpulane.util.data import Data
 
@@ -28,6 +28,6 @@ class BisectRequest(Data, frozen=True, kw_only=True):
     repeat: int | None = None
 
 
-def is_within(test: str, sought: str) -> bool:
-    """Whether pytest would run `test` when given the file or node id `sought`."""
-    return test == sought or test.startswith((f"{sought}::", f"{sought}["))
+def is_within(test: str, node_id: str) -> bool:
+    """Whether pytest would run `test` when given the file or node id `node_id`."""
+    return test == node_id or test.startswith((f"{node_id}::", f"{node_id}["))

@@ -1,4 +1,4 @@
-"""The one test that a search runs again and again: its suite, its target, and a plan for it alone."""
+"""Finds the suite and target of the test that a search repeats, and plans and runs it alone."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from gpulane.model.runs import Settings
 from gpulane.plan.command import UNNAMED_SUITE
 from gpulane.plan.discovery import Finder
 from gpulane.plan.images import plan_images
-from gpulane.plan.plans import followed_by_failure, make_plan
+from gpulane.plan.plans import make_plan, with_id
 from gpulane.plan.selection import SuiteSelection, choose_targets
 from gpulane.plan.suite_files import files_of
 from gpulane.report.command import read_paths
@@ -51,15 +51,15 @@ class Subject:
         return self.test.partition("::")[0]
 
 
-def find_subject(sought: TestSelector) -> Subject:
-    with contextlib.chdir(sought.folder):
-        config = Path(sought.config) if sought.config else None
+def find_subject(selector: TestSelector) -> Subject:
+    with contextlib.chdir(selector.folder):
+        config = Path(selector.config) if selector.config else None
         empty = Project(targets={}, suites={})
         project, root = load_project(config) if has_config(config) else (empty, Path.cwd())
-    test = _locate(sought.test, Path(sought.folder), root)
-    suite = _suite(project, root, test.partition("::")[0], sought.suite)
-    target = _target(project, suite, sought.target)
-    target = replace(target, python=sought.python or target.python)
+    test = _locate(selector.test, Path(selector.folder), root)
+    suite = _suite(project, root, test.partition("::")[0], selector.suite)
+    target = _target(project, suite, selector.target)
+    target = replace(target, python=selector.python or target.python)
     if target.image is None:
         with contextlib.chdir(root):  # the test may run in another folder, which has no .venv
             target = replace(target, python=find_python(target.python))
@@ -69,13 +69,13 @@ def find_subject(sought: TestSelector) -> Subject:
         project=project,
         target=target,
         suite=suite,
-        without_gpu=sought.target == CPU.name or (target.arch is not None and target.arch.vendor == "cpu"),
-        timeout=sought.timeout,
+        without_gpu=selector.target == CPU.name or (target.arch is not None and target.arch.vendor == "cpu"),
+        timeout=selector.timeout,
     )
 
 
 def _locate(test: str, folder: Path, root: Path) -> str:
-    """Reports name tests from the root, and people from where they stand."""
+    """Finds a test named from the current folder, as people do, or from the root, as reports do."""
     name, separator, rest = test.partition("::")
     path = folder / name if (folder / name).exists() else root / name
     if path.is_dir():
@@ -112,7 +112,7 @@ def _target(project: Project, suite: Suite, wanted: str | None) -> Target:
 
 
 def plan_subject(subject: Subject) -> Plan:
-    """One job, with no retries: a search repeats what it needs to."""
+    """Plans one job, with no retries: a search repeats what it needs to."""
     suite = replace(subject.suite, exclude=(), shards=1, shard_duration=None, retries=0, advisory=False)
     name = subject.test.partition("::")[2]
     file = FoundFile(path=subject.file, size=0, named=True, select=(name,) if name else ())
@@ -122,7 +122,7 @@ def plan_subject(subject: Subject) -> Plan:
     plan = make_plan(SuiteSelection([(running, suite)], {}, []), found, [])
     images, builds = plan_images([target], subject.project.images, subject.project.builds)
     commit = git.head_commit(subject.root)
-    return followed_by_failure(replace(plan, images=images, builds=builds, commit=commit, warnings=()))
+    return with_id(replace(plan, images=images, builds=builds, commit=commit, warnings=()))
 
 
 def run_subject(
@@ -133,7 +133,7 @@ def run_subject(
     *,
     again: bool = False,
 ) -> Report:
-    """`again`: the images and builds in `out` still stand. Raises KeyboardInterrupt."""
+    """Runs the test. With `again`, it reuses the images and builds in `out`. Raises KeyboardInterrupt."""
     plan, rules = plan_subject(subject), subject.project.rules
     settings = Settings(timeout=subject.timeout)
     selection = RunSelection(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
@@ -144,7 +144,7 @@ def run_subject(
 
 
 def make_folder(out: Path) -> Path:
-    """One that git does not list, so that the checkout looks as it did."""
+    """Makes a results folder that git does not list, so that the checkout looks as it did."""
     out = Path(os.path.abspath(out))
     with readying(out):
         return out

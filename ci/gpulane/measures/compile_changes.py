@@ -28,7 +28,7 @@ def increases(old: Iterable[CompileEvent], new: Iterable[CompileEvent]) -> list[
 
 
 def increase_finding(increase: Increase, evidence: Sequence[Evidence], than: str) -> Finding:
-    """`than` says where it was better, as in "on the base branch"."""
+    """Reports a new graph break or recompile. `than` says where it was better: "on the base branch"."""
     event = increase.event
     if event.kind == "graph-break":
         summary = f"New graph break at {place(event)}"
@@ -43,7 +43,7 @@ def increase_finding(increase: Increase, evidence: Sequence[Evidence], than: str
 
 
 def identity(event: CompileEvent) -> str:
-    """The same in another checkout, and after edits above it."""
+    """Names an event in a way that holds in another checkout, and after edits above it."""
     what = event.function if event.kind == "recompile" else event.code or event.line
     return f"{event.kind} {_file_name(event)} {what}"
 
@@ -59,7 +59,7 @@ def _of_kind(kind: str, events: list[CompileEvent]) -> list[CompileEvent]:
 
 
 def _file_name(event: CompileEvent) -> str:
-    """Folders differ between checkouts and environments."""
+    """Drops the folders, which differ between checkouts and environments."""
     return re.split(r"[/\\]", event.file)[-1]
 
 
@@ -76,12 +76,12 @@ def _edited(old: CompileEvent, new: CompileEvent) -> bool:
 
 
 # Edits move lines, and versions of torch reword reasons. Surest first.
-_LIKENESSES: tuple[Callable[[CompileEvent, CompileEvent], bool], ...] = (_same_line, _moved, _edited)
+_MATCHERS: tuple[Callable[[CompileEvent, CompileEvent], bool], ...] = (_same_line, _moved, _edited)
 
 
 def _unmatched(old: list[CompileEvent], new: list[CompileEvent]) -> list[CompileEvent]:
-    """Each old break accounts for one new one at most."""
-    for alike in _LIKENESSES:
+    """Returns the new graph breaks that match no old one. Each old break matches at most one."""
+    for alike in _MATCHERS:
         for event in list(new):
             twin = next((o for o in old if _file_name(o) == _file_name(event) and alike(o, event)), None)
             if twin:

@@ -83,13 +83,13 @@ def read_compile_log(lines: Iterable[str], source: str) -> CompileLog:
 
 
 def events_in(messages: Iterable[str]) -> tuple[CompileEvent, ...]:
-    """From whole messages, as a logging handler gets them."""
+    """Reads events from whole messages, as a logging handler gets them."""
     lines = (line for message in messages for line in message.splitlines())
     return tuple(read_compile_log(lines, "").events)
 
 
 def _messages(lines: Iterable[str], source: str, log: CompileLog) -> Iterator[_Message]:
-    """Ranks write at once, so each process has its own unfinished message."""
+    """Groups lines into messages. Ranks write at once, so each process has its own unfinished message."""
     unfinished: dict[str, _Message] = {}
     for number, raw in enumerate(lines, 1):
         log.from_dynamo = log.from_dynamo or bool(_DYNAMO.search(raw[:300]) and _split(raw)[0].origin)
@@ -109,7 +109,7 @@ def _messages(lines: Iterable[str], source: str, log: CompileLog) -> Iterator[_M
 
 
 def _goes_on(current: _Message | None, text: str) -> bool:
-    """The warning about `Tensor.item()` has a second heading halfway down."""
+    """Whether this is the second heading that the warning about `Tensor.item()` has halfway down."""
     is_warning = current is not None and current.heading.startswith("Graph break from")
     return bool(current and is_warning and text.startswith("Graph break:") and not _stack(current))
 
@@ -195,7 +195,7 @@ def _reason(message: _Message) -> tuple[str, Evidence]:
 
 
 def _recompiles(messages: list[_Message]) -> Iterable[tuple[CompileEvent, list[Evidence]]]:
-    """A graph break cuts a function into frames that recompile together, so the busiest one counts."""
+    """Counts each function's recompiles by its busiest frame, as frames cut by a break recompile together."""
     counts: Counter[tuple[str, ...]] = Counter()
     by_function: dict[tuple[str, str], tuple[CompileEvent, list[Evidence]]] = {}
     for message in messages:

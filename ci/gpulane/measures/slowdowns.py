@@ -41,7 +41,7 @@ class MetricComparison:
 
 
 def against_runs(metric: Measurement, earlier: Sequence[float]) -> MetricComparison:
-    """`earlier` is newest first, and has FEWEST_RUNS values or more."""
+    """Compares a metric with `earlier` values: FEWEST_RUNS or more, newest first."""
     values, level = earlier[:MOST_RUNS], statistics.median(earlier[:_WINDOW])
     worst = max(values) if metric.better == "lower" else min(values)
     # Times that jump between two levels deviate much, yet never stray far beyond the worst so far.
@@ -52,7 +52,7 @@ def against_runs(metric: Measurement, earlier: Sequence[float]) -> MetricCompari
 def slowdown(
     metric: Measurement, past: Mapping[str, Sequence[float]], percent: float
 ) -> MetricComparison | None:
-    """`past` holds each series' values on the base branch, newest first."""
+    """Returns the comparison if the metric is worse than `past`: the base branch's values, newest first."""
     earlier = past.get(metric.series, ())
     if len(earlier) >= FEWEST_RUNS and (found := against_runs(metric, earlier)).is_worse(percent):
         return found
@@ -60,7 +60,7 @@ def slowdown(
 
 
 def with_another_try(metric: Measurement, again: Measurement) -> Measurement:
-    """A disturbance only ever costs speed, so the best try is the nearest to the truth."""
+    """Keeps the better of two measurements, since a disturbance only ever costs speed."""
     best = (min if metric.better == "lower" else max)(metric, again, key=lambda one: one.value)
     return replace(best, tries=(*(metric.tries or (metric.value,)), again.value))
 
@@ -70,7 +70,7 @@ def against_one(metric: Measurement, old: Measurement) -> MetricComparison:
 
 
 def _noise(values: Sequence[float]) -> float:
-    """Distances from a moving median: an outlier counts as noise, and a lasting step does not."""
+    """Estimates noise from distances to a moving median: an outlier counts, and a lasting step does not."""
     starts = (max(0, min(index - _WINDOW // 2, len(values) - _WINDOW)) for index in range(len(values)))
     levels = [statistics.median(values[start : start + _WINDOW]) for start in starts]
     deviation = math.dist(values, levels) / math.sqrt(len(values) - 1)

@@ -67,7 +67,7 @@ class Finding(Data, frozen=True, kw_only=True):
 
 
 class FindingError(Exception):
-    """A step could not go on, and knows why. Stages record the finding, so that it reaches the reports."""
+    """An error that carries a finding. Stages record the finding, so that it reaches the reports."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.summary)

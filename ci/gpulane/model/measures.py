@@ -31,5 +31,5 @@ class Measurement(Data, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def series(self) -> str:
-        """Its name in history. Values in another unit are another series."""
+        """Names the metric in history. Values in another unit are another series."""
         return f"{self.name} [{self.unit}]" if self.unit else self.name

@@ -30,7 +30,7 @@ def tally(counts: Counts) -> str:
 
 
 def totals(report: Report) -> str:
-    """Empty for a report that read no tests."""
+    """Words a report's counts. Empty for a report that read no tests."""
     if report.counts is None:
         return ""
     flaky = sum(case.flaky for case in report.cases)
@@ -55,7 +55,7 @@ def title(finding: Finding) -> str:
 
 
 def distinct_evidence(finding: Finding) -> list[Evidence]:
-    """A line that several tests or jobs printed is shown once."""
+    """Lists a finding's evidence, with each line once, though several tests or jobs printed it."""
     first: dict[str, Evidence] = {}
     for evidence in finding.evidence:
         first.setdefault(evidence.text, evidence)

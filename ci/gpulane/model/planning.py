@@ -16,7 +16,7 @@ class FoundFile(Data, frozen=True, kw_only=True):
 
 
 class Change(Data, frozen=True, kw_only=True):
-    """What is being tested, as far as triggers care. None: it could not be learnt."""
+    """The change under test, as far as triggers need it. A field is None if it is not known."""
 
     branch: str | None = None  # "" for a pull request or a tag
     tag: str = ""

@@ -1,4 +1,4 @@
-"""What a run came to, ready to be rendered."""
+"""The results of a run, ready to be rendered."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ FINDING_CLASS = "gpulane"
 
 
 class Case(Data, frozen=True, kw_only=True, gc=False):
-    """The final word on one test. Its identity is target, suite and `test`."""
+    """The final result of one test. Its identity is target, suite and `test`."""
 
     test: str  # a node id; the bare name where `classname` is set
     classname: str | None = None  # only from another tool's JUnit
@@ -91,7 +91,7 @@ def finding_kind(finding: Finding) -> str:
 
 
 def stand_in_cases(findings: Iterable[Finding], cases: Iterable[Case]) -> list[Case]:
-    """An error for each blocking finding that no failed case carries, so that JUnit is red when they are."""
+    """Makes an error case for each blocking finding that no failed case carries, so that JUnit is red."""
     failed = {case.id for case in cases if case.failed}
     stand_ins = []
     for finding in findings:

@@ -1,4 +1,4 @@
-"""Makes findings, and folds those with one root cause together."""
+"""Makes findings, and merges those with one root cause."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -31,7 +31,7 @@ def make_finding(
     retryable: bool | None = None,
     key: str | None = None,
 ) -> Finding:
-    """`key` names the root cause; without one, the summary does."""
+    """Makes a finding and its fingerprint. `key` names the root cause; without one, the summary does."""
     summary = " ".join(_shown(summary.strip(), _SUMMARY_LENGTH).split())
     lines = list(dict.fromkeys(evidence))[:MAX_EVIDENCE]
     return Finding(

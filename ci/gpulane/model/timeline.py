@@ -20,7 +20,7 @@ class AttemptTimes(Data, frozen=True, kw_only=True):
     spans: tuple[Span, ...] = ()
 
 
-def booking_of(attempt: Attempt) -> AttemptTimes:
+def attempt_times(attempt: Attempt) -> AttemptTimes:
     manifest, end = attempt.manifest, attempt.end
     spans = tuple(record for record in attempt.records if isinstance(record, Span))
     leased = max(manifest.started, manifest.leased or manifest.started)

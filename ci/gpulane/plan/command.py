@@ -1,5 +1,6 @@
-"""The plan stage: from a config, or from bare paths, to a plan."""
+"""Makes a plan from a config, or from bare paths."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from gpulane.model.timings import TimedRun
 from gpulane.plan.discovery import Finder
 from gpulane.plan.images import plan_images
 from gpulane.plan.orphans.files import orphan_warnings
-from gpulane.plan.plans import followed_by_failure, make_plan
+from gpulane.plan.plans import make_plan, with_id
 from gpulane.plan.selection import SuiteSelection, select
 from gpulane.plan.sharding import check_shard_count
 from gpulane.plan.suite_files import find_suite
@@ -29,11 +30,13 @@ from gpulane.util import git
 from gpulane.util.documents import json_text
 from gpulane.util.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 UNNAMED_SUITE = "tests"
 
 
 def plan_project(request: PlanRequest) -> tuple[Plan, Path]:
-    """The plan for a gpulane.toml, and the project's root."""
+    """Returns the plan for a gpulane.toml, and the project's root."""
     project, root = load_project(request.config)
     config = request.config or DEFAULT_CONFIG
     if request.shards is not None:
@@ -50,15 +53,13 @@ def plan_project(request: PlanRequest) -> tuple[Plan, Path]:
     else:
         from gpulane.plan.history import PlanHistory
 
-        recall = PlanHistory(request.history, request.base, root, project)
-        plan = recall.make_plan(selection, found, runs, with_timings=not request.timings)
+        planner = PlanHistory(request.history, request.base, root, project)
+        plan = planner.make_plan(selection, found, runs, with_timings=not request.timings)
     try:
         images, builds = plan_images(plan.targets.values(), project.images, project.builds)
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
-    return followed_by_failure(
-        replace(plan, images=images, builds=builds, commit=git.head_commit(root))
-    ), root
+    return with_id(replace(plan, images=images, builds=builds, commit=git.head_commit(root))), root
 
 
 def plan_paths(
@@ -72,7 +73,7 @@ def plan_paths(
     history: str | None = None,
     base: str | None = None,
 ) -> Plan:
-    """The plan for `pytest ARGS PATHS` in `root`. It rests only on the checkout and these arguments."""
+    """Plans `pytest ARGS PATHS` in `root`. The plan rests only on the checkout and these arguments."""
     check_shard_count(shards)
     paths = paths or ["."]
     finder = Finder(root, paths, args)
@@ -88,9 +89,9 @@ def plan_paths(
     else:
         from gpulane.plan.history import PlanHistory
 
-        recall = PlanHistory(history, base, root, Project(targets={}, suites={}))
-        plan = recall.make_plan(selection, found, runs, with_timings=not timings)
-    return followed_by_failure(replace(plan, commit=git.head_commit(root)))
+        planner = PlanHistory(history, base, root, Project(targets={}, suites={}))
+        plan = planner.make_plan(selection, found, runs, with_timings=not timings)
+    return with_id(replace(plan, commit=git.head_commit(root)))
 
 
 def plan_file_in(out: Path) -> Path:
@@ -100,7 +101,7 @@ def plan_file_in(out: Path) -> Path:
 
 
 def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool) -> tuple[str, str]:
-    """What `gpulane plan` prints, and its warnings."""
+    """Runs `gpulane plan`, and returns its output and its warnings."""
     plan, _ = plan_project(request)
     if out:
         with readying(out.parent):
@@ -109,7 +110,7 @@ def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool) -> tuple[
 
 
 def _change(request: PlanRequest, project: Project, root: Path) -> Change:
-    """The command line, then the CI engine, then git, which is asked only what a trigger needs."""
+    """Describes the change from the command line, then the CI engine, then git if a trigger needs it."""
     change = detect_engine().context().change
     suites = [] if request.suites else project.suites.values()
     if request.branch is not None:
@@ -122,6 +123,7 @@ def _change(request: PlanRequest, project: Project, root: Path) -> Change:
         change = replace(change, bases=(request.base,))
     if asks_for("path", suites):
         change = replace(change, paths=git.changed_paths(root, change.bases))
+    logger.debug("triggers see branch %r, tag %r and labels %r", change.branch, change.tag, change.labels)
     return change
 
 
@@ -140,7 +142,7 @@ def _find_all(selection: SuiteSelection, root: Path, config: Path) -> dict[str, 
 
 
 def _configured_timings(project: Project, root: Path, warnings: list[str]) -> list[TimedRun]:
-    """These are often fetched from an earlier run, and their loss must not stop this one."""
+    """Reads the config's timings. They are often fetched from an earlier run, so a loss only warns."""
     runs = []
     for name in project.timings:
         try:

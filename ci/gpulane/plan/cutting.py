@@ -15,14 +15,14 @@ class Work(NamedTuple):
     file: str
     estimate: Estimate
     startup: float  # for each piece
-    lanes: int = 1  # how many of a shard's workers it keeps busy or waiting
+    width: int = 1  # how many of a shard's workers it keeps busy or waiting
     split: bool = True
 
     def most_pieces(self, places: int) -> int:
         return min(places, len(self.estimate.tests) or places) if self.split else 1
 
     def piece_seconds(self, pieces: int) -> list[float]:
-        """Follows the plan's piece rule where each test's time is known."""
+        """Estimates each piece's time, by the plan's piece rule where each test's time is known."""
         seconds, tests = self.estimate.seconds, self.estimate.tests
         if pieces > 1 and (total := math.fsum(tests)):
             return [seconds * math.fsum(tests[piece::pieces]) / total for piece in range(pieces)]
@@ -39,20 +39,20 @@ def cuts_against_error(works: Sequence[Work], shards: int) -> list[int]:
     if shards == 1:
         return cuts
     reach = _expected_maximum(shards)
-    squares = [_square(work.estimate.error * work.lanes) for work in works]
+    squares = [_square(work.estimate.error * work.width) for work in works]
     variance = math.fsum(squares) * (1 - 1 / shards) / shards
 
     def offer(index: int) -> tuple[float, int, float]:
         work, pieces = works[index], cuts[index]
         relief = squares[index] / (pieces * (pieces + 1)) / shards
-        return (-relief / max(work.startup * work.lanes, 1e-9), index, relief)
+        return (-relief / max(work.startup * work.width, 1e-9), index, relief)
 
     offers = [offer(index) for index, work in enumerate(works) if work.most_pieces(shards) > 1]
     heapq.heapify(offers)
     while offers:
         _, index, relief = heapq.heappop(offers)
         work, remaining = works[index], max(variance - relief, 0.0)
-        if reach * (math.sqrt(variance) - math.sqrt(remaining)) <= work.startup * work.lanes / shards:
+        if reach * (math.sqrt(variance) - math.sqrt(remaining)) <= work.startup * work.width / shards:
             break
         variance = remaining
         cuts[index] += 1
@@ -80,5 +80,5 @@ def _square(value: float) -> float:
 
 
 def _expected_maximum(count: int) -> float:
-    """Of `count` standard normal values, by Blom's formula. Rounded, so that every host's libm agrees."""
+    """Estimates the largest of `count` standard normal values (Blom). Rounded, so that all hosts agree."""
     return round(NormalDist().inv_cdf((count - 0.375) / (count + 0.25)), 3)

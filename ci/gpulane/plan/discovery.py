@@ -52,20 +52,20 @@ class Finder:
         ]
 
     def merged(self, files: Iterable[FoundFile]) -> list[FoundFile]:
-        """Each file once, sorted. Asking for a whole file covers any tests picked from it."""
-        by_place: dict[str, FoundFile] = {}
+        """Lists each file once, sorted. Asking for a whole file covers any tests picked from it."""
+        by_path: dict[str, FoundFile] = {}
         for file in sorted(files, key=lambda file: file.path):
-            place = os.path.normpath(os.path.join(self._root, file.path))
-            first = by_place.get(place, file)
+            absolute = os.path.normpath(os.path.join(self._root, file.path))
+            first = by_path.get(absolute, file)
             select = sorted({*first.select, *file.select}) if first.select and file.select else []
-            by_place[place] = replace(first, named=first.named or file.named, select=tuple(select))
-        return list(by_place.values())
+            by_path[absolute] = replace(first, named=first.named or file.named, select=tuple(select))
+        return list(by_path.values())
 
     def _locate(self, path: str) -> Path:
         return Path(os.path.normpath(self._root / path.partition("::")[0]))
 
     def _shown(self, name: str, location: Path) -> str:
-        """Relative wherever it can be, so that the plan is the same wherever the checkout lies."""
+        """Makes a path relative if it can, so that the plan is the same wherever the checkout lies."""
         if location.is_relative_to(self._root) or not os.path.isabs(name):
             return os.path.relpath(location, self._root)
         real, real_root = location.resolve(), self._root.resolve()
@@ -100,16 +100,16 @@ def _walk(folder: str, settings: PytestSettings, above: frozenset[str]) -> Itera
 
 
 def _enters(folder: os.DirEntry[str], settings: PytestSettings) -> bool:
-    if folder.name == "__pycache__" or _matches(folder, settings.norecursedirs):
+    if folder.name == "__pycache__" or matches_pattern(folder.path, settings.norecursedirs):
         return False
     is_virtualenv = any(os.path.isfile(os.path.join(folder.path, mark)) for mark in _VIRTUALENV_MARKS)
     return settings.enter_virtualenvs or not is_virtualenv
 
 
 def _holds_tests(file: os.DirEntry[str], settings: PytestSettings) -> bool:
-    if file.name.endswith(".py") and _matches(file, settings.python_files):
+    if file.name.endswith(".py") and matches_pattern(file.path, settings.python_files):
         return True
-    if file.name in _NEVER_DOCTESTS or not _matches(file, settings.doctest_globs):
+    if file.name in _NEVER_DOCTESTS or not matches_pattern(file.path, settings.doctest_globs):
         return False
     try:
         with open(file.path, "rb") as lines:
@@ -118,11 +118,10 @@ def _holds_tests(file: os.DirEntry[str], settings: PytestSettings) -> bool:
         return True  # pytest will say what is wrong with it
 
 
-def _matches(entry: os.DirEntry[str], patterns: Iterable[str]) -> bool:
-    """pytest's rule: a pattern with a slash is for the end of the path, any other for the name."""
+def matches_pattern(path: str, patterns: Iterable[str]) -> bool:
+    """Matches as pytest does: a pattern with a slash is for the path's end, any other for the name."""
+    name = os.path.basename(path)
     return any(
-        fnmatchcase(entry.path, os.path.join("*", pattern))
-        if "/" in pattern
-        else fnmatchcase(entry.name, pattern)
+        fnmatchcase(path, os.path.join("*", pattern)) if "/" in pattern else fnmatchcase(name, pattern)
         for pattern in patterns
     )

@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(files: Sequence[FoundFile], runs: Sequence[Run]) -> dict[str, Estimate]:
-    """`runs` come newest first."""
+    """Estimates each file's time from `runs`, which come newest first."""
     history = {file.path: samples for file in files if (samples := _samples(file.path, runs))}
     estimates = _forecasts(history) if history else {}
     guess = _Guess([(file.size, estimates[file.path].seconds) for file in files if file.path in estimates])
@@ -78,7 +78,7 @@ def _forecasts(history: Mapping[str, _Samples]) -> dict[str, Estimate]:
 
 
 def _drift_since(age: int, history: Mapping[str, _Samples], latest: Mapping[str, Timing]) -> float:
-    """By what factor the usual file has slowed since that run. A change common to all unbalances nothing."""
+    """Finds by what factor the usual file has slowed since that run. A common change unbalances nothing."""
     pairs = [(samples.by_age.get(age), latest[file]) for file, samples in history.items()]
     # A median, weighted by precision, so that one file that changed does not pass for a trend.
     votes = sorted(
@@ -99,7 +99,7 @@ def _blend(times: Series, weight: float) -> float:
 
 
 def _weight_of_newest(all_series: Sequence[Series]) -> float:
-    """Times that step call for the newest value, and times that jitter for the mean.
+    """Weighs the newest time, which suits times that step, against the mean, which suits jitter.
 
     Fits the blend of the two that would have foretold the recorded times best, from two runs before.
     """
@@ -115,7 +115,7 @@ def _weight_of_newest(all_series: Sequence[Series]) -> float:
 
 
 class _Guess:
-    """For files with no time of their own, from the sizes and times of the others."""
+    """Guesses the times of files that have none, from the sizes and times of the others."""
 
     def __init__(self, known: Sequence[tuple[int | None, float]]) -> None:
         rates = [seconds / size for size, seconds in known if size]

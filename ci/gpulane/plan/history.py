@@ -1,4 +1,4 @@
-"""Brings history to a plan."""
+"""Adds to a plan what history knows: timings, recent failures and the base branch's metrics."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -38,7 +38,7 @@ class PlanHistory:
         *,
         with_timings: bool,
     ) -> Plan:
-        """Files that the change touches, or that failed lately on it or on its base, run first."""
+        """Makes a plan in which changed files, and recent failures here or on the base, run first."""
         plan = make_plan(selection, found, runs, self._timings(selection) if with_timings else None)
         touched, lines = self._touched(), (self._runs_of_this_change(), self._on_base)
         files = {
@@ -54,7 +54,7 @@ class PlanHistory:
         return replace(job, base_metrics={series: tuple(values) for series, values in past.items()})
 
     def _timings(self, selection: SuiteSelection) -> dict[Group, list[TimedRun]]:
-        """From the base branch where it has any. Other runs will do too: times never change what runs."""
+        """Takes timings from the base branch, or else from any run: times never change what runs."""
         return {
             (target.name, suite.name): recorded_timings(target, suite, self._on_base, self._targets)
             or recorded_timings(target, suite, self._history.runs, self._targets)

@@ -1,4 +1,4 @@
-"""What earlier runs tell the planner: how long files take, and which failed lately."""
+"""Reads from earlier runs how long files take, and which failed lately."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,9 +20,11 @@ RECENT_RUNS = 5
 def recorded_timings(
     target: Target, suite: Suite, runs: Sequence[PastRun], targets: Mapping[str, Target]
 ) -> list[TimedRun]:
-    """Newest first, all from the one recorded target that is most like this."""
+    """Returns timings, newest first, from the one recorded target that is most like `target`."""
     groups = dict.fromkeys(group for run in runs for group in run.sheets if group[1] in (suite.name, ""))
-    for group in sorted(groups, key=lambda group: (not group[1], _unlikeness(target, group[0], targets))):
+    for group in sorted(
+        groups, key=lambda group: (not group[1], _target_distance(target, group[0], targets))
+    ):
         timed = (run for run in runs if group in run.sheets and run.sheets[group].tests)
         tables = [(run, run.details(group).files) for run in islice(timed, MOST_SAMPLES)]
         if any(timing.trusted for _, files in tables for timing in files.values()):
@@ -36,19 +38,19 @@ def recorded_timings(
 
 
 def failed_lately(runs: Iterable[PastRun], suite: str) -> set[str]:
-    """Files, on any target. `runs` come newest first."""
+    """Lists the files that failed lately, on any target. `runs` come newest first."""
     relevant = (run for run in runs if any(group[1] == suite for group in run.sheets))
     return {
-        trouble.test.partition("::")[0]
+        failure.test.partition("::")[0]
         for run in islice(relevant, RECENT_RUNS)
-        for sheet in run.summary.sheets
-        for trouble in sheet.troubles
-        if sheet.suite == suite and trouble.blocking and trouble.kind.startswith("test/")
+        for summary in run.summary.sheets
+        for failure in summary.troubles
+        if summary.suite == suite and failure.blocking and failure.kind.startswith("test/")
     }
 
 
 def with_urgent(plan: Plan, files: Mapping[str, Collection[str]]) -> Plan:
-    """`files` are those of each suite that run first."""
+    """Marks the items that run first. `files` holds them for each suite."""
     jobs = (
         replace(job, items=tuple(replace(item, urgent=item.file in files[job.suite]) for item in job.items))
         for job in plan.jobs
@@ -56,8 +58,8 @@ def with_urgent(plan: Plan, files: Mapping[str, Collection[str]]) -> Plan:
     return replace(plan, jobs=tuple(jobs))
 
 
-def _unlikeness(target: Target, recorded: str, targets: Mapping[str, Target]) -> int:
-    """The same target, then its architecture, then its vendor, then any."""
+def _target_distance(target: Target, recorded: str, targets: Mapping[str, Target]) -> int:
+    """Ranks a recorded target: the same target, then its architecture, then its vendor, then any."""
     other, arch = targets.get(recorded), target.arch
     if recorded == target.name:
         return 0
@@ -67,7 +69,7 @@ def _unlikeness(target: Target, recorded: str, targets: Mapping[str, Target]) ->
 
 
 def _test_times(run: PastRun, group: Group) -> dict[str, tuple[float, ...]]:
-    """By file, spelt as timings spell it."""
+    """Groups a run's test times by file, spelt as timings spell it."""
     times = defaultdict(list)
     for test, row in run.rows(group):
         times[test.partition("::")[0]].append(row.seconds)

@@ -21,7 +21,7 @@ _LONGEST_NAME = 96  # leaves room in a tag for the date and the hash
 def plan_images(
     targets: Iterable[Target], images: Mapping[str, ImageSpec], builds: Mapping[str, BuildSpec]
 ) -> tuple[dict[str, Image], dict[str, Build]]:
-    """The images and builds of these targets, by name. Raises InputError."""
+    """Returns the images and builds of these targets, by name. Raises InputError."""
     planned_images: dict[str, Image] = {}
     planned_builds: dict[str, Build] = {}
     for target in targets:
@@ -73,7 +73,7 @@ def _add(planned: dict[str, Image], image: Image) -> Image:
 def _covering(
     shared: tuple[Architecture, ...], needed: tuple[Architecture, ...], table: str, target: Target
 ) -> tuple[Architecture, ...]:
-    """The architectures that one image or build is made for."""
+    """Returns the architectures that one image or build is made for."""
     if not shared:
         return needed[:1]
     covered = {(arch.vendor, arch.compiler_target) for arch in shared}

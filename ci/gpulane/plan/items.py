@@ -12,7 +12,7 @@ from gpulane.util.patterns import matching
 
 
 class SuiteFiles:
-    """What a pytest suite runs, on whichever target."""
+    """The files that a pytest suite runs, on any target."""
 
     def __init__(self, suite: Suite, found: Sequence[FoundFile]) -> None:
         self.warnings: list[str] = []

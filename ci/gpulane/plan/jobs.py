@@ -1,5 +1,6 @@
 """Makes the jobs of one suite on one target."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from gpulane.plan.sharding import make_shards, shards_within
 from gpulane.plan.timing_lookup import look_up
 from gpulane.util.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 STARTUP_SECONDS: dict[Isolation, float] = {"fork": 1.0, "fresh": 5.0}
 
 
@@ -25,12 +28,12 @@ class Jobs(NamedTuple):
 
 
 class _Machine(NamedTuple):
-    """What one job has to work with."""
+    """The GPUs and workers of one job."""
 
     gpus: int
     workers: int
 
-    def lanes_for(self, item: Item) -> int:
+    def width_of(self, item: Item) -> int:
         if item.exclusive:
             return self.workers
         if not self.gpus or item.gpus <= 1:
@@ -39,7 +42,7 @@ class _Machine(NamedTuple):
 
 
 def opaque_jobs(target: Target, suite: Suite) -> Jobs:
-    """For a script or a command, whose tests the plan cannot see."""
+    """Makes the jobs of a script or a command, whose tests the plan cannot see."""
     count = (suite.shards or 1) if suite.traits.can_shard else 1
     gpus = suite.gpus if _has_gpus(target) else 0
     return Jobs([replace(_job(target, suite, shard, count), gpus=gpus) for shard in range(1, count + 1)], [])
@@ -55,6 +58,8 @@ def pytest_jobs(target: Target, suite: Suite, files: SuiteFiles, runs: Sequence[
     gpus = (target.gpus or max(item.gpus for item in files.items.values())) if _has_gpus(target) else 0
     machine = _Machine(gpus, suite.workers or max(gpus, 1))
     shards = _shards(suite, _works(suite, files, estimates, machine), machine.workers)
+    basis = "timings" if timed else "file sizes"
+    logger.debug("%s on %s: %d shards by %s, %r", suite.name, target.name, len(shards), basis, machine)
     jobs = []
     for number, shard in enumerate(shards, 1):
         items = tuple(
@@ -90,17 +95,17 @@ def _works(
             file=path,
             estimate=estimates[path],
             startup=suite.startup or STARTUP_SECONDS[item.isolation],
-            lanes=machine.lanes_for(item),
+            width=machine.width_of(item),
             split=files.may_split[path],
         )
         for path, item in files.items.items()
     ]
 
 
-def _shards(suite: Suite, works: Sequence[Work], lanes: int) -> tuple[Shard, ...]:
+def _shards(suite: Suite, works: Sequence[Work], workers: int) -> tuple[Shard, ...]:
     if suite.shard_duration and not suite.shards:
-        return shards_within(works, suite.shard_duration, lanes)
-    shards = make_shards(works, suite.shards or 1, lanes)
+        return shards_within(works, suite.shard_duration, workers)
+    shards = make_shards(works, suite.shards or 1, workers)
     if not all(shard.items for shard in shards):
         raise InputError(
             f"suite {suite.name} cannot fill {len(shards)} shards, since none of its files may be split; "

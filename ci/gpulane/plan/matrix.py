@@ -12,7 +12,7 @@ MOST_SLOTS = 256  # GitHub Actions' limit on a matrix
 
 
 def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
-    """Every job of the plan is in exactly one slot."""
+    """Builds the matrix, with every job of the plan in exactly one slot."""
     jobs: dict[str, list[Job]] = defaultdict(list)
     for job in plan.jobs:
         jobs[job.target].append(job)
@@ -69,14 +69,14 @@ def _shared_images(plan: Plan, groups: Sequence[Sequence[str]]) -> tuple[Lane, .
 
 
 def _pushed_images(plan: Plan, target: str) -> list[str]:
-    """Only a registry lets one machine's work on an image save another's."""
+    """Lists the target's images that go to a registry: only those save another machine work."""
     own, build = image_of(plan.images, target), build_of(plan.builds, target)
     images = (own, plan.images.get(build.image or "") if build else None)
     return [image.name for image in images if image and image.spec.dockerfile and image.spec.repository]
 
 
 def _share_slots(jobs: Mapping[str, Sequence[Job]], most: int) -> dict[str, int]:
-    """One for each target, and each further one for the target whose slots are longest."""
+    """Gives each target one slot, and each further one to the target whose slots are longest."""
     counts = dict.fromkeys(jobs, 1)
     loads = {target: sum(map(_weight, own)) for target, own in jobs.items()}
     for _ in range(min(most, sum(map(len, jobs.values()))) - len(jobs)):
@@ -86,7 +86,7 @@ def _share_slots(jobs: Mapping[str, Sequence[Job]], most: int) -> dict[str, int]
 
 
 def _pack(jobs: Sequence[Job], count: int, runner: tuple[str, ...]) -> list[Slot]:
-    """The longest come first, since engines start jobs in order as runners become free."""
+    """Packs jobs into slots, longest first, since engines start them in order as runners become free."""
     held: list[list[str]] = [[] for _ in range(count)]
     loads = [0.0] * count
     for job in sorted(jobs, key=_weight, reverse=True):

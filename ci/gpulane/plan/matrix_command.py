@@ -1,4 +1,4 @@
-"""`gpulane plan --matrix`: the first step of a pipeline."""
+"""Writes the file of `gpulane plan --matrix`, the first step of a pipeline."""
 
 import json
 from collections.abc import Iterator
@@ -13,17 +13,16 @@ from gpulane.model.findings import Evidence
 from gpulane.model.plan import Plan
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.matrix import make_matrix
-from gpulane.plan.plans import followed_by_failure
+from gpulane.plan.plans import with_id
 from gpulane.results.attempts import AttemptWriter
-from gpulane.results.plans import read_plan, write_plan
+from gpulane.results.plans import read_plan, write_output, write_plan
 from gpulane.util import git
 from gpulane.util.errors import InputError
-from gpulane.util.files import write_bytes
 
 
 @contextmanager
 def writing_matrix(path: Path | None, plan_file: Path | None) -> Iterator[None]:
-    """Goes around the making of `plan_file`. If that fails, its folder says why, for `gpulane report`."""
+    """Writes the matrix once `plan_file` is made. If that fails, it records why for `gpulane report`."""
     if path is None:
         yield
         return
@@ -36,20 +35,14 @@ def writing_matrix(path: Path | None, plan_file: Path | None) -> Iterator[None]:
         with suppress(OSError, InputError):
             _record(error, plan_file)
         raise
-    try:
-        # On one line, as an output of a step.
-        write_bytes(path, json.dumps(msgspec.to_builtins(matrix), separators=(",", ":")).encode() + b"\n")
-    except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it names no file"
-        raise InputError(
-            f"{path}: the matrix cannot be written there: {reason}; choose another --matrix"
-        ) from None
+    # On one line, as an output of a step.
+    write_output(
+        path, json.dumps(msgspec.to_builtins(matrix), separators=(",", ":")) + "\n", "matrix", "--matrix"
+    )
 
 
 def _record(error: InputError, plan_file: Path) -> None:
-    plan = followed_by_failure(
-        Plan(id="", commit=git.head_commit(Path.cwd()), targets={}, suites={}, jobs=())
-    )
+    plan = with_id(Plan(id="", commit=git.head_commit(Path.cwd()), targets={}, suites={}, jobs=()))
     lines = [line.strip() for line in str(error).splitlines()]
     finding = make_finding(
         "build",

@@ -21,7 +21,7 @@ def make_plan(
     runs: Sequence[TimedRun],
     recorded: Mapping[tuple[str, str], Sequence[TimedRun]] | None = None,
 ) -> Plan:
-    """`found` holds the files of each pytest suite. The plan gets its id from `sealed`.
+    """Makes a plan from `found`, the files of each pytest suite. `with_id` gives it its id.
 
     `recorded` holds history's timings by target and suite, which stand in for `runs` where there are any.
     """
@@ -48,7 +48,7 @@ def make_plan(
     )
 
 
-def followed_by_failure(plan: Plan) -> Plan:
+def with_id(plan: Plan) -> Plan:
     """Sets the id. Warnings are no part of it, since they change nothing that runs."""
     content = msgspec.structs.replace(plan, id="", warnings=())
     digest = hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()

@@ -29,7 +29,7 @@ class PytestSettings(NamedTuple):
 
 
 def read_settings(root: Path, paths: Sequence[Path], args: Sequence[str]) -> PytestSettings:
-    """As for `pytest ARGS PATHS`, run in `root`."""
+    """Reads the settings that `pytest ARGS PATHS` would use in `root`."""
     chosen = _values(args, "--config-file", "-c")
     values = dict((_section(root / chosen[-1]) if chosen else _locate(paths)) or {})
     addopts = _words((values | _overrides(args)).get("addopts", ""))

@@ -1,4 +1,4 @@
-"""Which suites run on which targets."""
+"""Chooses which suites run on which targets."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class SuiteSelection(NamedTuple):
 
 
 def choose_targets(project: Project, wanted: Sequence[str]) -> list[Target]:
-    """All, if none is named. In the config's order, whatever the order of the names."""
+    """Returns the named targets, or all if none is named, in the config's order."""
     chosen: list[Target] = []
     for name in wanted:
         matches = matching_targets(name, project.targets.values())
@@ -30,7 +30,7 @@ def choose_targets(project: Project, wanted: Sequence[str]) -> list[Target]:
 
 
 def select(project: Project, targets: Sequence[str], suites: Sequence[str], change: Change) -> SuiteSelection:
-    """A suite that is named runs whatever its triggers."""
+    """Pairs targets with the triggered suites. A suite that is named runs whatever its triggers."""
     chosen = choose_targets(project, targets)
     if not project.suites:
         raise InputError('the config has no suite; add one, such as [suite.unit] with paths = ["tests"]')
@@ -46,12 +46,12 @@ def select(project: Project, targets: Sequence[str], suites: Sequence[str], chan
         pairs = [(target, suite) for target in chosen if _runs_on(suite, target)]
         if not pairs or (suites and suite.name not in suites):
             continue
-        runs, remark = (True, "") if suites else decide(suite, change)
+        runs, reason = (True, "") if suites else decide(suite, change)
         if runs:
             selection.pairs.extend(pairs)
-            selection.warnings.extend([remark] if remark else [])
+            selection.warnings.extend([reason] if reason else [])
         else:
-            selection.untriggered[suite.name] = remark
+            selection.untriggered[suite.name] = reason
     if not selection.pairs and not selection.untriggered:
         raise InputError(
             f"no suite runs on {', '.join(target.name for target in chosen)}; add it to a suite's targets"

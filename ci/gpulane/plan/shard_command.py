@@ -29,7 +29,7 @@ class ShardRequest(NamedTuple):
 
 
 def run_shard(request: ShardRequest, *, as_json: bool) -> tuple[str, str]:
-    """What `gpulane shard` prints, and its warnings."""
+    """Runs `gpulane shard`, and returns its output and its warnings."""
     sharding = shard_files(request)
     return json_text(sharding) if as_json else shard_table(sharding), warning_lines(sharding.warnings)
 

@@ -11,7 +11,7 @@ from gpulane.util.patterns import fixed_folder, is_pattern, matching
 
 
 def files_of(suite: Suite, root: Path) -> tuple[list[str], set[str]]:
-    """The files that it runs, and those that its `exclude` leaves out."""
+    """Returns the files that a suite runs, and those that its `exclude` leaves out."""
     if not suite.traits.lists_tests:
         return [os.path.normpath(suite.script)] if suite.script else [], set()
     found = [file.path for file in find_suite(suite, root)[0]]
@@ -20,7 +20,7 @@ def files_of(suite: Suite, root: Path) -> tuple[list[str], set[str]]:
 
 
 def find_suite(suite: Suite, root: Path) -> tuple[list[FoundFile], list[str]]:
-    """Each of the paths has to yield a file, or a renamed folder would quietly stop being tested."""
+    """Finds a suite's files, with an error for each path that has none: it may have been renamed."""
     starts = {
         path: fixed_folder(path) if is_pattern(path) and not os.path.exists(root / path) else path
         for path in suite.paths

@@ -1,10 +1,11 @@
-"""Plans and shards as plain tables."""
+"""Renders plans and shards as plain tables."""
 
 from collections.abc import Iterable
 
 from gpulane.model.phrases import duration, plural
 from gpulane.model.plan import Job, Plan
 from gpulane.model.timings import Sharding
+from gpulane.plan.images import image_of
 from gpulane.util.escape import one_line
 from gpulane.util.text import aligned
 
@@ -36,12 +37,12 @@ def warning_lines(warnings: Iterable[str]) -> str:
 
 def _job_row(plan: Plan, job: Job) -> tuple[str, ...]:
     target = plan.targets[job.target]
-    image = next((image.name for image in plan.images.values() if job.target in image.targets), "-")
+    image = image_of(plan.images, job.target)
     return (
         job.id,
         target.arch.name if target.arch else "-",
         one_line(",".join(target.runner)) or "-",
-        image,
+        image.name if image else "-",
         str(job.gpus or "-"),
         duration(job.seconds) if job.timed else "-",
         _work(plan, job) + (" (advisory)" if plan.suites[job.suite].advisory else ""),

@@ -10,7 +10,7 @@ Parts = tuple[str, ...]
 
 
 def look_up(files: Collection[str], run: TimedRun, targets: Sequence[str], suite: str) -> dict[str, Timing]:
-    """Each file's time, from the most fitting table that has it. `targets` are names for one target."""
+    """Finds each file's time in the most fitting table that has it. `targets` are names for one target."""
     found: dict[str, Timing] = {}
     for table in sorted(run.tables, key=lambda table: _distance(table, targets, suite)):
         if len(found) < len(files):
@@ -20,7 +20,7 @@ def look_up(files: Collection[str], run: TimedRun, targets: Sequence[str], suite
 
 
 def _distance(table: TimingTable, targets: Sequence[str], suite: str) -> tuple[bool, int, bool]:
-    """The suite counts before the target, as in PyTorch: `slow` runs other tests of the same files."""
+    """Ranks a table by suite, then target, as in PyTorch: `slow` runs other tests of the same files."""
     words = {folded(word) for word in (table.target, *table.target.split("-"))}
     ranks = [rank for rank, name in enumerate(targets) if folded(name) in words]
     target_rank = min(ranks, default=len(targets) + (table.target != ANY))
@@ -38,7 +38,7 @@ def _tails(parts: Parts) -> Iterable[Parts]:
 
 
 def _recorded_names(files: Collection[str], names: Collection[str]) -> dict[str, str]:
-    """Names may start from a folder below the root ("inductor/test_x") or above it."""
+    """Matches files to recorded names, which may start below the root ("inductor/test_x") or above it."""
     matches = {file: file for file in files if file in names}
     wanted = {file: _parts(file) for file in files if file not in matches}
     free = {_parts(name): name for name in names if name not in matches}

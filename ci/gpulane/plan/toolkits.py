@@ -1,4 +1,4 @@
-"""What ROCm and CUDA must be told about architectures, and which pairs cannot work."""
+"""Tells ROCm and CUDA about architectures, and refuses pairs that cannot work."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ def architecture_variables(archs: Sequence[Architecture]) -> dict[str, str]:
 
 
 def toolkit_arguments(dockerfile: str | None, args: Mapping[str, str]) -> dict[str, str]:
-    """The toolkit of a bundled Dockerfile that is given none: its base image's, or the default."""
+    """Chooses the toolkit of a bundled Dockerfile that is given none: its base image's, or the default."""
     if dockerfile not in _DEFAULT_TOOLKITS:
         return {}
     named = _version_in(args.get("BASE_IMAGE", ""), _BUNDLED_VENDORS[dockerfile])

@@ -1,4 +1,4 @@
-"""Whether a change sets a suite off."""
+"""Decides whether a change triggers a suite."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -19,16 +19,16 @@ _UNKNOWN = {
 
 class TriggerDecision(NamedTuple):
     runs: bool
-    remark: str = ""  # why not; or, where it runs only for want of a fact, which
+    reason: str = ""  # why not; or, where it runs only for want of a fact, which
 
 
 def decide(suite: Suite, change: Change) -> TriggerDecision:
-    """Any one entry of `on` is enough. A suite is never left out on a guess."""
+    """Decides whether a suite runs. Any one entry of `on` is enough, and so is an unknown fact."""
     triggers = [_parse(entry) for entry in suite.on if entry != MANUAL]
-    answers = [(kind, _fires(kind, value, change)) for kind, value in triggers]
-    if not suite.on or any(answer for _, answer in answers):
+    matches = [(kind, _fires(kind, value, change)) for kind, value in triggers]
+    if not suite.on or any(fired for _, fired in matches):
         return TriggerDecision(True)
-    if unknown := dict.fromkeys(_why_unknown(kind, change) for kind, answer in answers if answer is None):
+    if unknown := dict.fromkeys(_why_unknown(kind, change) for kind, fired in matches if fired is None):
         return TriggerDecision(True, f"suite {suite.name} runs because {', and '.join(unknown)}")
     if not triggers:
         return TriggerDecision(False, f"runs only with --suite {suite.name}")

@@ -13,7 +13,7 @@ from gpulane.model.root_causes import make_finding
 from gpulane.publish.destination import COMMIT
 from gpulane.report.masking import Masker
 from gpulane.report.passes import ComparedFinding
-from gpulane.results.index import JSON_FILE
+from gpulane.results.folder import JSON_FILE
 from gpulane.util import limits
 from gpulane.util.data import SCHEMA_VERSION, Data
 from gpulane.util.errors import InputError

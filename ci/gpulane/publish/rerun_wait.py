@@ -8,7 +8,7 @@ from gpulane.model.github import WorkflowRun
 from gpulane.model.report import Report
 from gpulane.publish.missing_jobs import without_report
 from gpulane.publish.reading import parse_report
-from gpulane.results.index import JSON_FILE
+from gpulane.results.folder import JSON_FILE
 from gpulane.util import limits
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError

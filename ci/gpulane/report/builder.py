@@ -1,4 +1,4 @@
-"""Gathers the cases and findings of every job and file, and closes them into one report."""
+"""Collects the cases and findings of every job and file, and builds one report from them."""
 
 import shlex
 from collections import defaultdict
@@ -37,16 +37,16 @@ class JobResults:
 
 
 class ReportHook:
-    """Follows a report as it is made, and may change it. Each step goes through the reviewers in order."""
+    """Follows a report as it is built, and may change it. Each step calls the hooks in order."""
 
     def see_attempts(self, job: Job, attempts: Sequence[Attempt]) -> None:
-        """The only chance to see a job's records."""
+        """Receives a job's records, which are dropped afterwards."""
 
     def begin(self, builder: "ReportBuilder") -> None:
-        """Everything has been read, and findings may still be added."""
+        """Runs once everything has been read, while findings may still be added."""
 
-    def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
-        """Before findings are folded, so a test's finding is about that one test."""
+    def review(self, finding: Finding, case: Case | None, results: JobResults | None) -> Finding:
+        """May change a finding. Findings are not merged yet, so a test's finding is about that test."""
         return finding
 
     def finish(self, report: Report) -> Report:
@@ -57,7 +57,7 @@ class ReportBuilder:
     def __init__(self, explainer: Explainer, hooks: Sequence[ReportHook] = ()) -> None:
         self.explainer = explainer
         self.hooks = hooks
-        self.accounts: list[JobResults] = []
+        self.job_results: list[JobResults] = []
         self.findings: list[Finding] = []  # those that belong to no job
         self.notes: list[str] = []
         self.commits: dict[str, str] = {}  # each with where it was first seen
@@ -66,7 +66,7 @@ class ReportBuilder:
         self.plans: list[Plan] = []
         self.junit: list[Case] = []
         self._empty_files: list[str] = []
-        self._excuses: list[str] = []
+        self._why_no_tests: list[str] = []
 
     def add_plan(self, plan: Plan) -> None:
         self.plans.append(plan)
@@ -75,7 +75,7 @@ class ReportBuilder:
             self.commits.setdefault(plan.commit, f"plan {plan.id}")
         if plan.untriggered and not plan.jobs:
             reasons = "; ".join(f"{suite}: {why}" for suite, why in plan.untriggered.items())
-            self.excuse_no_tests(f"No suite was triggered, so nothing had to run ({reasons}).")
+            self.allow_no_tests(f"No suite was triggered, so nothing had to run ({reasons}).")
 
     def add_junit(self, source: str, cases: Sequence[Case]) -> None:
         self.junit += cases
@@ -89,8 +89,8 @@ class ReportBuilder:
         if sources:
             self.findings.append(problems.no_plan(sources))
 
-    def excuse_no_tests(self, why: str) -> None:
-        self._excuses.append(why)
+    def allow_no_tests(self, why: str) -> None:
+        self._why_no_tests.append(why)
 
     def close(self) -> Report:
         for hook in self.hooks:
@@ -100,27 +100,27 @@ class ReportBuilder:
             report = hook.finish(report)
         return report
 
-    def _reviewed(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
-        if account:
-            finding = _under_policy(finding, account.suite)
+    def _reviewed(self, finding: Finding, case: Case | None, results: JobResults | None) -> Finding:
+        if results:
+            finding = _apply_suite_policy(finding, results.suite)
         for hook in self.hooks:
-            finding = hook.review(finding, case, account)
+            finding = hook.review(finding, case, results)
         return finding
 
     def _close(self) -> Report:
         findings, jobs = [self._reviewed(finding, None, None) for finding in self.findings], []
-        for account in self.accounts:
-            own = self._close_job(account)
+        for results in self.job_results:
+            own = self._close_job(results)
             findings += own
-            jobs.append(_summary(account, own))
+            jobs.append(_summary(results, own))
         for case in self.junit:
             if finding := self.explainer.explain_case(case):
                 findings.append(self._reviewed(finding, case, None))
-        cases = [*_once_each(self.accounts), *self.junit]
-        findings += self._about_the_whole(cases, findings)
+        cases = [*_once_each(self.job_results), *self.junit]
+        findings += self._run_findings(cases, findings)
         masker = Masker()
         folded = tuple(map(masker.finding, fold(findings)))
-        notes = [*self._excuses, *self._remarks(cases), *self.notes]
+        notes = [*self._why_no_tests, *self._general_notes(cases), *self.notes]
         cases += stand_in_cases(folded, cases)
         return Report(
             verdict=overall_verdict(folded),
@@ -135,30 +135,30 @@ class ReportBuilder:
             timeline=tuple(self.timeline),
         )
 
-    def _close_job(self, account: JobResults) -> list[Finding]:
+    def _close_job(self, results: JobResults) -> list[Finding]:
         findings = []
-        for index, case in enumerate(account.cases):
+        for index, case in enumerate(results.cases):
             if finding := self.explainer.explain_case(case):
-                findings.append(self._reviewed(_with_pollution_hint(finding, case, account), case, account))
+                findings.append(self._reviewed(_with_pollution_hint(finding, case, results), case, results))
             if case.flaky:
                 own = tuple(failure for failure in case.earlier if not self.explainer.is_infra(case, failure))
-                account.cases[index] = replace(case, earlier=own)
-        whole = (replace(finding, jobs=(account.job.id,)) for finding in account.findings)
-        return [*findings, *(self._reviewed(finding, None, account) for finding in whole)]
+                results.cases[index] = replace(case, earlier=own)
+        whole = (replace(finding, jobs=(results.job.id,)) for finding in results.findings)
+        return [*findings, *(self._reviewed(finding, None, results) for finding in whole)]
 
-    def _about_the_whole(self, cases: Sequence[Case], findings: Sequence[Finding]) -> list[Finding]:
+    def _run_findings(self, cases: Sequence[Case], findings: Sequence[Finding]) -> list[Finding]:
         if len(self.commits) > 1:
             return [problems.mixed_commits(self.commits)]
-        if cases or self._excuses or any(finding.blocking for finding in findings):
+        if cases or self._why_no_tests or any(finding.blocking for finding in findings):
             return []
-        if findings and self.accounts and all(account.suite.advisory for account in self.accounts):
+        if findings and self.job_results and all(results.suite.advisory for results in self.job_results):
             return []
         evidence = [Evidence(source, 0, "holds no test case") for source in self._empty_files]
         if not evidence and not self.plans:
             evidence = [Evidence(path, 0, "holds no results and no JUnit file") for path in self.searched]
         return [problems.no_tests("", evidence)]
 
-    def _remarks(self, cases: Sequence[Case]) -> list[str]:
+    def _general_notes(self, cases: Sequence[Case]) -> list[str]:
         if not cases:
             return []
         remarks = [f"{source} holds no test case." for source in self._empty_files]
@@ -175,7 +175,7 @@ class ReportBuilder:
 
 
 def with_finding(report: Report, finding: Finding) -> Report:
-    """For what goes wrong once the report is closed."""
+    """Adds a finding to a finished report."""
     findings = ranked((*report.findings, finding))
     cases = (*report.cases, *stand_in_cases([finding], report.cases))
     return replace(
@@ -188,9 +188,9 @@ def with_finding(report: Report, finding: Finding) -> Report:
     )
 
 
-def _with_pollution_hint(finding: Finding, case: Case, account: JobResults) -> Finding:
-    """A retry runs alone, so its pass may mean that an earlier test is to blame."""
-    if FLAKY not in finding.labels or not account.suite.traits.needs_pytest:
+def _with_pollution_hint(finding: Finding, case: Case, results: JobResults) -> Finding:
+    """Suggests `gpulane pollution` for a flaky test: a retry runs alone, without the tests before it."""
+    if FLAKY not in finding.labels or not results.suite.traits.needs_pytest:
         return finding
     hint = (
         f"`gpulane pollution {shlex.quote(as_argument(case.test))}` tells whether an earlier test breaks it."
@@ -198,7 +198,7 @@ def _with_pollution_hint(finding: Finding, case: Case, account: JobResults) -> F
     return replace(finding, action=f"{finding.action} {hint}")
 
 
-def _under_policy(finding: Finding, suite: Suite) -> Finding:
+def _apply_suite_policy(finding: Finding, suite: Suite) -> Finding:
     if suite.advisory:
         return replace(finding, blocking=False, labels=(*finding.labels, ADVISORY))
     if suite.flaky_blocks and FLAKY in finding.labels:
@@ -206,8 +206,8 @@ def _under_policy(finding: Finding, suite: Suite) -> Finding:
     return finding
 
 
-def _summary(account: JobResults, findings: Sequence[Finding]) -> JobSummary:
-    job = account.job
+def _summary(results: JobResults, findings: Sequence[Finding]) -> JobSummary:
+    job = results.job
     # An advisory job that failed says so, though it does not decide the report's verdict.
     failures = (
         replace(f, blocking=True) if ADVISORY in f.labels and _would_block(f) else f for f in findings
@@ -219,9 +219,9 @@ def _summary(account: JobResults, findings: Sequence[Finding]) -> JobSummary:
         shard=job.shard,
         shards=job.shards,
         verdict=overall_verdict(failures),
-        counts=count_outcomes([*account.cases, *account.not_run]),
-        seconds=account.seconds,
-        attempts=account.attempts,
+        counts=count_outcomes([*results.cases, *results.not_run]),
+        seconds=results.seconds,
+        attempts=results.attempts,
     )
 
 
@@ -229,13 +229,13 @@ def _would_block(finding: Finding) -> bool:
     return {FLAKY, RECOVERED, QUARANTINED}.isdisjoint(finding.labels)
 
 
-def _once_each(accounts: Iterable[JobResults]) -> list[Case]:
-    """Shards repeat a file's import error or skip, and runs under different plans may repeat any test."""
+def _once_each(job_results: Iterable[JobResults]) -> list[Case]:
+    """Keeps each test's worst case: shards repeat import errors and skips, and plans may repeat tests."""
     groups: dict[tuple[str, str], dict[str, Case]] = defaultdict(dict)
     apart = []
-    for account in accounts:
-        group = groups[account.job.target, account.job.suite]
-        for case in (*account.cases, *account.not_run):
+    for results in job_results:
+        group = groups[results.job.target, results.job.suite]
+        for case in (*results.cases, *results.not_run):
             if case.classname is not None:
                 apart.append(case)  # one name may be several tests in other tools' JUnit
             else:

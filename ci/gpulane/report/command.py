@@ -15,8 +15,6 @@ from gpulane.results.attempts import SUFFIX
 from gpulane.results.index import find_results, index_attempts, junit_to_read
 from gpulane.triage.explain import Explainer
 
-__all__ = ["read_paths", "report_paths", "report_run"]
-
 
 def report_run(
     plan: Plan,
@@ -46,7 +44,7 @@ def report_paths(
 def read_paths(
     paths: Sequence[Path], out: Path | None, rules: Sequence[Rule], hooks: Sequence[ReportHook]
 ) -> Report:
-    """`out` is where the report will be written, if anywhere."""
+    """Builds the report without writing it. `out` is where it will be written, if anywhere."""
     found = find_results(paths)
     builder = ReportBuilder(Explainer(rules), hooks)
     index = index_attempts(found.attempts)

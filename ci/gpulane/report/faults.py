@@ -1,4 +1,4 @@
-"""What went wrong with a job or a stage as a whole."""
+"""Explains what went wrong with a job or a stage as a whole."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,25 +14,25 @@ from gpulane.triage.failures import explain_failure
 
 
 def attempt_findings(attempt: Attempt, rules: Sequence[Rule]) -> tuple[list[Finding], Finding | None]:
-    """All that is wrong with an attempt, and which of those, if any, stopped its work."""
-    findings, stopper = [], None
+    """Returns an attempt's findings, and the one that stopped its work, if any."""
+    findings, blocker = [], None
     for fault in attempt.records:
         if isinstance(fault, Fault):
             finding = _explain_fault(attempt, fault, rules)
             findings.append(finding)
             if finding.blocking and fault.step != "teardown":
-                stopper = stopper or finding
+                blocker = blocker or finding
     unfinished = problems.unfinished(attempt)
     # A missing end or a cancellation after a fault adds nothing to it. Running out of time does.
-    if unfinished and not (stopper and unfinished.cause != "timeout"):
+    if unfinished and not (blocker and unfinished.cause != "timeout"):
         findings.append(unfinished)
-    return findings, stopper or unfinished
+    return findings, blocker or unfinished
 
 
 def earlier_failures(
     attempts: Iterable[Attempt], rules: Sequence[Rule], *, passed_since: bool
 ) -> list[Finding]:
-    """A command that failed outside its tests is flaky at best, like a test that needed a retry."""
+    """Finds commands that failed outside their tests in earlier attempts. These are flaky at best."""
     findings = (
         _explain_fault(attempt, fault, rules)
         for attempt in attempts
@@ -44,7 +44,7 @@ def earlier_failures(
 
 
 def damage_findings(attempts: Sequence[Attempt], superseded: int = 0) -> list[Finding]:
-    """The lost line may have been a failure, so only doing all of an attempt over makes up for it."""
+    """Reports damaged attempts. A lost line may be a failure, so only a full rerun makes up for it."""
     found = {n: problems.unreadable(f"{a.source}: {a.damage}") for n, a in enumerate(attempts) if a.damage}
     return [_recovered(finding) if n < superseded else finding for n, finding in found.items()]
 
@@ -78,7 +78,10 @@ class Stages:
         }
 
     def serving(self, job: str, finished_from: float | None) -> list[Finding]:
-        """`finished_from` is when the attempt began that took the job to its end, if one did."""
+        """Returns the findings of the stages that a job needed.
+
+        `finished_from` is when the attempt began that took the job to its end, if one did.
+        """
         findings = []
         for attempt in self._latest(a for a in self._attempts if job in a.manifest.serves):
             ran_anyway = finished_from is not None and finished_from > attempt.manifest.started

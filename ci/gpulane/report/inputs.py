@@ -1,4 +1,4 @@
-"""Reads what was found into the ledger, a job or a file at a time. A damaged file does not stop the rest."""
+"""Reads the inputs into a report, a job or a file at a time. A damaged file does not stop the rest."""
 
 import json
 from collections import defaultdict
@@ -9,7 +9,7 @@ from gpulane.model.attempts import Attempt
 from gpulane.model.plan import Job, Plan
 from gpulane.report.builder import ReportBuilder
 from gpulane.report.reconcile import Reconciler, unplanned_job
-from gpulane.results.index import Found, StoredAttempt
+from gpulane.results.index import ResultFiles, StoredAttempt
 from gpulane.results.junit.reader import read_junit
 from gpulane.results.junit.stream import NotJUnitError
 from gpulane.results.plans import read_plan
@@ -17,7 +17,7 @@ from gpulane.util.errors import InputError
 from gpulane.util.files import read_text
 
 
-def read_plans(builder: ReportBuilder, found: Found) -> dict[str, Plan]:
+def read_plans(builder: ReportBuilder, found: ResultFiles) -> dict[str, Plan]:
     plans: dict[str, Plan] = {}
     for path in found.plans:
         try:
@@ -46,7 +46,7 @@ def add_plan(
 
 
 def add_unplanned(builder: ReportBuilder, attempts: Sequence[StoredAttempt]) -> None:
-    """Shows what these attempts hold, though with no plan nobody can say that it is everything."""
+    """Adds attempts that have no plan, with a finding, since nothing shows that they are complete."""
     builder.add_unplanned([stored.copies[0].as_posix() for stored in attempts])
     for plan_id in sorted({stored.manifest.plan for stored in attempts}):
         own = [stored for stored in attempts if stored.manifest.plan == plan_id]
@@ -86,7 +86,7 @@ def _read(builder: ReportBuilder, attempts: Iterable[StoredAttempt]) -> list[Att
 
 
 def _is_other_json(path: Path) -> bool:
-    """Other tools, such as Terraform, write a plan.json too."""
+    """Whether this plan.json is another tool's, such as Terraform's."""
     try:
         document = json.loads(read_text(path))
     except (InputError, ValueError, RecursionError):

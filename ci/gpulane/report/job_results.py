@@ -1,4 +1,4 @@
-"""Reads results with each job's account, for the tools that look further than a report does."""
+"""Reads a report together with each job's results, for the tools that need more than the report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,18 +15,18 @@ from gpulane.util.errors import InputError
 class Results:
     report: Report
     cases: list[Case]  # without those that stand in for findings
-    accounts: list[JobResults]
+    job_results: list[JobResults]
 
 
-class _Keeper(ReportHook):
+class _JobCollector(ReportHook):
     def begin(self, builder: ReportBuilder) -> None:
-        self.accounts = builder.accounts
+        self.job_results = builder.job_results
 
 
 def read_results(paths: Sequence[Path], rules: Sequence[Rule]) -> Results:
-    keeper = _Keeper()
-    report = read_paths(paths, None, rules, [keeper])
+    collector = _JobCollector()
+    report = read_paths(paths, None, rules, [collector])
     cases = [case for case in report.cases if case.classname != FINDING_CLASS]
-    if not cases and not keeper.accounts:
+    if not cases and not collector.job_results:
         raise InputError(f"{', '.join(map(str, paths))}: no results; name a folder that `gpulane run` wrote")
-    return Results(report, cases, keeper.accounts)
+    return Results(report, cases, collector.job_results)

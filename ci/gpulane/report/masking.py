@@ -39,7 +39,7 @@ class Masker:
         )
 
     def _repro(self, command: str | None, tests: Iterable[str]) -> str | None:
-        """Spares the test's id, which is shown anyway, and without which the command would not run."""
+        """Masks a command, except for the test's id: that is shown anyway, and the command needs it."""
         if not command or self.text(command) == command:
             return command
         test = max((test for test in tests if "::" in test and test in command), key=len, default=None)

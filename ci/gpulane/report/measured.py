@@ -1,4 +1,4 @@
-"""Takes what a job ran on, and what it measured, from its attempts."""
+"""Reads a job's package versions and metrics from its attempts."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Adds up the attempts at one job: the final word on each test, and what has none."""
+"""Merges the attempts at one job into each test's final result, and lists the tests that have none."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +15,12 @@ _Key = str | tuple[str, str]
 
 
 def worse(a: Case, b: Case) -> Case:
-    """A failure is never hidden by a pass, nor a flaky pass by a clean one."""
+    """Picks the worse case, so that no pass hides a failure, and no clean pass a flaky one."""
     return max(a, b, key=lambda case: (SEVERITY[case.outcome], len(case.earlier)))
 
 
-class _Seen:
-    """What one attempt saw of whole files."""
+class _FileRecords:
+    """What one attempt recorded about whole files."""
 
     def __init__(self) -> None:
         self.collections: dict[str, list[Collection]] = defaultdict(list)
@@ -30,9 +30,11 @@ class _Seen:
 
 
 class MergedAttempts:
-    def __init__(self, job: Job, attempts: Sequence[Attempt], is_spoilt: Callable[[Failure], bool]) -> None:
-        """`attempts` must be in order. `is_spoilt` says whether the machine may be why a try failed."""
-        self._job, self._attempts, self._is_spoilt = job, attempts, is_spoilt
+    def __init__(
+        self, job: Job, attempts: Sequence[Attempt], may_be_infra: Callable[[Failure], bool]
+    ) -> None:
+        """Merges `attempts`, in the order given. `may_be_infra` tells if the machine may be at fault."""
+        self._job, self._attempts, self._may_be_infra = job, attempts, may_be_infra
         self._items: dict[str, list[Item]] = defaultdict(list)
         for item in job.items:
             self._items[item.file].append(item)
@@ -45,13 +47,13 @@ class MergedAttempts:
         self.interrupted: list[str] = []  # files that one attempt began and another ended
         self.superseded = len(attempts) - 1  # so many of the first attempts have been done over in full
         for file in dict.fromkeys([*self._items, *(f for seen in self._seen for f in seen.collections)]):
-            self._settle_file(file)
+            self._merge_file(file)
 
     def cases(self) -> list[Case]:
         return [*self.file_cases.values(), *self._cases.values()]
 
     def not_run(self) -> Iterator[str]:
-        """The tests with no result, and a name for each piece whose tests are not even known."""
+        """Yields the tests with no result, and a name for each piece whose tests are not even known."""
         missing_from: set[Piece] = set()
         collected: set[Piece] = set()
         seen: set[str] = set()
@@ -71,8 +73,8 @@ class MergedAttempts:
                 whole = item.pieces == 1 and not has_file_case and piece not in collected
                 yield item.file if whole else f"{item.file}::(piece {item.piece} of {item.pieces})"
 
-    def _add_attempt(self, attempt: Attempt) -> _Seen:
-        seen = _Seen()
+    def _add_attempt(self, attempt: Attempt) -> _FileRecords:
+        seen = _FileRecords()
         for record in attempt.records:
             if isinstance(record, Result):
                 self._add_result(record, attempt.source, seen)
@@ -82,7 +84,7 @@ class MergedAttempts:
                 seen.ended.add((record.file, record.piece))
         return seen
 
-    def _add_result(self, result: Result, source: str, seen: _Seen) -> None:
+    def _add_result(self, result: Result, source: str, seen: _FileRecords) -> None:
         failed = result.outcome in ("failed", "error")
         case = Case(
             test=result.test,
@@ -116,12 +118,12 @@ class MergedAttempts:
         earlier = (*previous.earlier, previous.failure)
         # A skip may be for the very GPU that was just lost. A later attempt has checked the machine again.
         is_later = case.source != previous.source
-        if case.outcome == "skipped" and not (is_later and all(map(self._is_spoilt, earlier))):
+        if case.outcome == "skipped" and not (is_later and all(map(self._may_be_infra, earlier))):
             return previous
         return replace(case, earlier=earlier, repro=case.repro or previous.repro)
 
-    def _settle_file(self, file: str) -> None:
-        """A round that ran all of a file replaces what earlier ones saw of it, other than tests' results."""
+    def _merge_file(self, file: str) -> None:
+        """Merges a file's rounds. A complete one replaces what earlier ones saw, except tests' results."""
         pieces = [(file, item.piece) for item in self._items.get(file, ())]
         rounds = rounds_at(file, self._attempts)
         whole = [
@@ -142,7 +144,7 @@ class MergedAttempts:
         if any(case and case.failed for case in replaced) and not still_fails:
             self.cleared.append(file)
 
-    def _was_cut_off(self, file: str, seen: _Seen) -> bool:
+    def _was_cut_off(self, file: str, seen: _FileRecords) -> bool:
         return any(
             (file, collection.piece) not in seen.ended and not seen.tests.isdisjoint(collection.tests)
             for collection in seen.collections.get(file, ())

@@ -10,7 +10,8 @@ from gpulane.report.builder import with_finding
 from gpulane.report.formats.document import render_json
 from gpulane.report.formats.markdown import render_markdown
 from gpulane.report.page import write_page
-from gpulane.results.index import JSON_FILE, JUNIT_FILE, PAGE_FILE, SUMMARY_FILE, plans_behind, same_file
+from gpulane.results.folder import JSON_FILE, JUNIT_FILE, PAGE_FILE, SUMMARY_FILE
+from gpulane.results.index import plans_behind, same_file
 from gpulane.results.junit.writer import write_junit
 from gpulane.util.errors import InputError
 from gpulane.util.files import write_bytes
@@ -25,7 +26,7 @@ def refuse_to_overwrite(inputs: Iterable[Path], out: Path) -> None:
 
 
 def write_reports(report: Report, out: Path) -> Report:
-    """Returns the report, which is no longer green if it could not be written."""
+    """Writes the report's files, and returns the report, which is no longer green if that failed."""
     with contextlib.suppress(OSError):
         (out / PAGE_FILE).unlink()  # an earlier page must not outlive its report
     try:

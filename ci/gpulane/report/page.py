@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from gpulane.model.report import Report
-from gpulane.results.index import PAGE_FILE
+from gpulane.results.folder import PAGE_FILE
 from gpulane.util.console import say
 from gpulane.util.escape import one_line
 from gpulane.util.files import replacing

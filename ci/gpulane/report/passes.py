@@ -1,4 +1,4 @@
-"""Where the tests of a finding passed, which tells a fault of one architecture from a fault of all."""
+"""Finds where a finding's tests passed, which tells a fault of one architecture from a fault of all."""
 
 from collections import defaultdict
 
@@ -13,7 +13,7 @@ class ComparedFinding(Finding, frozen=True, kw_only=True):
 
 
 def passing_targets(report: Report) -> list[tuple[str, ...]]:
-    """For each finding, the other targets on which all its tests passed at once, in the same suites."""
+    """Lists for each finding the other targets on which all its tests passed at once, in the same suites."""
     wanted = {test for finding in report.findings for test in finding.tests}
     cases = _cases_by_test(report.cases, wanted) if wanted else {}
     targets = dict.fromkeys(job.target for job in report.jobs if job.target)
@@ -28,7 +28,7 @@ def passing_targets(report: Report) -> list[tuple[str, ...]]:
 
 
 def _cases_by_test(cases: tuple[Case, ...], wanted: set[str]) -> dict[str, list[Case]]:
-    """A file that could not be imported stands for every test in it."""
+    """Groups cases by test. A file that could not be imported stands for every test in it."""
     found = defaultdict(list)
     for case in cases:
         for name in {case.id, case.test.partition("::")[0]} & wanted:
@@ -37,8 +37,8 @@ def _cases_by_test(cases: tuple[Case, ...], wanted: set[str]) -> dict[str, list[
 
 
 def _passed_elsewhere(cases: list[Case], jobs: set[str]) -> set[str]:
-    troubled = [case for case in cases if case.failed or case.flaky]
-    suites = {case.suite for case in troubled if case.job in jobs}
+    failing = [case for case in cases if case.failed or case.flaky]
+    suites = {case.suite for case in failing if case.job in jobs}
     passed = {(case.target, case.suite) for case in cases if case.outcome == "passed"}
-    passed -= {(case.target, case.suite) for case in troubled}
+    passed -= {(case.target, case.suite) for case in failing}
     return {target for target, _ in passed if suites and all((target, suite) in passed for suite in suites)}

@@ -1,4 +1,4 @@
-"""The findings that reconciliation makes itself, as opposed to those read from a failure's text."""
+"""Makes the findings about missing or inconsistent results, which come from no failure's text."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def _noun(attempt: Attempt) -> str:
 
 
 def unreadable(message: str) -> Finding:
-    """`message` starts with the file's name."""
+    """Reports a file that could not be read. `message` starts with the file's name."""
     source, _, problem = message.partition(": ")
     name = source.rpartition("/")[2]
     return _unknown(
@@ -61,7 +61,7 @@ def no_plan(sources: Sequence[str]) -> Finding:
 
 
 def unfinished(attempt: Attempt) -> Finding | None:
-    """Why an attempt did not reach its end. None if it did."""
+    """Explains why an attempt did not reach its end. None if it did."""
     noun = _noun(attempt)
     if attempt.end is None:
         return _unknown(
@@ -116,7 +116,7 @@ def pieces_do_not_add_up(file: str, difference: str) -> Finding:
 
 
 def mixed_commits(commits: dict[str, str]) -> Finding:
-    """`commits` maps each commit to where it was seen."""
+    """Reports results of different commits. `commits` maps each commit to where it was seen."""
     return _unknown(
         "The results come from different commits",
         "Report on one commit at a time: clear the older results, or run their jobs again.",

@@ -1,4 +1,4 @@
-"""Holds the attempts of one plan against it, so that every planned test is accounted for."""
+"""Checks the attempts of one plan against it, so that no planned test goes missing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from gpulane.model.findings import Finding
 from gpulane.model.plan import Item, Job, Plan
 from gpulane.model.project import Suite
 from gpulane.model.report import Case
-from gpulane.model.timeline import booking_of
+from gpulane.model.timeline import attempt_times
 from gpulane.report import problems
 from gpulane.report.builder import JobResults, ReportBuilder
 from gpulane.report.coverage import FileCoverage
@@ -22,7 +22,7 @@ from gpulane.results.rounds import in_order
 
 
 def unplanned_job(job_id: str, attempts: Sequence[Attempt]) -> Job:
-    """As much of a job as its attempts show."""
+    """Rebuilds a job that no plan holds, as far as its attempts show it."""
     pieces = {(r.file, r.piece) for attempt in attempts for r in attempt.records if isinstance(r, Collection)}
     # How many pieces there were is not known, and 0 is a number that they never add up to.
     items = tuple(Item(file=file, piece=piece, pieces=0) for file, piece in sorted(pieces))
@@ -35,12 +35,12 @@ class Reconciler:
     def __init__(
         self, builder: ReportBuilder, plan: Plan, stages: Sequence[Attempt], elsewhere: Iterable[Manifest]
     ) -> None:
-        """`elsewhere` holds the attempts that ran under other plans."""
+        """Starts on a plan. `elsewhere` holds the attempts that ran under other plans."""
         self._builder = builder
         self._plan = plan
         self._stages = Stages(stages, builder.explainer.rules)
         self._elsewhere = {manifest.job: manifest for manifest in elsewhere if manifest.stage == "run"}
-        self._accounts: dict[tuple[str, str], list[JobResults]] = defaultdict(list)
+        self._job_results: dict[tuple[str, str], list[JobResults]] = defaultdict(list)
         self._files: dict[tuple[str, str], dict[str, FileCoverage]] = defaultdict(dict)
         builder.add_plan(plan)
         self._note_attempts(stages)
@@ -50,69 +50,71 @@ class Reconciler:
         self._note_attempts(attempts)
         for hook in self._builder.hooks:
             hook.see_attempts(job, attempts)
-        tries = MergedAttempts(job, attempts, self._builder.explainer.may_be_spoilt)
+        merged = MergedAttempts(job, attempts, self._builder.explainer.may_be_spoilt)
         suite = self._plan.suites.get(job.suite) or Suite(name=job.suite)
-        account = JobResults(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
-        account.cases = tries.cases()
-        account.metrics, account.versions = latest_metrics(attempts), latest_versions(attempts)
-        not_run = list(tries.not_run())
-        if not suite.traits.lists_tests and not account.cases:
+        results = JobResults(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
+        results.cases = merged.cases()
+        results.metrics, results.versions = latest_metrics(attempts), latest_versions(attempts)
+        not_run = list(merged.not_run())
+        if not suite.traits.lists_tests and not results.cases:
             not_run.append(suite.script or f"{suite.name} {job.shard}/{job.shards}")
-        self._account_for_the_rest(account, attempts, not_run, damage_findings(attempts, tries.superseded))
-        self._cover(job, tries)
-        self._accounts[job.target, job.suite].append(account)
-        self._builder.accounts.append(account)
+        self._explain_missing(results, attempts, not_run, damage_findings(attempts, merged.superseded))
+        self._track_coverage(job, merged)
+        self._job_results[job.target, job.suite].append(results)
+        self._builder.job_results.append(results)
         self._builder.notes += [
             f"{file} failed in an earlier attempt at {job.id}, and not when it was run again."
-            for file in tries.cleared
+            for file in merged.cleared
         ]
         self._builder.notes += [
             f"{file} was resumed in a new process, so a failure that needs all of its tests in one, "
             "such as a crash at exit, would not have shown."
-            for file in tries.interrupted
+            for file in merged.interrupted
         ]
 
     def finish(self) -> None:
         self._builder.findings += self._stages.serving_none()
-        for group, accounts in self._accounts.items():
-            by_id = {account.job.id: account for account in accounts}
+        for group, job_results in self._job_results.items():
+            by_id = {results.job.id: results for results in job_results}
             for coverage in self._files[group].values():
                 if finding := coverage.problem():
                     for job in dict.fromkeys(coverage.jobs):
                         by_id[job].findings.append(finding)
-            self._check_for_tests(accounts, self._files[group].values())
-        compare_variants([one for several in self._accounts.values() for one in several], self._plan.targets)
+            self._check_for_tests(job_results, self._files[group].values())
+        compare_variants(
+            [one for several in self._job_results.values() for one in several], self._plan.targets
+        )
 
     def _note_attempts(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
-            self._builder.timeline.append(booking_of(attempt))
+            self._builder.timeline.append(attempt_times(attempt))
             if attempt.manifest.commit:
                 self._builder.commits.setdefault(attempt.manifest.commit, attempt.source)
             self._builder.notes += [record.text for record in attempt.records if isinstance(record, Note)]
 
-    def _account_for_the_rest(
-        self, account: JobResults, attempts: list[Attempt], not_run: list[str], damage: list[Finding]
+    def _explain_missing(
+        self, results: JobResults, attempts: list[Attempt], not_run: list[str], damage: list[Finding]
     ) -> None:
-        job = account.job
+        job = results.job
         last = attempts[-1] if attempts else None
-        own, stopper = attempt_findings(last, self._builder.explainer.rules) if last else ([], None)
-        complete = last is not None and stopper is None and not not_run
+        own, blocker = attempt_findings(last, self._builder.explainer.rules) if last else ([], None)
+        complete = last is not None and blocker is None and not not_run
         stages = self._stages.serving(job.id, last.manifest.started if last and complete else None)
         clean = complete and not any(finding.blocking for finding in own)
         earlier = earlier_failures(attempts[:-1], self._builder.explainer.rules, passed_since=clean)
-        account.findings += [*own, *earlier, *stages, *damage]
+        results.findings += [*own, *earlier, *stages, *damage]
         if last and not not_run:
             return
-        reason = stopper or next((finding for finding in (*stages, *damage) if finding.blocking), None)
+        reason = blocker or next((finding for finding in (*stages, *damage) if finding.blocking), None)
         if reason is None:
             reason = self._unexplained(job, last)
-            account.findings.append(reason)
+            results.findings.append(reason)
         failure = Failure(kind="not-run", message=f"Did not run: {reason.summary}", details=reason.action)
-        account.not_run = [
+        results.not_run = [
             Case(test=test, target=job.target, suite=job.suite, job=job.id, outcome="error", failure=failure)
             for test in not_run
         ]
-        account.findings[account.findings.index(reason)] = replace(reason, tests=(*reason.tests, *not_run))
+        results.findings[results.findings.index(reason)] = replace(reason, tests=(*reason.tests, *not_run))
 
     def _unexplained(self, job: Job, last: Attempt | None) -> Finding:
         if last:
@@ -121,39 +123,39 @@ class Reconciler:
             return problems.other_plan(self._plan.id, manifest)
         return problems.no_attempt(job.id)
 
-    def _cover(self, job: Job, tries: MergedAttempts) -> None:
+    def _track_coverage(self, job: Job, merged: MergedAttempts) -> None:
         files = self._files[job.target, job.suite]
         for item in job.items:
             coverage = files.setdefault(item.file, FileCoverage(item.file, item.pieces))
             if job.id not in coverage.jobs:
                 coverage.jobs.append(job.id)
-                coverage.collections += tries.collections.get(item.file, ())
-            if (item.file, item.piece) in tries.ended:
+                coverage.collections += merged.collections.get(item.file, ())
+            if (item.file, item.piece) in merged.ended:
                 coverage.ended.add(item.piece)
-            if (case := tries.file_cases.get(item.file)) and case.failed:
+            if (case := merged.file_cases.get(item.file)) and case.failed:
                 coverage.failed = True
 
-    def _check_for_tests(self, accounts: list[JobResults], files: Iterable[FileCoverage]) -> None:
-        """A suite must run a test on each of its targets, but its tests may all lie on other shards."""
-        if any(account.cases or account.not_run for account in accounts):
+    def _check_for_tests(self, job_results: list[JobResults], files: Iterable[FileCoverage]) -> None:
+        """Checks that a suite ran a test on this target, unless its tests all lie on other shards."""
+        if any(results.cases or results.not_run for results in job_results):
             return
-        if any(finding.blocking for account in accounts for finding in account.findings):
+        if any(finding.blocking for results in job_results for finding in results.findings):
             return
-        job = accounts[0].job
-        here = {account.job.id for account in accounts}
+        job = job_results[0].job
+        here = {results.job.id for results in job_results}
         others = [
             other
             for other in self._plan.jobs
             if (other.target, other.suite) == (job.target, job.suite) and other.id not in here
         ]
         holds_tests = any(collection.total for file in files for collection in file.collections)
-        was_dealt_nothing = not any(a.job.items for a in accounts) and any(other.items for other in others)
-        if not others and len(accounts) >= job.shards:
-            where = f" in suite {job.suite} on {job.target}" if len(self._accounts) > 1 else ""
-            for account in accounts:
-                account.findings.append(problems.no_tests(where))
+        was_dealt_nothing = not any(a.job.items for a in job_results) and any(other.items for other in others)
+        if not others and len(job_results) >= job.shards:
+            where = f" in suite {job.suite} on {job.target}" if len(self._job_results) > 1 else ""
+            for results in job_results:
+                results.findings.append(problems.no_tests(where))
         elif holds_tests or was_dealt_nothing:
-            self._builder.excuse_no_tests(
+            self._builder.allow_no_tests(
                 f"The tests of suite {job.suite} on {job.target} are on other shards."
             )
 

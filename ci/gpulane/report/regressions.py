@@ -1,4 +1,4 @@
-"""Findings about tests that pass, but compile into more pieces than they did somewhere else."""
+"""Finds tests that pass, but have more graph breaks or recompiles than they had somewhere else."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ VARIANT = "variant"
 
 
 def compile_findings(old: Case, new: Case, than: str) -> Iterator[Finding]:
-    """A test that failed or was skipped may have stopped short, so only two passes are compared."""
+    """Compares how a test compiled in two passes. A failed or skipped test may have stopped short."""
     if old.compiles is not None and new.compiles is not None and old.outcome == new.outcome == "passed":
         yield from findings_of(increases(old.compiles, new.compiles), new, than)
 
@@ -29,19 +29,19 @@ def findings_of(found: Iterable[Increase], case: Case, than: str) -> Iterator[Fi
         yield replace(finding, tests=(case.id,), jobs=(case.job,))
 
 
-def compare_variants(accounts: Sequence[JobResults], targets: Mapping[str, Target]) -> None:
-    """Holds each variant of a target against the first that ran the suite."""
+def compare_variants(job_results: Sequence[JobResults], targets: Mapping[str, Target]) -> None:
+    """Compares each variant of a target with the first that ran the suite."""
     first: dict[tuple[str, str], str] = {}
     reference: dict[tuple[str, str], dict[str, Case]] = defaultdict(dict)
-    for account in accounts:  # in the plan's order, which is the config's
-        target = targets.get(account.job.target)
-        if not (account.suite.graph_breaks and target and target.variant_of):
+    for results in job_results:  # in the plan's order, which is the config's
+        target = targets.get(results.job.target)
+        if not (results.suite.graph_breaks and target and target.variant_of):
             continue
-        group = (target.variant_of, account.suite.name)
+        group = (target.variant_of, results.suite.name)
         if first.setdefault(group, target.name) == target.name:
-            reference[group].update((case.id, case) for case in account.cases)
+            reference[group].update((case.id, case) for case in results.cases)
             continue
-        for case in account.cases:
+        for case in results.cases:
             if old := reference[group].get(case.id):
                 found = compile_findings(old, case, f"on {old.target}")
-                account.findings += [replace(finding, labels=(VARIANT,)) for finding in found]
+                results.findings += [replace(finding, labels=(VARIANT,)) for finding in found]

@@ -8,8 +8,7 @@ import msgspec
 from gpulane.model.report import Report
 from gpulane.report.formats.document import report_document
 from gpulane.report.formats.markdown import render_markdown
-from gpulane.results.folder import make_results_folder
-from gpulane.results.index import JSON_FILE, SUMMARY_FILE
+from gpulane.results.folder import JSON_FILE, SUMMARY_FILE, make_results_folder
 from gpulane.util.errors import InputError
 from gpulane.util.files import write_bytes
 

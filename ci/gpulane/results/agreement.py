@@ -1,4 +1,4 @@
-"""Whether two processes saw the same tests in a file. If not, its pieces may lose or repeat tests."""
+"""Checks that two processes saw the same tests in a file. If not, its pieces may lose or repeat tests."""
 
 from gpulane.model.attempts import Collection
 
@@ -8,7 +8,7 @@ def collections_agree(a: Collection, b: Collection) -> bool:
 
 
 def reordered_functions(a: Collection, b: Collection) -> list[str]:
-    """The functions whose parameters were the same in another order, so that one id meant two tests.
+    """Lists the functions whose parameters came in another order, so that one id meant two tests.
 
     Values that differ outright (addresses, random numbers) say nothing about order, and are let be.
     """

@@ -1,4 +1,4 @@
-"""What `gpulane run` keeps in a results folder besides the plan and the attempts."""
+"""Manages what `gpulane run` keeps in a results folder besides the plan and the attempts."""
 
 import contextlib
 import errno
@@ -19,11 +19,12 @@ from gpulane.util.files import check_utf8, write_bytes
 from gpulane.util.limits import MEBIBYTE
 
 PLAN, SELECTION, PREVIOUS = "plan.json", "run.json", "previous"
-REPORTS = ("junit.xml", "report.json", "summary.md", "report.html")
+JUNIT_FILE, JSON_FILE, SUMMARY_FILE, PAGE_FILE = "junit.xml", "report.json", "summary.md", "report.html"
+REPORTS = (JUNIT_FILE, JSON_FILE, SUMMARY_FILE, PAGE_FILE)
 
 
 class StoredSelection(Data, frozen=True, kw_only=True):
-    """Lets `--resume` go on with the same jobs in the same way."""
+    """The jobs and settings of a run, stored so that `--resume` can go on in the same way."""
 
     schema_version: int = SCHEMA_VERSION
     plan: str
@@ -50,7 +51,7 @@ def readying(out: Path) -> Iterator[None]:
         make_results_folder(out)
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise  # no mistake of the caller's
         raise InputError(
             f"{out}: results cannot be written there: {error.strerror}; choose another --out"
@@ -69,7 +70,7 @@ def write_selection(out: Path, selection: StoredSelection) -> None:
 
 
 def attempt_files(out: Path) -> Iterator[tuple[Path, Manifest | None]]:
-    """None for a file whose first line cannot be read."""
+    """Yields each attempt's file with its manifest, or with None if that cannot be read."""
     for path in sorted((out / "attempts").glob(f"*{SUFFIX}")):
         try:
             yield path, read_manifest(path)
@@ -98,13 +99,13 @@ def set_aside(out: Path, attempts: Collection[Path]) -> None:
 
 
 def set_unreadable_aside(out: Path, attempt: Path) -> None:
-    """Nothing in it can be used, and the resumed run does its work again."""
+    """Moves an unreadable attempt to `previous/`. The resumed run does its work again."""
     (out / PREVIOUS / "attempts").mkdir(parents=True, exist_ok=True)
     attempt.rename(out / PREVIOUS / "attempts" / attempt.name)
 
 
 def remove_reports(out: Path) -> None:
-    """A run that is killed must not leave an earlier run's green report for the CI engine to publish."""
+    """Deletes earlier reports, so that a killed run leaves no green one for the CI engine to publish."""
     for name in REPORTS:
         for path in (out / name, *out.glob(f".{name}.*.partial")):
             path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""What the image and build stages leave in the results folder for the jobs that come after them."""
+"""Stores what the image and build stages leave in the results folder for the jobs that follow."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -12,18 +12,18 @@ from gpulane.util.files import read_text, write_bytes
 
 Handoff = TypeVar("Handoff", ResolvedImage, FinishedBuild)
 
-_PLACES = {ResolvedImage: ("images", ".image.json"), FinishedBuild: ("builds", ".build.json")}
+_LOCATIONS = {ResolvedImage: ("images", ".image.json"), FinishedBuild: ("builds", ".build.json")}
 
 
 def write_handoff(out: Path, record: Handoff) -> None:
-    folder, suffix = _PLACES[type(record)]
+    folder, suffix = _LOCATIONS[type(record)]
     write_bytes(
         out / folder / f"{record.name}{suffix}", msgspec.json.format(msgspec.json.encode(record)) + b"\n"
     )
 
 
 def read_handoff(out: Path, kind: type[Handoff], name: str, plan: str | None) -> Handoff | None:
-    """The newest, wherever under `out` a download put it. With `plan` None, of any plan."""
+    """Reads the newest record anywhere under `out`. With `plan` None, it may be of any plan."""
     records = [record for _, record in _stored(out, kind, name) if plan in (None, record.plan)]
     return max(records, key=lambda record: record.created, default=None)
 
@@ -43,7 +43,7 @@ def find_under(out: Path, name: str) -> list[Path]:
 
 def _stored(out: Path, kind: type[Handoff], name: str) -> list[tuple[Path, Handoff]]:
     found = []
-    for path in find_under(out, f"{name}{_PLACES[kind][1]}"):
+    for path in find_under(out, f"{name}{_LOCATIONS[kind][1]}"):
         try:
             record = msgspec.json.decode(read_text(path), type=kind)
         except msgspec.DecodeError as error:

@@ -1,6 +1,7 @@
 """Finds plans, attempts and JUnit files, however artifact downloads have nested, flattened or copied them."""
 
 import hashlib
+import logging
 import os
 import re
 from collections import defaultdict
@@ -10,14 +11,11 @@ from pathlib import Path
 
 from gpulane.model.attempts import Attempt, Manifest
 from gpulane.results.attempts import SUFFIX, read_attempt, read_manifest
+from gpulane.results.folder import JUNIT_FILE, PLAN, PREVIOUS
 from gpulane.results.junit.names import OWN_NAME
 from gpulane.util.errors import InputError
 
-PLAN_FILE = "plan.json"
-JUNIT_FILE = "junit.xml"
-JSON_FILE = "report.json"
-SUMMARY_FILE = "summary.md"
-PAGE_FILE = "report.html"
+logger = logging.getLogger(__name__)
 
 _MANIFEST_START = b'{"record":"manifest"'
 _OWN_ROOT = f'<testsuites name="{OWN_NAME}"'.encode()
@@ -25,8 +23,8 @@ _PLANS = re.compile(rf'<property name="{OWN_NAME}\.plans" value="([^"]*)"'.encod
 
 
 @dataclass
-class Found:
-    """Files by kind, and the trouble met on the way."""
+class ResultFiles:
+    """The input files by kind, and the errors met while looking for them."""
 
     plans: list[Path] = field(default_factory=list)
     attempts: list[Path] = field(default_factory=list)
@@ -42,11 +40,11 @@ class StoredAttempt:
     held: Attempt | None = None  # in memory, as a full disk refused some of it
 
     def read(self) -> Attempt:
-        """The fullest copy. Raises InputError if one can no longer be read."""
+        """Reads the most complete copy. Raises InputError if one can no longer be read."""
         if self.held:
             return self.held
         try:
-            return max(map(read_attempt, self.copies), key=_fullness)
+            return max(map(read_attempt, self.copies), key=_completeness)
         except OSError as error:
             raise InputError(
                 f"{error.filename or self.copies[0]}: cannot be read: {error.strerror}"
@@ -55,16 +53,16 @@ class StoredAttempt:
 
 @dataclass
 class AttemptIndex:
-    """Only manifests, so that the records of one job at a time are in memory."""
+    """The manifests of all attempts. Records are read later, one job at a time, to save memory."""
 
     attempts: list[StoredAttempt] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def find_results(paths: Sequence[Path]) -> Found:
-    """Raises InputError for a path that does not exist."""
-    found = Found()
+def find_results(paths: Sequence[Path]) -> ResultFiles:
+    """Finds the result files under `paths`. Raises InputError for a path that does not exist."""
+    found = ResultFiles()
     for path in paths:
         if path.is_dir():
             _walk(path, found)
@@ -76,6 +74,7 @@ def find_results(paths: Sequence[Path]) -> Found:
             raise InputError(f"{path}: no such file or folder; name a results folder or a JUnit file")
     for files in (found.plans, found.attempts, found.junit):
         files[:] = _once_each(files, found.named)
+    logger.debug("plans: %d, attempts: %d, XML: %d", len(found.plans), len(found.attempts), len(found.junit))
     return found
 
 
@@ -96,16 +95,17 @@ def index_attempts(paths: Iterable[Path], held: Iterable[Attempt] = ()) -> Attem
     return index
 
 
-def junit_to_read(found: Found, plans: set[str], out: Path) -> tuple[list[Path], list[str]]:
-    """Leaves out what would count a test twice: gpulane's reports of the same results, and copies."""
+def junit_to_read(found: ResultFiles, plans: set[str], out: Path) -> tuple[list[Path], list[str]]:
+    """Chooses the JUnit files to read, without copies or gpulane's reports of the same results."""
     files = []
     for path in found.junit:
         behind = plans_behind(path) if path.is_file() else None
         if behind is not None:
-            beside_plan = path.with_name(PLAN_FILE) in found.plans
+            beside_plan = path.with_name(PLAN) in found.plans
             last_report = (beside_plan or same_file(path, out / JUNIT_FILE)) and path not in found.named
             has_other_input = len(found.junit) > 1 or found.plans or found.attempts
             if (behind and behind <= plans) or (last_report and has_other_input):
+                logger.debug("skipping %s: it is gpulane's report of the same results", path)
                 continue
         files.append(path)
     copies = _copies(files)
@@ -114,7 +114,7 @@ def junit_to_read(found: Found, plans: set[str], out: Path) -> tuple[list[Path],
 
 
 def plans_behind(path: Path) -> frozenset[str] | None:
-    """The ids of the plans that a file of gpulane's own reports on. None for any other file."""
+    """Reads the ids of the plans that gpulane's own JUnit file covers. None for any other file."""
     try:
         with path.open("rb") as file:
             head = file.read(1 << 16)
@@ -133,7 +133,7 @@ def same_file(a: Path, b: Path) -> bool:
         return False
 
 
-def _walk(root: Path, found: Found) -> None:
+def _walk(root: Path, found: ResultFiles) -> None:
     def unreadable(error: OSError) -> None:
         found.problems.append(f"{error.filename}: cannot be read: {error.strerror}")
 
@@ -144,23 +144,23 @@ def _walk(root: Path, found: Found) -> None:
             folders.clear()
             continue
         seen.add(real)
-        seen.update(os.path.realpath(path) for path in _passed_over(Path(folder), folders, names))
+        seen.update(os.path.realpath(path) for path in _folders_to_skip(Path(folder), folders, names))
         folders.sort()
         for name in sorted(names):
-            _sort_file(Path(folder, name), found)
+            _classify(Path(folder, name), found)
 
 
-def _passed_over(folder: Path, folders: list[str], names: list[str]) -> list[Path]:
-    """An earlier run is no part of this one, and any JUnit among an attempt's logs is in its records."""
+def _folders_to_skip(folder: Path, folders: list[str], names: list[str]) -> list[Path]:
+    """Lists folders to skip: an earlier run, and attempts' logs, whose JUnit is already in their records."""
     attempts = list(folder.glob(f"attempts/*{SUFFIX}")) if "attempts" in folders else []
     paths = [folder / "logs" / attempt.name.removesuffix(SUFFIX) for attempt in attempts]
-    if attempts or PLAN_FILE in names:
-        paths.append(folder / "previous")
+    if attempts or PLAN in names:
+        paths.append(folder / PREVIOUS)
     return paths
 
 
-def _sort_file(path: Path, found: Found) -> None:
-    if path.name == PLAN_FILE:
+def _classify(path: Path, found: ResultFiles) -> None:
+    if path.name == PLAN:
         kind = found.plans
     elif path.name.endswith(SUFFIX):
         kind = found.attempts
@@ -183,7 +183,7 @@ def _once_each(paths: list[Path], named: set[Path]) -> list[Path]:
 
 
 def _copies(paths: list[Path]) -> dict[Path, Path]:
-    """Each file that has the name and the bytes of an earlier one, with that one."""
+    """Maps each file to an earlier one with the same name and bytes."""
     alike: dict[tuple[str, int], list[Path]] = defaultdict(list)
     for path in paths:
         if path.is_file() and (size := path.stat().st_size):
@@ -207,7 +207,7 @@ def _digest(path: Path) -> bytes | None:
 
 
 def _never_began(path: Path) -> bool:
-    """A kill or a full disk between making the file and writing its manifest."""
+    """Whether a kill or a full disk stopped the file before its manifest was written."""
     try:
         with path.open("rb") as file:
             line = file.readline(1 << 20)
@@ -217,5 +217,5 @@ def _never_began(path: Path) -> bool:
     return is_all and not line.endswith(b"\n") and _MANIFEST_START.startswith(line[: len(_MANIFEST_START)])
 
 
-def _fullness(attempt: Attempt) -> tuple[bool, int, bool]:
+def _completeness(attempt: Attempt) -> tuple[bool, int, bool]:
     return (attempt.end is not None and attempt.damage is None, len(attempt.records), attempt.damage is None)

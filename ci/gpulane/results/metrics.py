@@ -33,7 +33,7 @@ _NAME_OF_A_TIME = re.compile(r"(?<!per)[_ (](?:ns|us|ms|s|secs?|seconds)\)?$", r
 
 
 def read_metrics(path: Path, shown: str) -> list[Measurement]:
-    """Raises InputError, which calls the file `shown`."""
+    """Reads a file of metrics. Raises InputError, which calls the file `shown`."""
     text = read_text(path)
     try:
         found = list(_from_json(text) if text.lstrip().startswith(("{", "[")) else _from_text(text))
@@ -76,7 +76,7 @@ def _details(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_pytest_benchmark(entry: dict[str, Any]) -> Measurement:
-    """A busy host only ever slows rounds down, so the fastest one says how far off the median may be."""
+    """Takes the median, and as spread its distance from the fastest round: load only slows rounds down."""
     name, stats = str(entry.get("fullname") or entry["name"]), entry["stats"]
     median = _number(name, stats["median"] if "median" in stats else stats["mean"])
     spread = median - _number(name, stats["min"]) if "min" in stats else None
@@ -84,7 +84,7 @@ def _from_pytest_benchmark(entry: dict[str, Any]) -> Measurement:
 
 
 def _from_google_benchmark(entries: list[dict[str, Any]]) -> Iterator[Measurement]:
-    """Real time, which unlike CPU time covers the wait for a GPU."""
+    """Takes each benchmark's real time, which unlike CPU time covers the wait for a GPU."""
     repetitions: dict[str, list[float]] = defaultdict(list)
     aggregates: dict[str, dict[str, float]] = defaultdict(dict)
     for entry in entries:

@@ -1,4 +1,4 @@
-"""plan.json."""
+"""Reads and writes plan.json."""
 
 from pathlib import Path
 
@@ -17,13 +17,17 @@ class _Versions(msgspec.Struct):
 
 
 def write_plan(path: Path, plan: Plan) -> None:
+    write_output(path, json_text(plan), "plan", "--out")
+
+
+def write_output(path: Path, text: str, noun: str, option: str) -> None:
+    """Writes a file whose path the user gave with `option`."""
     try:
-        write_bytes(path, json_text(plan).encode())
+        write_bytes(path, text.encode())
     except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it names no file"
-        raise InputError(
-            f"{path}: the plan cannot be written there: {reason}; choose another --out"
-        ) from None
+        problem = f"the {noun} cannot be written there: {reason}"
+        raise InputError(f"{path}: {problem}; choose another {option}") from None
 
 
 def read_plan(path: Path) -> Plan:

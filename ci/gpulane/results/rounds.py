@@ -1,4 +1,4 @@
-"""Which attempts at a job build on which. The report and `--resume` must see this alike."""
+"""Works out which attempts at a job build on which. The report and `--resume` must see this alike."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,7 @@ from gpulane.model.attempts import Attempt
 
 
 def in_order(attempts: Iterable[Attempt]) -> list[Attempt]:
-    """By start, but never before the attempt that one resumes: hosts' clocks differ."""
+    """Sorts attempts by start, but never before the attempt that one resumes: hosts' clocks differ."""
     waiting = sorted(attempts, key=lambda attempt: (attempt.manifest.started, attempt.manifest.id))
     ordered = []
     while waiting:
@@ -17,7 +17,7 @@ def in_order(attempts: Iterable[Attempt]) -> list[Attempt]:
 
 
 def rounds_at(file: str, attempts: Sequence[Attempt]) -> list[list[int]]:
-    """A round is an attempt that began the file from nothing, with those that resumed it.
+    """Groups attempts into rounds: one that began the file from nothing, with those that resumed it.
 
     Each is given as positions in `attempts`, which must be in order. The last attempt's round comes last.
     """

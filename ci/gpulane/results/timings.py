@@ -18,7 +18,7 @@ _LONGEST_SECONDS = 1e9
 
 
 def read_timings(path: Path) -> TimedRun:
-    """One run: a file, or a folder that holds the JUnit files of all its shards."""
+    """Reads the times of one run, from a file or from a folder with the JUnit files of all its shards."""
     if path.is_dir():
         tables = tables_of(_cases_under(path))
         if not tables:
@@ -82,7 +82,7 @@ def _cases(path: Path) -> list[Case]:
 
 
 def _cases_under(folder: Path) -> Iterator[Case]:
-    """Passes over other XML, such as coverage.xml, and the "._" files that hold macOS metadata."""
+    """Reads a folder's JUnit, skipping other XML and the "._" files that hold macOS metadata."""
     from gpulane.results.junit.stream import NotJUnitError
 
     for path in sorted(folder.rglob("*.[xX][mM][lL]")):
@@ -92,7 +92,7 @@ def _cases_under(folder: Path) -> Iterator[Case]:
 
 
 def tables_of(cases: Iterable[Case]) -> list[TimingTable]:
-    """A test that several reports hold counts once, at its longest."""
+    """Adds up times by target, suite and file. A test in several reports counts once, at its longest."""
     tables: dict[tuple[str, str], dict[str, dict[str, Case]]] = defaultdict(lambda: defaultdict(dict))
     for case in cases:
         by_id = tables[case.target or ANY, case.suite or ANY][_file_of(case)]
@@ -105,7 +105,7 @@ def tables_of(cases: Iterable[Case]) -> list[TimingTable]:
 
 
 def _file_of(case: Case) -> str:
-    """A path, or a module's dotted name. What follows the module, and starts with a capital, is a class."""
+    """Finds a case's path or dotted module name. Trailing parts that start with a capital are classes."""
     parts = (case.classname or case.test.partition("::")[0]).split(".")
     while parts and parts[-1].lstrip("_")[:1].isupper():
         parts.pop()

@@ -135,8 +135,8 @@ def check_the_story(page):
     assert "flaky" in last
     assert "not blocking" in last
     assert "3m 00s (75%)" in page.inner_text("#timeline")
-    lane = page.locator("#timeline tr", has_text="GPU-a")
-    busy, held = (lane.locator(look).bounding_box()["width"] for look in ("rect.tests", "rect.idle"))
+    row = page.locator("#timeline tr", has_text="GPU-a")
+    busy, held = (row.locator(look).bounding_box()["width"] for look in ("rect.tests", "rect.idle"))
     assert held > 300
     assert busy == pytest.approx(held / 2, abs=2)
     strip = page.locator(".test", has_text="on-base").locator(".strip title").all_text_contents()

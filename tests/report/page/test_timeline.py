@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpulane.model.attempts import Span
-from gpulane.model.timeline import AttemptTimes, booking_of
+from gpulane.model.timeline import AttemptTimes, attempt_times
 from gpulane.report.formats.page.axis import Axis
-from gpulane.report.formats.page.timeline import MAX_LANES, build_timeline
+from gpulane.report.formats.page.timeline import MAX_ROWS, build_timeline
 from gpulane.results.attempts import read_attempt
 from support.gpus import NvidiaHost
 from support.runs import records, run, started
@@ -24,7 +24,7 @@ def booking(start, end, *spans, **fields):
 
 
 def idle_of(*bookings):
-    return {(lane.place, lane.name): lane.idle for lane in build_timeline(bookings, ()).devices}
+    return {(row.place, row.name): row.idle for row in build_timeline(bookings, ()).devices}
 
 
 def test_idle_is_time_held_with_no_process():
@@ -58,22 +58,22 @@ def test_nodes_keep_their_own_lanes_and_workers_are_not_gpu_time():
 
 def test_a_rerun_on_the_next_day_does_not_squash_the_rest():
     timeline = build_timeline([booking(0, 600), booking(86_400, 87_000)], ())
-    (lane,) = timeline.jobs
-    assert [bar.width for bar in lane.bars] == pytest.approx([0.485, 0.485], abs=0.001)
-    assert (len(timeline.pauses), lane.remark) == (1, "2 attempts")
+    (row,) = timeline.jobs
+    assert [bar.width for bar in row.bars] == pytest.approx([0.485, 0.485], abs=0.001)
+    assert (len(timeline.pauses), row.remark) == (1, "2 attempts")
     assert "24h 5m" in [label for _, label in timeline.ticks]
 
 
 def test_thousands_of_processes_join_but_failures_and_gaps_stay():
     spans = [span(n, n + 1, "a", ending="failed" if n == 7 else "passed") for n in range(9000)]
     del spans[4000:5000]
-    (lane,) = build_timeline([booking(0, 9000, *spans, gpus=("a",))], ()).devices
-    assert [bar.look for bar in lane.bars] == ["idle", "tests", "tests", "failed"]
-    assert lane.idle == 1000
+    (row,) = build_timeline([booking(0, 9000, *spans, gpus=("a",))], ()).devices
+    assert [bar.look for bar in row.bars] == ["idle", "tests", "tests", "failed"]
+    assert row.idle == 1000
 
 
 def test_of_too_many_jobs_the_longest_are_drawn():
-    timeline = build_timeline([booking(0, n, job=str(n)) for n in range(MAX_LANES + 5)], ())
+    timeline = build_timeline([booking(0, n, job=str(n)) for n in range(MAX_ROWS + 5)], ())
     assert (timeline.jobs[0].name, timeline.left_out) == ("5", 5)
 
 
@@ -100,7 +100,7 @@ def test_a_run_records_each_process_with_its_gpus(tmp_path):
     result = run(tmp_path, files, env=host.env)
     attempts = map(read_attempt, result.out.glob("attempts/*"))
     (attempt,) = (attempt for attempt in attempts if attempt.manifest.stage == "run")
-    spans = booking_of(attempt).spans
+    spans = attempt_times(attempt).spans
     assert sorted((span.kind, span.subject, len(span.gpus), span.ending) for span in spans) == [
         ("retry", "tests/test_bad.py::test_bad", 1, "failed"),
         ("setup", "setup", 2, "passed"),

@@ -11,7 +11,7 @@ Runs = Mapping[str, Sequence[Mark]]
 
 RUNS_TO_SEEM_STEADY = 3
 RUNS_TO_MEASURE = 10  # of a bad end that sometimes passes
-PASSES_AT_THE_EDGE = 4  # the last good step decides the answer, so chance must not have made it good
+PASSES_AT_THE_EDGE = 4  # the last good step decides the result, so chance must not have made it good
 CHANCE_OF_A_MISS = 0.01  # that a bad step passes every time
 MOST_PASSES = 100
 
@@ -34,7 +34,7 @@ class Narrowed:
 
 class Range:
     def __init__(self, good: str, parents: Mapping[str, Sequence[str]]) -> None:
-        """`parents` holds all that the bad end has and `good` has not, parents first, the bad end last."""
+        """Takes `parents`: what the bad end has and `good` has not, parents first, the bad end last."""
         self.good, self.parents = good, parents
         self.candidates = list(parents)
         self.bad = self.candidates[-1]
@@ -67,7 +67,7 @@ class Range:
 
     def _narrow(self, runs: Runs, passes: int) -> Next | Narrowed:
         suspects, skipped = self._reach[self.bad], set[str]()
-        while candidate := self._most_telling(suspects, skipped):
+        while candidate := self._best_split(suspects, skipped):
             mark = settled(runs.get(candidate, ()), passes)
             if mark is None:
                 return Next(candidate)
@@ -80,8 +80,8 @@ class Range:
     def _members(self, bits: int) -> list[str]:
         return [candidate for candidate in self.candidates if self._bit[candidate] & bits]
 
-    def _most_telling(self, suspects: int, skipped: set[str]) -> str | None:
-        """The farthest from both ends, and from skipped steps, whose neighbours tend to be broken too."""
+    def _best_split(self, suspects: int, skipped: set[str]) -> str | None:
+        """Picks the step farthest from the ends and from skipped steps, whose neighbours often break."""
         *members, _ = self._members(suspects)
         depth = {member: (self._reach[member] & suspects).bit_count() for member in members}
         known = {0, suspects.bit_count(), *(depth[member] for member in members if member in skipped)}
@@ -93,16 +93,16 @@ class Range:
 
 
 def passes_needed(runs: Runs, repeat: int | None = None) -> int:
-    """How often a step must pass to be good, going by how often bad steps have passed."""
-    failures, tries = failure_rate(runs)
-    if repeat or failures == tries:
+    """Works out how often a step must pass to be good, from how often bad steps have passed."""
+    failures, total = failure_rate(runs)
+    if repeat or failures == total:
         return repeat or 1
-    cautious_rate = failures / (tries + 2)
+    cautious_rate = failures / (total + 2)
     return min(MOST_PASSES, math.ceil(math.log(CHANCE_OF_A_MISS) / math.log(1 - cautious_rate)))
 
 
 def failure_rate(runs: Runs) -> tuple[int, int]:
-    """The failures and the tries of the steps that are bad."""
+    """Counts the failures and all the runs of the steps that are bad."""
     marks = [mark for own in runs.values() if "bad" in own for mark in own if mark != "skip"]
     return marks.count("bad"), len(marks)
 

@@ -13,7 +13,7 @@ from gpulane.investigate.bisect import journal as journals
 from gpulane.investigate.bisect.bisection import Narrowed, Next, WrongEnd
 from gpulane.investigate.bisect.conclusion import Conclusion
 from gpulane.investigate.bisect.journal import BisectStep, Journal
-from gpulane.investigate.bisect.spaces import Space, open_space
+from gpulane.investigate.bisect.spaces import SearchSpace, open_space
 from gpulane.investigate.bisect.steps import STEPS, Stepper
 from gpulane.investigate.options import BisectRequest
 from gpulane.investigate.subject import find_subject, make_folder
@@ -24,7 +24,7 @@ from gpulane.util.worktree import REPOSITORY_VARIABLES
 
 
 def bisect(request: BisectRequest, out: Path) -> tuple[Investigation, int]:
-    """The answer, and the exit code."""
+    """Runs a bisection, and returns its result and the exit code."""
     return _bisect(Journal(request=request), out)
 
 
@@ -50,12 +50,12 @@ def _bisect(journal: Journal, out: Path) -> tuple[Investigation, int]:
     finally:
         with cancellation.deferred():
             shutil.rmtree(scratch, ignore_errors=True)
-    answer = Conclusion(space, search.journal, out, subject.without_gpu).answer(ending)
-    return answer, 128 + cancellation.signal if cancellation.signal else EXIT_CODES[answer.report.verdict]
+    result = Conclusion(space, search.journal, out, subject.without_gpu).investigation(ending)
+    return result, 128 + cancellation.signal if cancellation.signal else EXIT_CODES[result.report.verdict]
 
 
 class _Search:
-    def __init__(self, space: Space, journal: Journal, out: Path) -> None:
+    def __init__(self, space: SearchSpace, journal: Journal, out: Path) -> None:
         self._space, self._out, self._progress = space, out, Progress()
         if not journal.runs and (out / journals.JOURNAL).exists():
             shutil.rmtree(out / STEPS, ignore_errors=True)
@@ -65,7 +65,7 @@ class _Search:
         journals.write_journal(out, self.journal)
 
     def run(self, stepper: Stepper) -> Narrowed | WrongEnd | None:
-        """None if it was cancelled."""
+        """Runs steps until the bisection ends. Returns None if it was cancelled."""
         try:
             while isinstance(decision := self._decide(), Next):
                 self._progress.say(f"bisect: trying {self._space.describe(decision.candidate)}")
@@ -78,12 +78,12 @@ class _Search:
 
     def _decide(self) -> Next | Narrowed | WrongEnd:
         span, runs = self._space.range, self.journal.runs
-        marks = journals.marks(runs, journals.sought_failure(span, runs))
+        marks = journals.marks(runs, journals.bisected_failure(span, runs))
         return forks.decide(span, marks, self.journal.request.repeat)
 
     def _record(self, run: BisectStep) -> None:
         self.journal = replace(self.journal, runs=(*self.journal.runs, run))
         journals.write_journal(self._out, self.journal)
-        mark = journals.mark(run, journals.sought_failure(self._space.range, self.journal.runs))
+        mark = journals.mark(run, journals.bisected_failure(self._space.range, self.journal.runs))
         said = f"skipped: {journals.why_skipped(run)}" if mark == "skip" else mark
         self._progress.say(f"bisect: {said}")

@@ -1,4 +1,4 @@
-"""Says what a bisection came to."""
+"""Turns the end of a bisection into findings and notes."""
 
 import shlex
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from gpulane.investigate.answers import Investigation, make_answer
 from gpulane.investigate.bisect.bisection import Narrowed, WrongEnd, failure_rate, passes_needed
-from gpulane.investigate.bisect.journal import BisectStep, Journal, mark, marks, sought_failure, why_skipped
-from gpulane.investigate.bisect.spaces import Space
+from gpulane.investigate.bisect.journal import BisectStep, Journal, bisected_failure, mark, marks, why_skipped
+from gpulane.investigate.bisect.spaces import SearchSpace
 from gpulane.investigate.subject import CPU
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.phrases import plural
@@ -18,17 +18,17 @@ from gpulane.model.root_causes import make_finding
 
 @dataclass
 class Conclusion:
-    space: Space
+    space: SearchSpace
     journal: Journal
     out: Path
     without_gpu: bool
 
     def __post_init__(self) -> None:
-        self._sought = sought_failure(self.space.range, self.journal.runs)
-        self._marks = marks(self.journal.runs, self._sought)
+        self._expected = bisected_failure(self.space.range, self.journal.runs)
+        self._marks = marks(self.journal.runs, self._expected)
 
-    def answer(self, ending: Narrowed | WrongEnd | None) -> Investigation:
-        """With no ending, it was cancelled."""
+    def investigation(self, ending: Narrowed | WrongEnd | None) -> Investigation:
+        """Builds the result. With no ending, the bisection was cancelled."""
         suspects = ending.suspects if isinstance(ending, Narrowed) else ()
         if ending is None:
             findings = [make_finding("cancelled", None, "The bisection was cancelled", action=self._resume())]
@@ -47,19 +47,19 @@ class Conclusion:
         )
 
     def _found(self, candidate: str) -> Finding:
-        assert self._sought
+        assert self._expected
         failures = (f for run in self.journal.runs if run.candidate == candidate for f in run.failures)
-        there = next(failure for failure in failures if failure.fingerprint == self._sought.fingerprint)
+        there = next(failure for failure in failures if failure.fingerprint == self._expected.fingerprint)
         summary = f"The first bad {self.space.noun} is {self.space.describe(candidate)}"
         return replace(
             there, summary=summary, action=f"Author: look in that {self.space.noun} for the cause."
         )
 
     def _ambiguous(self, suspects: tuple[str, ...]) -> Finding:
-        assert self._sought
+        assert self._expected
         *skipped, bad = suspects
         evidence = [
-            Evidence("", 0, f"{self.space.describe(bad)}: {self._sought.summary}"),
+            Evidence("", 0, f"{self.space.describe(bad)}: {self._expected.summary}"),
             *(Evidence("", 0, f"{self.space.describe(c)}: {why_skipped(self._last(c))}") for c in skipped),
         ]
         summary = (
@@ -68,7 +68,7 @@ class Conclusion:
         )
         action = f"Read their changes. If the machine was at fault: {self._resume()}"
         finding = make_finding("unknown", None, summary, evidence=evidence, action=action)
-        return replace(finding, tests=self._sought.tests)
+        return replace(finding, tests=self._expected.tests)
 
     def _wrong_end(self, wrong: WrongEnd) -> Finding:
         candidate = self.space.range.good if wrong.end == "good" else self.space.range.bad
@@ -83,10 +83,10 @@ class Conclusion:
                 action += " Uncommitted changes are not tested."
             return make_finding("unknown", None, summary, action=action)
         if wrong.mark == "bad":
-            assert self._sought
+            assert self._expected
             action = "Choose an older --good, or check that the test imports what is being bisected."
             summary = f"The test fails alike at {where}"
-            return make_finding("unknown", None, summary, evidence=self._sought.evidence, action=action)
+            return make_finding("unknown", None, summary, evidence=self._expected.evidence, action=action)
         summary = f"The test cannot be judged at {where}: {why_skipped(run)}"
         problem = next(iter((*run.obstacles, *run.failures)), None)
         if problem and problem.verdict == "infra":
@@ -97,7 +97,7 @@ class Conclusion:
         )
 
     def _needs_gpu(self, ending: Narrowed | WrongEnd | None) -> bool | None:
-        """Failing at both ends shows nothing: the lack of a GPU may be the cause, or may not."""
+        """Whether the failure needs a GPU. None if unknown, as when both ends fail without one."""
         if not self.without_gpu or ending is None:
             return None
         if isinstance(ending, Narrowed):
@@ -116,11 +116,11 @@ class Conclusion:
                 else "shows without a GPU, so none is needed"
             )
             notes.append(f"The failure {said}.")
-        failures, tries = failure_rate(self._marks)
-        if failures < tries:
+        failures, total = failure_rate(self._marks)
+        if failures < total:
             passes = passes_needed(self._marks, self.journal.request.repeat)
             notes.append(
-                f"The test is flaky: bad steps failed {failures} of {tries} runs, so a good one had to pass "
+                f"The test is flaky: bad steps failed {failures} of {total} runs, so a good one had to pass "
                 f"{plural(passes, 'time')}."
             )
         for candidate, own in self._marks.items():
@@ -132,7 +132,7 @@ class Conclusion:
         return [*notes, f"{plural(len(self.journal.runs), 'run')} for {size}; their logs are in {self.out}."]
 
     def _step(self, run: BisectStep) -> dict[str, str]:
-        result = mark(run, self._sought)
+        result = mark(run, self._expected)
         return {"at": run.candidate, "result": result, "reason": why_skipped(run) if result == "skip" else ""}
 
     def _last(self, candidate: str) -> BisectStep:

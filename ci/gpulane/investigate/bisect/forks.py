@@ -8,7 +8,7 @@ from gpulane.investigate.bisect.bisection import Narrowed, Next, Range, Runs, Wr
 
 
 def decide(span: Range, runs: Runs, repeat: int | None) -> Next | Narrowed | WrongEnd:
-    """As `Range.decide`, but a commit is only the first bad one if a parent was seen to pass."""
+    """Decides as `Range.decide` does, but blames a commit only if a parent was seen to pass."""
     decision = span.decide(runs, repeat)
     if not isinstance(decision, Narrowed):
         return decision
@@ -27,7 +27,7 @@ def decide(span: Range, runs: Runs, repeat: int | None) -> Next | Narrowed | Wro
 
 
 def _without_branch(span: Range, first: str) -> Range:
-    """Up to where it merges with commits that may have the fix."""
+    """Drops a branch from the range, up to where it merges with commits that may have the fix."""
     branch = {first}
     for commit in span.candidates[:-1]:
         if branch.issuperset(span.parents[commit]):

@@ -22,7 +22,7 @@ print("\\n" + json.dumps([os.path.realpath(folder) for folder in folders if not 
 
 
 def folders_imported_from(checkout: Path, python: str, packages: Iterable[str]) -> list[Path]:
-    """The folders of `checkout`, relative to it, that an editable install or PYTHONPATH leads to."""
+    """Lists the folders of `checkout`, relative to it, that an editable install or PYTHONPATH leads to."""
     try:
         with tempfile.TemporaryDirectory() as nowhere:
             done = run_process([python, "-c", _ASK, *packages], cwd=Path(nowhere), timeout=120)

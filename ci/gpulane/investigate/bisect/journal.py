@@ -1,4 +1,4 @@
-"""What each run of a bisection showed, and whether that is the failure that it looks for."""
+"""Stores what each run of a bisection showed, and marks it good, bad or skipped."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ def write_journal(out: Path, journal: Journal) -> None:
 
 
 def read_journal(out: Path) -> Journal:
-    """Steps that the machine spoilt are left out, and so get another chance."""
+    """Reads the journal without the steps that infrastructure broke, so that they run again."""
     if not (out / JOURNAL).is_file():
         raise InputError(f"{out}: nothing to resume, as it holds no {JOURNAL}; name a bisection's --out")
     try:
@@ -49,27 +49,27 @@ def read_journal(out: Path) -> Journal:
     return Journal(request=journal.request, runs=tuple(runs))
 
 
-def sought_failure(span: Range, runs: Sequence[BisectStep]) -> Finding | None:
-    """The bad end's first failure that the good end does not share."""
+def bisected_failure(span: Range, runs: Sequence[BisectStep]) -> Finding | None:
+    """Picks the failure to bisect: the bad end's first that the good end does not share."""
     failures = [failure for run in runs if run.candidate == span.bad for failure in run.failures]
     at_good_end = [run for run in runs if run.candidate == span.good]
     new = (failure for failure in failures if all(mark(run, failure) == "good" for run in at_good_end))
     return next(new, failures[0] if failures else None)
 
 
-def mark(run: BisectStep, sought: Finding | None) -> Mark:
-    """Another failure may hide the one that is sought, so it shows nothing."""
-    if sought and any(failure.fingerprint == sought.fingerprint for failure in run.failures):
+def mark(run: BisectStep, expected: Finding | None) -> Mark:
+    """Marks a run. Another failure may hide the expected one, so such a run is skipped."""
+    if expected and any(failure.fingerprint == expected.fingerprint for failure in run.failures):
         return "bad"
-    if tests := [test for test in (sought.tests if sought else ()) if "::" in test]:
+    if tests := [test for test in (expected.tests if expected else ()) if "::" in test]:
         return "good" if set(tests) <= set(run.passed) else "skip"
     return "good" if run.passed and not run.failures and not run.obstacles else "skip"
 
 
-def marks(runs: Sequence[BisectStep], sought: Finding | None) -> dict[str, list[Mark]]:
+def marks(runs: Sequence[BisectStep], expected: Finding | None) -> dict[str, list[Mark]]:
     by_candidate = defaultdict(list)
     for run in runs:
-        by_candidate[run.candidate].append(mark(run, sought))
+        by_candidate[run.candidate].append(mark(run, expected))
     return dict(by_candidate)
 
 

@@ -1,4 +1,4 @@
-"""What a bisection can go through: commits, a package's versions, or images."""
+"""The search spaces of a bisection: commits, a package's versions, or images."""
 
 import os
 import shlex
@@ -24,17 +24,17 @@ from gpulane.util.git import GitError
 from gpulane.util.worktree import Repository, Worktree
 
 
-class Space(Protocol):
+class SearchSpace(Protocol):
     noun: str
     range: Range
 
     def describe(self, candidate: str) -> str: ...
 
     def prepare(self, candidate: str, scratch: Path) -> Subject:
-        """The test as it is at `candidate`. `scratch` is empty. Raises FindingError."""
+        """Sets the test up as it is at `candidate`. `scratch` is empty. Raises FindingError."""
 
 
-def open_space(request: BisectRequest, subject: Subject, folder: Path) -> Space:
+def open_space(request: BisectRequest, subject: Subject, folder: Path) -> SearchSpace:
     if request.versions:
         return Versions(request, subject)
     if request.images:
@@ -100,7 +100,7 @@ class Commits:
         return path.resolve().relative_to(self._source.top)
 
     def _own_import_paths(self) -> list[Path]:
-        """After `pip install -e`, every commit would otherwise test the user's checkout."""
+        """Finds the folders that `pip install -e` leads to, which would hide each commit's code."""
         inits = {Path(name) for name in self._source.files(self.range.bad) if name.endswith("/__init__.py")}
         tops = {init.parent.name for init in inits if init.parent.with_name(init.name) not in inits}
         return folders_imported_from(self._source.top, self._subject.target.python or "python", sorted(tops))
@@ -161,7 +161,7 @@ class Images:
 
 
 def _not_kept(folder: str, names: list[str]) -> list[str]:
-    """A copy of .git could lead git back to the user's checkout. Editors leave links to nowhere."""
+    """Lists what not to copy: caches, editors' broken links, and .git, which could lead to the checkout."""
     return [name for name in names if name in ("__pycache__", ".git") or not Path(folder, name).exists()]
 
 

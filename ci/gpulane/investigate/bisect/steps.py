@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpulane.builds.artifacts import discard_unrecorded
 from gpulane.investigate.bisect.journal import BisectStep
-from gpulane.investigate.bisect.spaces import Space
+from gpulane.investigate.bisect.spaces import SearchSpace
 from gpulane.investigate.bisect.swapping import with_own_caches
 from gpulane.investigate.subject import Subject, plan_subject, run_subject
 from gpulane.model.findings import Finding, FindingError
@@ -27,9 +27,9 @@ STEPS = "steps"
 
 
 class Stepper:
-    """Stays at a candidate for as long as it is asked to, so that repeats build nothing again."""
+    """Runs the test at candidates. It stays at one until moved, so that repeats build nothing again."""
 
-    def __init__(self, space: Space, scratch: Path, out: Path, cancellation: Cancellation) -> None:
+    def __init__(self, space: SearchSpace, scratch: Path, out: Path, cancellation: Cancellation) -> None:
         self._space, self._scratch, self._out, self._cancellation = space, scratch, out, cancellation
         self._at: tuple[str, Subject, Path] | None = None
 
@@ -91,18 +91,18 @@ def _read(candidate: str, report: Report, subject: Subject, folder: Path) -> Bis
         candidate=candidate,
         passed=tuple(case.test for case in ran if case.outcome == "passed" and not case.earlier),
         skipped={case.test: case.reason for case in ran if case.outcome == "skipped"},
-        failures=tuple(_lasting(finding, folder) for finding in failures),
-        obstacles=tuple(_lasting(finding, folder) for finding in others),
+        failures=tuple(_for_journal(finding, folder) for finding in failures),
+        obstacles=tuple(_for_journal(finding, folder) for finding in others),
     )
 
 
 def _is_missing(failure: Finding) -> bool:
-    """Taken for a failure, this would blame the commit that renamed the test."""
+    """Whether the test does not exist. As a failure, this would blame the commit that renamed it."""
     return failure.verdict == "unknown" and any("ERROR: not found: " in e.text for e in failure.evidence)
 
 
-def _lasting(finding: Finding, folder: Path) -> Finding:
-    """Its logs stay in the step's folder. Its command names temporary folders, which do not."""
+def _for_journal(finding: Finding, folder: Path) -> Finding:
+    """Points a finding at the step's logs, and drops its command, which names temporary folders."""
     evidence = [
         replace(line, source=os.path.relpath(folder / line.source))
         if line.source.startswith("logs/")

@@ -25,7 +25,7 @@ def with_install(subject: Subject, pip_arguments: Sequence[str], scratch: Path) 
 
 
 def with_overlay(subject: Subject, package: Path, changed_files: Sequence[str], scratch: Path) -> Subject:
-    """It comes last in the set-up, which may be what installs the package."""
+    """Lays a package's sources over the installed one, after the set-up, which may install it."""
     order = {
         "package": package.name,
         "source": str(package),
@@ -48,7 +48,7 @@ def with_import_paths(subject: Subject, folders: Sequence[Path]) -> Subject:
 
 
 def with_own_caches(subject: Subject, scratch: Path) -> Subject:
-    """Inductor's cache would serve one step with code that another step compiled."""
+    """Gives a step its own Inductor cache, or it would run code that another step compiled."""
     subject = _with_variable(subject, "TORCHINDUCTOR_CACHE_DIR", str(scratch / "inductor"))
     return with_mounts(subject, writable=[scratch])
 

@@ -45,7 +45,7 @@ def _read(path: Path) -> CompileLog:
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
-    """Numbered as an editor would, whichever line ends the file has."""
+    """Splits a log into lines as an editor would, whichever line ends it has."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), True)
     rest = ""
     for chunk in chunks:

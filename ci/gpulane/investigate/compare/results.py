@@ -72,7 +72,7 @@ def _outcome_changes(pair: _Pair) -> Iterator[OutcomeChange]:
 
 
 def _failures(pair: _Pair) -> Iterator[Finding]:
-    """What leaves the new run unexplained or incomplete still blocks, though the old one had it too."""
+    """Yields the new run's findings. Only a test failure that the old run had too stops blocking."""
     known = {(finding.fingerprint, test) for finding in pair.old.report.findings for test in finding.tests}
     newly_failed = {new.id for old, new in pair.cases if new and new.failed and not (old and old.failed)}
     for finding in pair.new.report.findings:
@@ -100,13 +100,13 @@ def _new_skip(case: Case) -> Finding:
 
 
 def _version_changes(pair: _Pair) -> Iterator[VersionChange]:
-    before = {pair.key(a.job.target, a.job.suite, ""): a.versions for a in pair.old.accounts if a.versions}
+    before = {pair.key(a.job.target, a.job.suite, ""): a.versions for a in pair.old.job_results if a.versions}
     changes = []
-    for account in pair.new.accounts:
-        old, new = before.get(pair.key(account.job.target, account.job.suite, "")), account.versions
+    for results in pair.new.job_results:
+        old, new = before.get(pair.key(results.job.target, results.job.suite, "")), results.versions
         if old and new:
             changes += [
-                VersionChange(name=name, target=account.job.target, before=old.get(name), after=new.get(name))
+                VersionChange(name=name, target=results.job.target, before=old.get(name), after=new.get(name))
                 for name in sorted({*old, *new})
                 if old.get(name) != new.get(name)
             ]
@@ -115,14 +115,14 @@ def _version_changes(pair: _Pair) -> Iterator[VersionChange]:
 
 def _metrics(pair: _Pair) -> tuple[list[Finding], list[str]]:
     before = {
-        pair.key(account.job.target, account.job.suite, metric.name): metric
-        for account in pair.old.accounts
-        for metric in account.metrics
+        pair.key(results.job.target, results.job.suite, metric.name): metric
+        for results in pair.old.job_results
+        for metric in results.metrics
     }
     findings, notes, than = [], [], pair.than
-    for account in pair.new.accounts:
-        job, percent = account.job, account.suite.regression_percent
-        for metric in account.metrics:
+    for results in pair.new.job_results:
+        job, percent = results.job, results.suite.regression_percent
+        for metric in results.metrics:
             old = before.pop(pair.key(job.target, job.suite, metric.name), None)
             if old and old.unit != metric.unit:
                 notes.append(f"{metric.name} changed its unit, so it was not compared.")

@@ -13,7 +13,7 @@ from gpulane.model.findings import Finding
 from gpulane.model.phrases import listing, plural
 from gpulane.model.report import Case
 from gpulane.model.root_causes import make_finding
-from gpulane.plan.orphans.files import FileInventory, take_census
+from gpulane.plan.orphans.files import FileInventory, take_inventory
 from gpulane.plan.orphans.shell_words import module_names
 from gpulane.report.builder import JobResults
 from gpulane.report.job_results import read_results
@@ -24,37 +24,37 @@ _ACTION = "CI owner: add it to a suite, delete it, or list it in `ignore_orphans
 
 def find_orphans(results: Sequence[Path], config: Path | None) -> Investigation:
     project, root = load_project(config)
-    census = take_census(project, root)
+    inventory = take_inventory(project, root)
     orphans = {
         file: f"suite {suite} excludes it" if suite else "no suite has it"
-        for file, suite in census.orphans.items()
+        for file, suite in inventory.orphans.items()
     }
     skipped: dict[str, str] = {}
     notes = []
     if results:
         read = read_results(results, project.rules)
-        seen = _files_seen(read.cases, census)
-        missing = _not_reported(project, read.accounts)
-        shown = _fully_shown(read.accounts, missing, census, seen)
-        orphans |= dict.fromkeys(_only_in(shown, read.accounts, census), "it yielded no test")
+        seen = _files_seen(read.cases, inventory)
+        missing = _not_reported(project, read.job_results)
+        shown = _fully_shown(read.job_results, missing, inventory, seen)
+        orphans |= dict.fromkeys(_only_in(shown, read.job_results, inventory), "it yielded no test")
         orphans = {file: orphans[file] for file in sorted(orphans) if file not in seen}
         skipped = _always_skipped(read.cases, project)
-        if missing and read.accounts:
+        if missing and read.job_results:
             where = [f"{suite} on {target}" for target, suite in missing]
             notes.append(f"The results lack {listing(where, 6)}, where skipped tests may run.")
-    elif orphans and census.opaque:
+    elif orphans and inventory.opaque:
         notes.append(
-            f"The command of suite {', '.join(census.opaque)} may run some; name its results to see."
+            f"The command of suite {', '.join(inventory.opaque)} may run some; name its results to see."
         )
-    notes.append(f"{len(orphans):,} of {plural(len(census.files), 'test file')} never run.")
+    notes.append(f"{len(orphans):,} of {plural(len(inventory.files), 'test file')} never run.")
     findings = [*(_orphan(file, why) for file, why in orphans.items()), *map(_skip, skipped.items())]
     return make_answer(findings, notes, files=list(orphans), skipped=list(skipped))
 
 
-def _files_seen(cases: Sequence[Case], census: FileInventory) -> set[str]:
-    """Other tools' JUnit names a file, or only a module. A name that fits two files shows neither."""
+def _files_seen(cases: Sequence[Case], inventory: FileInventory) -> set[str]:
+    """Finds the files that have results. JUnit may name only a module; one that fits two shows neither."""
     by_module = defaultdict(list)
-    for file in census.files:
+    for file in inventory.files:
         for name in module_names(file):
             by_module[name].append(file)
     seen = {case.test.partition("::")[0] for case in cases if case.classname is None}
@@ -66,44 +66,51 @@ def _files_seen(cases: Sequence[Case], census: FileInventory) -> set[str]:
     return seen
 
 
-def _not_reported(project: Project, accounts: Sequence[JobResults]) -> list[tuple[str, str]]:
+def _not_reported(project: Project, job_results: Sequence[JobResults]) -> list[tuple[str, str]]:
     pairs = [
         (target, suite.name)
         for suite in project.suites.values()
         for target in suite.targets or project.targets
     ]
-    reported = {(a.job.target, a.job.suite) for a in accounts}
-    reported -= {(a.job.target, a.job.suite) for a in accounts if a.not_run}
+    reported = {(a.job.target, a.job.suite) for a in job_results}
+    reported -= {(a.job.target, a.job.suite) for a in job_results if a.not_run}
     return [pair for pair in pairs if pair not in reported]
 
 
 def _fully_shown(
-    accounts: Sequence[JobResults], missing: list[tuple[str, str]], census: FileInventory, seen: set[str]
+    job_results: Sequence[JobResults],
+    missing: list[tuple[str, str]],
+    inventory: FileInventory,
+    seen: set[str],
 ) -> set[str]:
-    """The suites whose results name every file that they ran."""
+    """Finds the suites whose results name every file that they ran."""
     doubtful = {suite for _, suite in missing}
-    for account in accounts:
-        suite = account.suite
+    for results in job_results:
+        suite = results.suite
         if suite.traits.lists_tests:
             continue
-        names_files = suite.junit and not seen.isdisjoint(census.held.get(suite.name, ()))
-        if not names_files or any(case.failed for case in account.cases):  # it may have stopped early
+        names_files = suite.junit and not seen.isdisjoint(inventory.held.get(suite.name, ()))
+        if not names_files or any(case.failed for case in results.cases):  # it may have stopped early
             doubtful.add(suite.name)
-    return {account.job.suite for account in accounts} - doubtful
+    return {results.job.suite for results in job_results} - doubtful
 
 
-def _only_in(suites: set[str], accounts: Sequence[JobResults], census: FileInventory) -> set[str]:
-    """Candidates only. `collect_ignore` or `-m` may leave nothing of a file, but perhaps not everywhere."""
-    files = {item.file for a in accounts if a.job.suite in suites for item in a.job.items}
+def _only_in(suites: set[str], job_results: Sequence[JobResults], inventory: FileInventory) -> set[str]:
+    """Finds files that only these suites hold: `collect_ignore` or `-m` may not empty a file in others."""
+    files = {item.file for a in job_results if a.job.suite in suites for item in a.job.items}
     files.update(
-        *(census.held.get(a.job.suite, ()) for a in accounts if a.suite.command and a.job.suite in suites)
+        *(
+            inventory.held.get(a.job.suite, ())
+            for a in job_results
+            if a.suite.command and a.job.suite in suites
+        )
     )
-    elsewhere = (held for suite, held in census.held.items() if suite not in suites)
-    return files.difference(*elsewhere) & census.files
+    elsewhere = (held for suite, held in inventory.held.items() if suite not in suites)
+    return files.difference(*elsewhere) & inventory.files
 
 
 def _always_skipped(cases: Sequence[Case], project: Project) -> dict[str, str]:
-    """With a reason for each. An expected failure is reported as skipped, but it runs."""
+    """Maps tests that never ran to a reason. An expected failure is reported as skipped, but it runs."""
     ran = {
         case.id
         for case in cases

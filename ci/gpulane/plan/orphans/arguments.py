@@ -15,7 +15,7 @@ _INTERPRETER = re.compile(r"python[\d.]*|(ba)?sh")
 
 
 def run_by(command: str, files: Collection[str]) -> set[str]:
-    """A linter or `cp` may name a folder of tests too, but runs none."""
+    """Finds the test files that a command runs. A linter or `cp` may name tests too, but runs none."""
     run: set[str] = set()
     folder = "."
     for part in _BETWEEN_COMMANDS.split(command.replace("\\\n", " ")):
@@ -32,7 +32,7 @@ def run_by(command: str, files: Collection[str]) -> set[str]:
 
 
 def left_out(arguments: Sequence[str], files: Collection[str], named: Collection[str] = ()) -> set[str]:
-    """By --ignore, --ignore-glob, or a --deselect of whole files. A `named` file is never ignored."""
+    """Finds the files left out by --ignore, --ignore-glob or --deselect. A `named` file is never ignored."""
     words = [word for argument in arguments for word in argument.split("=", 1)]
     found: set[str] = set()
     for option, value in pairwise(words):
@@ -53,7 +53,7 @@ def _words(part: str) -> list[str]:
 
 
 def _runs_tests(words: Sequence[str]) -> bool:
-    """Through a test runner, or a script."""
+    """Whether a command runs tests, through a test runner or a script."""
     names = [posixpath.basename(word) for word in words if "=" not in word and not word.startswith("-")]
     scripts = (
         name

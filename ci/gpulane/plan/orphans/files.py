@@ -2,13 +2,12 @@
 
 import os
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from gpulane.model.config import Project
 from gpulane.model.phrases import listing, plural
 from gpulane.model.project import Suite
-from gpulane.plan.discovery import Finder
+from gpulane.plan.discovery import Finder, matches_pattern
 from gpulane.plan.orphans.arguments import left_out, run_by
 from gpulane.plan.pytest_settings import PytestSettings, read_settings
 from gpulane.plan.suite_files import files_of
@@ -25,7 +24,7 @@ class FileInventory:
     held: dict[str, set[str]]  # by suite, the files that it should run
 
 
-def take_census(project: Project, root: Path) -> FileInventory:
+def take_inventory(project: Project, root: Path) -> FileInventory:
     files = _test_files(project, root)
     files -= matching(project.ignore_orphans, files)
     held: dict[str, set[str]] = {}
@@ -44,14 +43,14 @@ def take_census(project: Project, root: Path) -> FileInventory:
 
 
 def orphan_warnings(project: Project, root: Path) -> list[str]:
-    """For `plan`, which must not fail over this, nor warn of what a command may well be running."""
+    """Warns of files that no suite runs, unless a command may run them. It never fails the plan."""
     try:
-        census = take_census(project, root)
+        inventory = take_inventory(project, root)
     except InputError:
         return []
-    if not census.orphans or census.opaque:
+    if not inventory.orphans or inventory.opaque:
         return []
-    names = list(census.orphans)
+    names = list(inventory.orphans)
     return [f"no suite runs {plural(len(names), 'test file')}: {listing(names, 3)}; see `gpulane orphans`"]
 
 
@@ -67,7 +66,7 @@ def _settings_of(suite: Suite, root: Path) -> PytestSettings:
 
 
 def _test_files(project: Project, root: Path) -> set[str]:
-    """Git knows what is generated or vendored, and lists a large checkout at once."""
+    """Lists the test files, through git if it can: git is quick, and knows what is generated or vendored."""
     visible = visible_files(root)
     if visible is None:
         return {file.path for file in Finder(root, ["."]).find(".") if file.path.endswith(".py")}
@@ -84,14 +83,6 @@ def _test_files(project: Project, root: Path) -> set[str]:
 
 
 def _is_collected(name: str, settings: PytestSettings) -> bool:
-    path = PurePosixPath(name)
-
-    def matches(entry: PurePosixPath, patterns: list[str]) -> bool:
-        return any(
-            fnmatchcase(f"/{entry}", f"*/{pattern}") if "/" in pattern else fnmatchcase(entry.name, pattern)
-            for pattern in patterns
-        )
-
-    return matches(path, settings.python_files) and not any(
-        matches(folder, settings.norecursedirs) for folder in path.parents[:-1]
+    return matches_pattern(f"/{name}", settings.python_files) and not any(
+        matches_pattern(f"/{folder}", settings.norecursedirs) for folder in PurePosixPath(name).parents[:-1]
     )

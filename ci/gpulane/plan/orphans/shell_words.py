@@ -11,7 +11,7 @@ _LEAVE_OUT = ("--ignore", "--ignore-glob", "--deselect", "--exclude", "--rootdir
 
 
 def named_by(command: str, files: Iterable[str]) -> set[str]:
-    """By their own path, their folder's, or a pattern."""
+    """Finds the files that a command names by their own path, their folder's, or a pattern."""
     words = ["".join(parts) for parts in _WORD.findall(command)]
     paths = {
         posixpath.normpath(word.partition("::")[0])
@@ -22,6 +22,6 @@ def named_by(command: str, files: Iterable[str]) -> set[str]:
 
 
 def module_names(file: str) -> list[str]:
-    """What JUnit may call its classes' module, depending on the folder that it was run from."""
+    """Lists what JUnit may call a file's module, depending on the folder that it was run from."""
     parts = file.removesuffix(".py").split("/")
     return [".".join(parts[start:]) for start in range(len(parts))]

@@ -1,4 +1,4 @@
-"""Findings as annotations on the lines that they come from, for check runs and for Actions' logs."""
+"""Turns findings into annotations on source lines, for check runs and for Actions' logs."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ _PLAIN_PATH = re.compile(r"(?!/)(?!.*\.\./)[\w ./@+=,-]{1,400}\.\w{1,8}")
 
 
 def places(finding: Finding) -> Iterator[tuple[str, int]]:
-    """The files and lines that its evidence names, as the test's machine spelt them."""
+    """Yields the files and lines that a finding's evidence names, as the test's machine spelt them."""
     for evidence in finding.evidence:
         for pattern in _PLACES:
             for path, line in pattern.findall(evidence.text[:2000]):
@@ -31,7 +31,7 @@ def places(finding: Finding) -> Iterator[tuple[str, int]]:
 
 
 def repository_file(path: str, files: Sequence[str]) -> str | None:
-    """Which of the repository's `files` a path in a workspace, container or installed package means."""
+    """Finds which of the repository's `files` a path in a workspace, container or package means."""
     if _INSTALLED.match(path):
         inside = _INSTALLED.sub("", path)
         matches = [file for file in files if f"/{file}".endswith(f"/{inside}")]
@@ -47,7 +47,7 @@ def source_line(finding: Finding, files: Sequence[str]) -> tuple[str, int] | Non
 
 
 def annotate(findings: Iterable[Finding], files: Sequence[str]) -> Iterator[Annotation]:
-    """Infrastructure gets no file: the line that met a full disk did nothing wrong."""
+    """Makes an annotation for each finding. Infrastructure gets no file, since no line is at fault."""
     for finding in findings:
         place = None if finding.verdict in ("infra", "cancelled") else _place(finding, files)
         lines = [finding.summary, *finding.tests[:3], phrases.rest(finding.tests, 3), finding.action]

@@ -1,4 +1,4 @@
-"""A report as the JSON document that scripts rely on."""
+"""Renders a report as the JSON document that scripts rely on."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""What history and the quarantine file add to a report, in words."""
+"""Words what history and the quarantine file add to a report."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,7 @@ _LABELS_LINE = re.compile(r"(?:\A|\n)gpulane labels: [a-z, -]+\Z")
 _MOST_NAMED = 3
 _MOST_CHANGES = 6
 
-_STORIES: dict[Reason, str] = {
+_SENTENCES: dict[Reason, str] = {
     "passed": "It passed on {base} at {commit}.",
     "skipped": "It was skipped on {base} at {commit}.",
     "not-there": "It did not run on {base} at {commit}.",
@@ -49,7 +49,7 @@ def short(commit: str | None) -> str:
 
 
 def with_labels(output: str, labels: Sequence[str]) -> str:
-    """JUnit has no findings, so the labels go in the test's output."""
+    """Appends the labels to a test's output, since JUnit has no findings to carry them."""
     return "\n".join(filter(None, (without_labels(output), f"gpulane labels: {', '.join(labels)}")))
 
 
@@ -61,7 +61,7 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
 
 
-def story(test: TestHistory, base: str, flake: FlakyTest | None) -> str:
+def describe_history(test: TestHistory, base: str, flake: FlakyTest | None) -> str:
     if test.reason == "passed-on-retry" and flake is None:
         return f"It has not been flaky on {base} lately." if test.recent else ""
     rate = (
@@ -76,11 +76,14 @@ def story(test: TestHistory, base: str, flake: FlakyTest | None) -> str:
         "proof": short(flake.commit) if flake else "",
     }
     return " ".join(
-        filter(None, (_STORIES.get(test.reason, "").format(**facts), spell(test.first_bad, test.last_good)))
+        filter(
+            None,
+            (_SENTENCES.get(test.reason, "").format(**facts), _failure_range(test.first_bad, test.last_good)),
+        )
     )
 
 
-def spell(first_bad: str | None, last_good: str | None) -> str:
+def _failure_range(first_bad: str | None, last_good: str | None) -> str:
     if not first_bad:
         return ""
     if not last_good:
@@ -97,7 +100,7 @@ def on_suspect(suspect: Suspect) -> str:
 
 
 def place(group: Group) -> str:
-    """With a leading space, or empty for JUnit that names no target."""
+    """Names a suite and target, with a leading space. Empty for JUnit that names neither."""
     target, suite = group
     return (f" in suite {suite}" if suite else "") + (f" on {target}" if target else "")
 
@@ -160,7 +163,7 @@ def _change(change: EnvironmentChange) -> str:
 
 
 def _version(text: str | None) -> str:
-    """An image is shown by the start of its digest."""
+    """Shortens an image to the start of its digest, and leaves other versions as they are."""
     return ", ".join(part.partition("@")[2][:19] or part for part in (text or "").split(", "))
 
 

@@ -1,4 +1,4 @@
-"""A report as Markdown, for summary.md and GitHub's step summary."""
+"""Renders a report as Markdown, for summary.md and GitHub's step summary."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,7 +17,7 @@ MAX_NOTES = 50
 
 
 def render_markdown(report: Report, *, limit: int = SIZE_LIMIT) -> str:
-    """At most `limit` bytes. Findings get the room first, and only whole blocks are left out."""
+    """Renders at most `limit` bytes. Findings get the room first, and only whole blocks are left out."""
     blocks = [_headline(report)]
     room = limit - _size(blocks[0]) - 200  # for the line that says what was left out
     shown = 0

@@ -1,4 +1,4 @@
-"""A report for a terminal or a CI log: the verdict, then each root cause."""
+"""Renders a report for a terminal or a CI log: the verdict, then each root cause."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ _COLOURS: dict[Verdict, str] = {
 
 
 def render_text(report: Report, *, colour: bool = False) -> str:
-    """No line starts with text from a log, which could pass for a "::" workflow command."""
+    """Renders the report. No line starts with a log's text, which could pass for a "::" workflow command."""
     return _Text(report, colour).render()
 
 

@@ -1,4 +1,4 @@
-"""Between pytest's node ids and JUnit's class names and names."""
+"""Converts between pytest's node ids and JUnit's class names and names."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ def dotted(file: str) -> str:
 
 
 def split_node_id(node_id: str) -> tuple[str, str, str]:
-    """The file, class name and name. A whole file has no class, as in pytest's own JUnit."""
+    """Splits a node id into file, class name and name. A whole file has no class, as in pytest's JUnit."""
     file, separator, rest = node_id.partition("::")
     if not separator:
         return file, "", dotted(file)
@@ -24,7 +24,7 @@ def split_node_id(node_id: str) -> tuple[str, str, str]:
 
 
 def join_node_id(file: str, classname: str, name: str) -> str | None:
-    """None unless the class name is that of this file, or of a class in it."""
+    """Builds a node id. None unless the class name is that of this file, or of a class in it."""
     module = dotted(file)
     if not classname and name == module:
         return file
@@ -36,7 +36,7 @@ def join_node_id(file: str, classname: str, name: str) -> str | None:
 
 
 def pytest_repro(file: str, classname: str, name: str, traceback: str) -> str | None:
-    """A dotted name does not show where the path ends, so the file must be named: outright, or in a frame."""
+    """Builds the pytest command, if `file` or a frame names the file: a dotted name does not show it."""
     for candidate in (file, *_PYTHON_FRAME.findall(traceback)):
         if not candidate.endswith(".py") or candidate.startswith(("-", "@", ".", "/")):
             continue

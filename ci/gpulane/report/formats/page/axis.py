@@ -13,7 +13,7 @@ _TICK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14
 
 
 def union(intervals: Iterable[Interval], bridging: float = 0.0) -> list[Interval]:
-    """In order. Gaps no longer than `bridging` are closed."""
+    """Merges overlapping intervals, in order. Gaps no longer than `bridging` are closed."""
     merged: list[Interval] = []
     for start, end in sorted(intervals):
         if merged and start - merged[-1][1] <= bridging:
@@ -31,7 +31,7 @@ class Axis:
     """Maps Unix time to a position from 0 to 1."""
 
     def __init__(self, active: list[Interval]) -> None:
-        """A pause is left out if it lasts longer than all the activity together."""
+        """Leaves out each pause that lasts longer than all the activity together."""
         self._stretches = union(active, bridging=max(SHORTEST_PAUSE, covered(active)))
         self.start, self.end = self._stretches[0][0], self._stretches[-1][1]
         shown = max(covered(self._stretches), 0.001)
@@ -47,11 +47,11 @@ class Axis:
         return min(1.0, (self._offsets[index] + min(max(moment, start), end) - start) / self._length)
 
     def pauses(self) -> list[Interval]:
-        """In Unix time."""
+        """Lists the pauses that were left out, in Unix time."""
         return [(self._stretches[i - 1][1], self._stretches[i][0]) for i in range(1, len(self._stretches))]
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Positions, each with the time since the start."""
+        """Lists the ticks' positions, each with the time since the start."""
         least = self._length / MOST_TICKS
         step = next((step for step in _TICK_STEPS if step >= least), math.ceil(least / 86400) * 86400)
         ticks = []

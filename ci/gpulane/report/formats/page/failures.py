@@ -31,7 +31,7 @@ def state_of(case: Case) -> str:
 
 
 def failure_of(case: Case) -> Failure:
-    """The last; of a flaky test, the last before it passed."""
+    """Returns a test's last failure. For a flaky test, that is the last before it passed."""
     return case.failure or (case.earlier[-1] if case.earlier else Failure())
 
 
@@ -43,7 +43,7 @@ def message_of(case: Case) -> str:
 
 
 class Failures:
-    """Tests that did not run have nothing of their own to show: their finding says it all."""
+    """The failing tests on the page. Those that did not run are left to their finding."""
 
     def __init__(self, report: Report) -> None:
         cases = [case for case in report.cases if (case.failed or case.earlier) and _ran(case)]
@@ -71,7 +71,7 @@ class Failures:
         ]
 
     def anchor(self, case: Case) -> str:
-        """Empty for a test that is not shown in full."""
+        """Returns a test's HTML id, which is empty if the test is not shown in full."""
         return self._anchors.get(id(case), "")
 
     def anchor_in(self, finding: Finding, test: str) -> str:
@@ -81,7 +81,7 @@ class Failures:
         return [case for case in self._by_id.get(test, ()) if not case.job or case.job in finding.jobs]
 
     def _choose(self, findings: tuple[Finding, ...], others: Iterator[Case]) -> list[Case]:
-        """A test of each finding first, so that one cause with thousands of tests crowds out no other."""
+        """Picks a test of each finding first, so that a cause with thousands crowds out no other."""
         firsts = (
             case
             for finding in findings

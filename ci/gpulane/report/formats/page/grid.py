@@ -1,4 +1,4 @@
-"""The target-by-suite grid."""
+"""Builds the page's grid of targets and suites."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Grid(Data, frozen=True, kw_only=True):
 
 
 def build_grid(report: Report) -> Grid | None:
-    """None where there are no jobs, as for other tools' JUnit."""
+    """Builds the grid. None where there are no jobs, as for other tools' JUnit."""
     if not report.jobs:
         return None
     groups: dict[tuple[str, str], list[JobSummary]] = defaultdict(list)

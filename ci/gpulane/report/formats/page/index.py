@@ -1,4 +1,4 @@
-"""Every test of the report, packed for the page's search. script.js is the other side."""
+"""Packs every test of the report for the page's search. script.js unpacks them."""
 
 import base64
 import zlib
@@ -20,9 +20,9 @@ _Row = tuple[str, str, str, str, float, str, str]
 
 
 def index_blocks(cases: Sequence[Case], anchor: Callable[[Case], str]) -> Iterator[Markup]:
-    """Base64 of deflated JSON, which no test name can break out of. Failures come first."""
-    troubled = [case for case in cases if case.failed or case.earlier]
-    ordered = sorted(troubled, key=lambda case: not case.failed)
+    """Yields the tests, failures first, as Base64 of deflated JSON, which no name can break out of."""
+    failing = [case for case in cases if case.failed or case.earlier]
+    ordered = sorted(failing, key=lambda case: not case.failed)
     ordered += (case for case in cases if not (case.failed or case.earlier))
     for start in range(0, len(ordered), BLOCK_TESTS):
         rows = [_row(case, anchor) for case in ordered[start : start + BLOCK_TESTS]]

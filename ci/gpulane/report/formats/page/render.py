@@ -1,4 +1,4 @@
-"""A report as one HTML file. The markup carries the meaning; the style and the script only add to it."""
+"""Renders a report as one HTML file. The markup carries the meaning; style and script only add to it."""
 
 import base64
 import hashlib
@@ -20,7 +20,7 @@ from gpulane.report.formats.page.timeline import build_timeline
 
 
 def render_page(report: Report) -> Iterator[str]:
-    """In pieces, so that the index of a million tests is never in memory at once."""
+    """Yields the page in parts, so that the index of a million tests is never in memory at once."""
     failures = Failures(report)
     style, script = _asset("style.css"), _asset("script.js")
     policy = f"default-src 'none'; base-uri 'none'; style-src {_source(style)}; script-src {_source(script)}"
@@ -67,5 +67,5 @@ def _asset(name: str) -> Markup:
 
 
 def _source(asset: str) -> str:
-    """Lets the browser apply this asset and no other, should escaping ever fail."""
+    """Hashes an asset for the content policy, so that no other runs, should escaping ever fail."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(asset.encode()).digest()).decode()}'"

@@ -11,14 +11,14 @@ BLOCK_LENGTH = 6000
 
 
 def shown(value: object) -> object:
-    """Every value in a template passes through here, and is then escaped."""
+    """Makes a value one printable line. Every value in a template passes here, and is then escaped."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return one_line(value, LINE_LENGTH)
     return value
 
 
 def block(text: str) -> Markup:
-    """A traceback or output. Of a long one the end matters most."""
+    """Escapes a traceback or output. A long one keeps more of its end, which matters most."""
     if len(text) > BLOCK_LENGTH:
         head, tail = text[: BLOCK_LENGTH // 3], text[-BLOCK_LENGTH * 2 // 3 :]
         text = f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
@@ -30,7 +30,7 @@ def command(text: str) -> Markup:
 
 
 def prose(text: str) -> Markup:
-    """What stands between backticks is code."""
+    """Escapes a sentence, and marks what stands between backticks as code."""
     parts = CODE_SPAN.split(one_line(text, 2 * LINE_LENGTH))
     code = Markup("<code>{}</code>")
     return Markup().join(code.format(part) if index % 2 else part for index, part in enumerate(parts))

@@ -1,9 +1,9 @@
-"""Lays attempts and their processes out in lanes: one for each job, and one for each GPU or worker."""
+"""Lays attempts and their processes out in rows: one for each job, and one for each GPU or worker."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from gpulane.model.attempts import Span
 from gpulane.model.phrases import duration, plural
@@ -14,11 +14,11 @@ from gpulane.util.data import Data
 
 # In the order in which they are drawn, so that nothing covers a failure.
 Look = Literal["pause", "waiting", "idle", "setup", "tests", "retry", "stopped", "failed"]
-LOOKS: tuple[Look, ...] = ("pause", "waiting", "idle", "setup", "tests", "retry", "stopped", "failed")
+LOOKS: tuple[Look, ...] = get_args(Look)
 
 T = TypeVar("T")
 
-MAX_LANES = 128  # of jobs, and again of GPUs
+MAX_ROWS = 128  # of jobs, and again of GPUs
 MAX_BARS = 4000  # past this, bars that touch are drawn as one
 TOUCHING = 0.002  # of the axis: about two pixels
 SHORTEST_WAIT = 1.0
@@ -50,13 +50,13 @@ class Timeline(Data, frozen=True, kw_only=True):
     jobs: list[Row]
     devices: list[Row]
     devices_heading: str
-    left_out: int  # lanes
+    left_out: int  # rows
     gpu_seconds: float
     idle_gpu_seconds: float
 
     @property
     def looks(self) -> list[Look]:
-        used = {bar.look for lane in (*self.jobs, *self.devices) for bar in lane.bars}
+        used = {bar.look for row in (*self.jobs, *self.devices) for bar in row.bars}
         return [look for look in LOOKS if look in used or (look == "pause" and self.pauses)]
 
 
@@ -80,17 +80,17 @@ class _Device:
         return max(0.0, covered([*held, *busy]) - covered(busy))
 
 
-def build_timeline(bookings: Iterable[AttemptTimes], jobs: Iterable[JobSummary]) -> Timeline | None:
-    """None where nothing ran. The doctor's attempts are notes of an instant, and are not drawn."""
+def build_timeline(attempts: Iterable[AttemptTimes], jobs: Iterable[JobSummary]) -> Timeline | None:
+    """Builds the timeline, or None if nothing ran. The doctor's attempts take no time, and are left out."""
     ordered = sorted(
-        (booking for booking in bookings if booking.stage != "doctor"), key=lambda booking: booking.started
+        (attempt for attempt in attempts if attempt.stage != "doctor"), key=lambda attempt: attempt.started
     )
     if not ordered:
         return None
-    axis = Axis([(booking.started, booking.ended) for booking in ordered])
+    axis = Axis([(attempt.started, attempt.ended) for attempt in ordered])
     by_job: dict[tuple[str, str], list[AttemptTimes]] = defaultdict(list)
-    for booking in ordered:
-        by_job[booking.stage, booking.job].append(booking)
+    for attempt in ordered:
+        by_job[attempt.stage, attempt.job].append(attempt)
     failed = {job.id for job in jobs if job.verdict not in ("passed", "cancelled")}
     longest = _largest(list(by_job.values()), [_length(own) for own in by_job.values()])
     devices = _devices(ordered)
@@ -101,8 +101,8 @@ def build_timeline(bookings: Iterable[AttemptTimes], jobs: Iterable[JobSummary])
         seconds=axis.end - axis.start,
         ticks=axis.ticks(),
         pauses=[_bar(axis, "pause", pause, "Nothing ran") for pause in axis.pauses()],
-        jobs=[_job_lane(axis, own, failed=own[0].job in failed) for own in longest],
-        devices=[_device_lane(axis, device, room) for device in idlest],
+        jobs=[_job_row(axis, own, failed=own[0].job in failed) for own in longest],
+        devices=[_device_row(axis, device, room) for device in idlest],
         devices_heading=" or ".join(dict.fromkeys("GPU" if one.is_gpu else "Worker" for one in idlest)),
         left_out=len(by_job) - len(longest) + len(devices) - len(idlest),
         gpu_seconds=sum(covered(device.held) for device in devices if device.is_gpu),
@@ -111,73 +111,73 @@ def build_timeline(bookings: Iterable[AttemptTimes], jobs: Iterable[JobSummary])
 
 
 def _largest(items: list[T], sizes: list[float]) -> list[T]:
-    """As many as there are lanes for, still in their order."""
-    kept = sorted(range(len(items)), key=lambda index: -sizes[index])[:MAX_LANES]
+    """Keeps the largest items that there are rows for, still in their order."""
+    kept = sorted(range(len(items)), key=lambda index: -sizes[index])[:MAX_ROWS]
     return [items[index] for index in sorted(kept)]
 
 
-def _length(bookings: Iterable[AttemptTimes]) -> float:
-    return sum(booking.ended - booking.started for booking in bookings)
+def _length(attempts: Iterable[AttemptTimes]) -> float:
+    return sum(attempt.ended - attempt.started for attempt in attempts)
 
 
 def _interval(span: Span) -> Interval:
     return (span.started, span.started + span.seconds)
 
 
-def _devices(bookings: Iterable[AttemptTimes]) -> list[_Device]:
+def _devices(attempts: Iterable[AttemptTimes]) -> list[_Device]:
     devices: dict[tuple[str, str], _Device] = {}
-    for booking in bookings:
-        if booking.stage != "run":
+    for attempt in attempts:
+        if attempt.stage != "run":
             continue
-        used: dict[str, list[Span]] = {gpu: [] for gpu in booking.gpus}
-        for span in booking.spans:
-            for name in span.gpus if booking.gpus else [f"worker {span.worker}"]:
+        used: dict[str, list[Span]] = {gpu: [] for gpu in attempt.gpus}
+        for span in attempt.spans:
+            for name in span.gpus if attempt.gpus else [f"worker {span.worker}"]:
                 used.setdefault(name, []).append(span)
         for name, spans in used.items():
-            device = devices.setdefault((booking.node, name), _Device(booking.node, name, bool(booking.gpus)))
-            device.leases.append((booking.job, _lease(booking, spans)))
+            device = devices.setdefault((attempt.node, name), _Device(attempt.node, name, bool(attempt.gpus)))
+            device.leases.append((attempt.job, _lease(attempt, spans)))
             device.spans += spans
     return sorted(devices.values(), key=lambda device: (not device.is_gpu, device.node))
 
 
-def _lease(booking: AttemptTimes, spans: Iterable[Span]) -> Interval:
-    """A kill leaves no record of the processes that were running, and their time must not pass for idle."""
-    if booking.status == "incomplete":
-        return (booking.leased, max([booking.leased, *(_interval(span)[1] for span in spans)]))
-    return (booking.leased, booking.ended)
+def _lease(attempt: AttemptTimes, spans: Iterable[Span]) -> Interval:
+    """Returns when a GPU was held. After a kill it ends at the last record, so lost work is not idle time."""
+    if attempt.status == "incomplete":
+        return (attempt.leased, max([attempt.leased, *(_interval(span)[1] for span in spans)]))
+    return (attempt.leased, attempt.ended)
 
 
-def _job_lane(axis: Axis, bookings: Sequence[AttemptTimes], *, failed: bool) -> Row:
-    """The verdict is the job's, so only its last attempt is drawn in it."""
+def _job_row(axis: Axis, attempts: Sequence[AttemptTimes], *, failed: bool) -> Row:
+    """Draws a job's attempts. Only the last shows the verdict, which is the whole job's."""
     bars = []
-    for booking in bookings:
-        if booking.leased - booking.started >= SHORTEST_WAIT:
-            bars.append(_bar(axis, "waiting", (booking.started, booking.leased), "Waiting for GPUs"))
+    for attempt in attempts:
+        if attempt.leased - attempt.started >= SHORTEST_WAIT:
+            bars.append(_bar(axis, "waiting", (attempt.started, attempt.leased), "Waiting for GPUs"))
         look: Look = "tests"
-        if booking.stage != "run":
+        if attempt.stage != "run":
             look = "setup"
-        elif booking.status != "finished" or booking is not bookings[-1]:
+        elif attempt.status != "finished" or attempt is not attempts[-1]:
             look = "stopped"
         elif failed:
             look = "failed"
-        title = ", ".join(filter(None, [f"{booking.job} on {booking.node}", _STATUS.get(booking.status)]))
-        bars.append(_bar(axis, look, (booking.leased, booking.ended), title))
-    last = bookings[-1]
+        title = ", ".join(filter(None, [f"{attempt.job} on {attempt.node}", _STATUS.get(attempt.status)]))
+        bars.append(_bar(axis, look, (attempt.leased, attempt.ended), title))
+    last = attempts[-1]
     is_named = last.stage == "run" or last.job.startswith(last.stage)
     remarks = [
-        plural(len(bookings), "attempt") if len(bookings) > 1 else "",
+        plural(len(attempts), "attempt") if len(attempts) > 1 else "",
         _STATUS.get(last.status, "failed" if failed else ""),
     ]
     return Row(
         name=last.job if is_named else f"{last.stage} {last.job}",
         place=last.node,
         bars=tuple(bars),
-        held=_length(bookings),
+        held=_length(attempts),
         remark=", ".join(filter(None, remarks)),
     )
 
 
-def _device_lane(axis: Axis, device: _Device, room: int) -> Row:
+def _device_row(axis: Axis, device: _Device, room: int) -> Row:
     bars = [_bar(axis, "idle", interval, f"Held by {job}") for job, interval in device.leases]
     processes = [_bar(axis, _look(span), _interval(span), _describe(span)) for span in device.spans]
     bars += _joined(processes) if len(processes) > room else processes
@@ -213,7 +213,7 @@ def _bar(axis: Axis, look: Look, interval: Interval, title: str) -> Bar:
 
 
 def _joined(bars: Iterable[Bar]) -> list[Bar]:
-    """Only bars that look alike, and never across a gap that can be seen."""
+    """Joins bars that look alike, but never across a gap that can be seen."""
     groups: list[list[Bar]] = []
     edges: list[float] = []
     for bar in sorted(bars, key=lambda bar: (bar.look, bar.left)):
