@@ -1,7 +1,9 @@
 """Archives from strangers: what is read, and what is refused."""
 
+import bz2
 import gzip
 import io
+import lzma
 import random
 import struct
 import tempfile
@@ -9,6 +11,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from xopen import xopen
 
 from gpulane.cli.commands.triage import triage_paths
 from gpulane.triage import log_archives, log_files, log_streams
@@ -27,6 +32,16 @@ def zipped(*members, method=zipfile.ZIP_DEFLATED):
         for name, content in members:
             archive.writestr(name, content)
     return data.getvalue()
+
+
+def zstd_compress(data):
+    packed = io.BytesIO()
+    with xopen(packed, "wb", format="zst", threads=0) as file:
+        file.write(data)
+    return packed.getvalue()
+
+
+COMPRESSORS = {"gz": gzip.compress, "xz": lzma.compress, "bz2": bz2.compress, "zst": zstd_compress}
 
 
 def nested(depth):
@@ -53,6 +68,8 @@ FAILURES = {
     "a folder/größe 1.Txt": BUG,
     "logs\\console": BUG,
     "b.log.GZ": gzip.compress(BUG),
+    **{f"b.log.{suffix}": compress(BUG) for suffix, compress in COMPRESSORS.items()},
+    "unpacked by a browser.log.gz": BUG,
     "inner.ZIP": nested(log_files.DEEPEST_ZIP - 1),
     "out.XML": JUNIT.encode(),
     "bom.xml": JUNIT.encode("utf-8-sig"),
@@ -93,13 +110,13 @@ def test_names_are_not_paths(triage, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "pack",
     [
-        gzip.compress,
+        *COMPRESSORS.values(),
         lambda text: zipped(("a.log", text)),
         lambda text: zipped(("a.xml", text)),
         lambda text: zipped(("a.log.gz", gzip.compress(text))),
         lambda text: zipped(*((f"{n}.zip", zipped(("a.log", text[::4]))) for n in range(4))),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_bomb_is_refused(triage, monkeypatch, pack):
     monkeypatch.setattr(log_streams, "SMALL_UNPACKED", MEBIBYTE)
@@ -115,6 +132,25 @@ def test_an_ordinary_log_is_no_bomb_but_has_a_limit(triage, monkeypatch, pack):
     monkeypatch.setattr(log_streams, "LARGEST_LOG", 30_000)
     with pytest.raises(InputError, match="limit of 30,000 bytes"):
         triage(pack(log))
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_compressed_log_that_was_cut_off_is_not_judged_by_its_start(triage, suffix):
+    with pytest.raises(InputError, match="input: is cut off"):
+        triage(COMPRESSORS[suffix](FINE + BUG)[:-9])
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from([b"\0", b"a\0", b"\n", b"\x81", b"\xe2\x82", "é✓错".encode(), BUG])))
+def test_utf8_with_stray_bytes_is_never_taken_for_another_encoding(parts):
+    data = b"".join(parts)
+    assert b"".join(log_streams.read_log_file(io.BytesIO(data), "log")) == data.replace(b"\0", b"")
+
+
+def test_a_character_may_span_two_chunks(monkeypatch):
+    monkeypatch.setattr(log_streams, "_CHUNK", 5)
+    text = "größe 🙂🙂 错误\n"
+    assert b"".join(log_streams.read_log_file(io.BytesIO(text.encode("utf-16")), "log")) == text.encode()
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

@@ -1,15 +1,14 @@
 """`gpulane triage`: its inputs, options and outputs."""
 
 import gzip
+import os
 import re
 import zipfile
 from pathlib import Path
 
 import pytest
-import typer
 
-from gpulane.cli.app import make_app
-from gpulane.cli.commands.triage import SWITCHES, triage_paths
+from gpulane.cli.commands.triage import triage_paths
 from gpulane.results.junit.reader import read_junit
 from gpulane.util.errors import InputError
 from support.cli import gpulane, write_files
@@ -32,12 +31,17 @@ def report_of(*paths):
         DISK.replace(" ", "\xa0").encode(),
         gzip.compress(DISK.encode("utf-16")),
         gzip.compress(DISK[:9].encode()) + gzip.compress(DISK[9:].encode()),
-        gzip.compress(DISK.encode())[:-8],
+        gzip.compress(DISK.encode()) + bytes(512),
+        DISK.encode("utf-16-le"),
+        DISK.encode("utf-32"),
+        DISK[:13].encode() + DISK[13:].encode("utf-16-le"),  # as PowerShell's ">>" appends
+        bytes(5000) + DISK.encode(),  # as a log that was rotated while it was open
+        b"\x81\xff\0" + DISK.encode() + "€".encode()[:2],
         DISK.replace("tar", "\x1b[8mha:////AAAA\x1b[0m\x1b[31m[2030-01-02T03:04:05.678Z] tar").encode(),
         DISK.replace("tar", "\ufeff2030-01-02T03:04:05.1234567Z tar").encode(),
         DISK.replace("tar", "\x1b_bk;t=1\x0710%\rtar").encode(),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_logs_as_they_are_saved(tmp_path, data):
     (tmp_path / "a log").write_bytes(data)
@@ -79,7 +83,9 @@ def test_junit_without_results_is_unknown(tmp_path, text):
     [
         (b"PK\x03\x04cut", "ZIP cannot be read"),
         (b"\x1f\x8bnot gzip at all", "damaged"),
-        (b"BZh91", "unpack it"),
+        (b"BZh91", "cut off"),
+        (b"7z\xbc\xaf\x27\x1c", "unpack it"),
+        (bytes(257) + b"ustar", "unpack it"),
     ],
 )
 def test_bad_archives_are_named(tmp_path, data, complaint):
@@ -95,19 +101,16 @@ def test_wrong_usage(tmp_path, arguments):
     assert done.stderr.startswith("gpulane: ")
 
 
-def test_the_switches_that_bypass_typer_are_typer_s():
-    command = typer.main.get_command(make_app(["triage"])).commands["triage"]
-    flags = [param for param in command.params if getattr(param, "is_flag", False)]
-    assert {option: param.name for param in flags for option in param.opts} == SWITCHES
+@pytest.mark.parametrize("end", [[], ["-"], ["--", "-"]])
+def test_a_compressed_log_can_be_piped_in(tmp_path, end):
+    done = gpulane("triage", "--exit-code", *end, cwd=tmp_path, stdin=gzip.compress(DISK.encode()))
+    assert done.code == 3
 
 
-def test_the_command_is_the_same_through_typer(tmp_path):
-    arguments = ["triage", "--exit-code", "--json", "--explain"]
-    direct, parsed = (
-        gpulane(*arguments, *end, cwd=tmp_path, stdin=DISK.encode()) for end in (["-"], ["--", "-"])
-    )
-    assert direct == parsed
-    assert direct.code == 3
+def test_a_log_s_name_need_not_be_utf8(tmp_path):
+    name = os.fsdecode(b"pr\xfcf.log")
+    write_files(tmp_path, {name: DISK})
+    assert gpulane("triage", name, "--exit-code", cwd=tmp_path).code == 3
 
 
 def test_exit_codes_and_junit(tmp_path):

@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpulane import __version__
+from gpulane.util.console import print_error
 from gpulane.util.errors import InputError
 
 OWN_FAULT = 4
@@ -25,8 +27,21 @@ COMMANDS = (
 )
 
 
+class _RootGroup(TyperGroup):
+    """Gives every command, at any depth, the root's --verbose."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        verbose = next(option for option in self.params if option.name == "verbose")
+        commands = list(self.commands.values())
+        for command in commands:
+            command.params.append(verbose)
+            commands += getattr(command, "commands", {}).values()
+
+
 def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
+        cls=_RootGroup,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -49,9 +64,26 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _show_diagnostics(wanted: bool) -> None:
+    if wanted:
+        from gpulane.cli.verbose import show_diagnostics
+
+        show_diagnostics()
+
+
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+    verbose: Annotated[
+        bool,
+        typer.Option(
+            "--verbose",
+            envvar="GPULANE_VERBOSE",
+            callback=_show_diagnostics,
+            expose_value=False,
+            help="Log what gpulane does, on standard error.",
+        ),
     ] = False,
 ) -> None:
     """Run a GPU project's CI, and say whose fault each failure is."""
@@ -64,24 +96,6 @@ def _restart_in_utf8() -> None:
         os.execve(sys.executable, command, {**os.environ, "PYTHONUTF8": "1"})
 
 
-def _complain(message: str) -> None:
-    from gpulane.util.console import print_error
-
-    print_error(message)
-
-
-def _triage_at_once(arguments: Sequence[str]) -> bool:
-    """Paths and switches need no conversion, for which Typer loads pydantic, which is slow."""
-    from gpulane.cli.commands.triage import SWITCHES, triage
-
-    options = {argument for argument in arguments if argument.startswith("-") and argument != "-"}
-    if not options <= SWITCHES.keys():
-        return False
-    switches: dict[str, Any] = {SWITCHES[option]: True for option in options}
-    triage([argument for argument in arguments if argument not in options], **switches)
-    return True
-
-
 def main() -> None:
     _restart_in_utf8()
     gc.set_threshold(200_000)  # little of what is made is garbage, least of all while modules load
@@ -91,14 +105,12 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, "w", errors="replace"))  # noqa: SIM115
         elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    called = [name for name in sys.argv[1:2] if name in COMMANDS]
+    # Only the command that is called is imported.
+    called = [name for name in sys.argv[1:] if name != "--verbose"][:1]
     try:
-        if not (called == ["triage"] and _triage_at_once(sys.argv[2:])):
-            make_app(called or COMMANDS)(prog_name="gpulane")
-    except typer.Exit as ending:
-        sys.exit(ending.exit_code)
+        make_app([name for name in called if name in COMMANDS] or COMMANDS)(prog_name="gpulane")
     except InputError as error:
-        _complain(str(error))
+        print_error(str(error))
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
@@ -108,5 +120,5 @@ def main() -> None:
 
             traceback.print_exc()
         hint = "" if isinstance(error, OSError) else " (a fault in gpulane; GPULANE_DEBUG=1 shows where)"
-        _complain(f"{type(error).__name__}: {error}{hint}")
+        print_error(f"{type(error).__name__}: {error}{hint}")
         sys.exit(OWN_FAULT)

@@ -1,5 +1,6 @@
 """Finds and loads gpulane.toml."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def load_project(config: Path | None) -> tuple[Project, Path]:
     if not has_config(config):
         raise InputError(_no_config())
     path = config or DEFAULT_CONFIG
+    logging.getLogger(__name__).debug("reading the config %s", path.absolute())
     text = read_text(path, limit=limits.CONFIG)
     # Imported late, since pydantic takes longer to load than most commands without a config take to run.
     from gpulane.config.loading import parse_project

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from gpulane.model.attempts import Failure
 from gpulane.results.attempts import AttemptWriter
 from gpulane.util.escape import one_line
-from gpulane.util.secrets import MASK, mask
+from gpulane.util.secrets import mask
 
 _LONGEST_LINE = 64 << 10
 _EXCERPT_LINES = 2000
@@ -24,8 +24,7 @@ class BuildLog:
     def __init__(self, writer: AttemptWriter, secrets: Iterable[str]) -> None:
         self._path = writer.logs / "output.log"
         self._name = self._path.relative_to(writer.out).as_posix()
-        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-        self._secrets = sorted(filter(None, lines), key=len, reverse=True)
+        self._secrets = {line.strip() for secret in secrets for line in secret.splitlines()}
         self._pending = b""
         self._excerpt: deque[str] = deque()
         self._early_errors: list[str] = []
@@ -46,10 +45,10 @@ class BuildLog:
     def failure(self, message: str) -> Failure:
         self.flush()
         output = "\n".join([*self._early_errors, *self._excerpt])
-        return Failure(kind="exit", message=self._hidden(message), output=output, log=self._name)
+        return Failure(kind="exit", message=mask(message, self._secrets), output=output, log=self._name)
 
     def _emit(self, raw_lines: Sequence[bytes]) -> None:
-        lines = [self._hidden(line.decode(errors="replace").rstrip("\r")) for line in raw_lines]
+        lines = [mask(line.decode(errors="replace").rstrip("\r"), self._secrets) for line in raw_lines]
         self._excerpt.extend(line[:_EXCERPT_LINE_LENGTH] for line in lines)
         while len(self._excerpt) > _EXCERPT_LINES:
             dropped = self._excerpt.popleft()
@@ -59,8 +58,3 @@ class BuildLog:
             file.writelines(f"{line}\n" for line in lines)
         sys.stderr.writelines(f"  | {one_line(line, _EXCERPT_LINE_LENGTH)}\n" for line in lines)
         sys.stderr.flush()
-
-    def _hidden(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        return mask(text)

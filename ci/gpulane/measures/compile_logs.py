@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpulane.model.findings import Evidence
 from gpulane.model.measures import CompileEvent
 from gpulane.triage.lines import parse_line
+from gpulane.util.escape import ANSI_ESCAPE
 from gpulane.util.secrets import mask
 
 _LONGEST_MESSAGE = 400  # lines
@@ -25,7 +26,6 @@ _PREFIXES = (
     re.compile(r"(?P<process>)(?P<trace>)(?P<origin>)(?:DEBUG|INFO|WARNING):torch\.[\w.]+:"),
 )
 _RANK = re.compile(r"\[(?:rank|default) ?\d+\]:")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DYNAMO = re.compile(r"_dynamo[/\\.]")
 
 _BREAK_AT = re.compile(r"Graph break (?:\([^)]*\) )?in user code at (?P<file>.+):(?P<line>\d+)$")
@@ -115,7 +115,7 @@ def _goes_on(current: _Message | None, text: str) -> bool:
 
 
 def _split(raw: str) -> tuple[_Message, str]:
-    raw = _COLOUR.sub("", raw[:20_000])
+    raw = ANSI_ESCAPE.sub("", raw[:20_000])
     for pattern in _PREFIXES:
         if prefix := pattern.search(raw, 0, 600):
             rank = _RANK.search(raw, 0, prefix.start())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gpulane.util import limits
 from gpulane.util.errors import InputError
-from gpulane.util.files import WIDE_MARKS, as_text, read_bytes
+from gpulane.util.files import as_text, decode, read_bytes
 
 _OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 _FILES = (*_OWN_FILES, "pyproject.toml", "tox.ini", "setup.cfg")
@@ -67,7 +67,7 @@ def _locate(paths: Sequence[Path]) -> Mapping[str, Any] | None:
 def _section(path: Path) -> Mapping[str, Any] | None:
     data = read_bytes(path, limits.CONFIG)
     # pytest would fail on these in every job, without saying why.
-    if data.startswith(WIDE_MARKS) or (path.suffix == ".toml" and data.startswith(codecs.BOM_UTF8)):
+    if decode([data])[1] != "utf-8" or (path.suffix == ".toml" and data.startswith(codecs.BOM_UTF8)):
         raise InputError(f"{path}: pytest cannot read it; save it as UTF-8 without a byte order mark")
     text = as_text(data, path)
     try:

@@ -6,15 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from gpulane.util.escape import ANSI_ESCAPE
+
 PIECE = 1 << 20
 _EDITED_AT_ONCE = 4096
-
-_ESCAPES = re.compile(
-    rb"\x1b(?:\[8mha:[^\x1b\n]*"  # Jenkins' hidden notes
-    rb"|\[[0-?]*+[ -/]*+[@-~]"  # colours and cursor moves
-    rb"|[\]_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # titles, links, Buildkite's timestamps
-    rb"|\([A-Z])"
-)
+_ANSI_ESCAPE = re.compile(ANSI_ESCAPE.pattern.encode())
 
 
 def is_longer(chunks: Iterable[bytes], size: int) -> tuple[bool, Iterator[bytes]]:
@@ -47,7 +43,7 @@ def pieces(chunks: Iterable[bytes]) -> Iterator[memoryview]:
 def plain(text: bytes) -> bytes:
     # `gh run view` and `cat -v` spell an escape as "^[".
     text = _edit_from(b"^", text, lambda part: part.replace(b"^[[", b"\x1b["))
-    text = _edit_from(b"\x1b", text, lambda part: _ESCAPES.sub(b"", part))
+    text = _edit_from(b"\x1b", text, lambda part: _ANSI_ESCAPE.sub(b"", part))
     text = _edit_from(b"\xef", text, lambda part: part.replace(BOM_UTF8, b""))
     # Text that was copied from a web page can have no-break spaces.
     text = _edit_from(b"\xc2", text, lambda part: part.replace(b"\xc2\xa0", b" "))

@@ -1,5 +1,6 @@
 """Triage of logs and JUnit files that some CI has left behind."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,6 +63,7 @@ class _Inputs:
             action = "CI owner: find out why the report is damaged. Its tests have no known result."
             self.from_logs.append(make_finding("unknown", None, message, evidence=evidence, action=action))
             return
+        logging.getLogger(__name__).debug("read %s as JUnit, with %d tests", file.source, len(cases))
         self.conclusive |= any(case.outcome != "skipped" for case in cases)
         found = findings_for_cases(cases, self.rules)
         self.from_junit += found

@@ -1,26 +1,28 @@
-"""Opens logs wherever they are: files, folders, standard input, gzip and ZIP. They come out as UTF-8."""
+"""Opens logs wherever they are: files, folders, standard input, and ZIPs. They come out as UTF-8."""
 
-import codecs
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
-from gpulane.triage.log_streams import ZIP_MARKS, Budget, decoded, peek, read_chunks, text_of
+from gpulane.triage.log_streams import ZIP_MARKS, Budget, read_log_file
 from gpulane.util.errors import InputError
+from gpulane.util.files import decode
 
 DEEPEST_ZIP = 3
 
 _LOG_NAME = re.compile(
-    r"(?i)(?:.*\.(?:log|txt|out|err|zip)(?:\.\d+)?|[^.]*(?:log|console|stdout|stderr)[^.]*)(?:\.gz)?"
+    r"(?i)(?:.*\.(?:log|txt|out|err|zip)(?:\.\d+)?|[^.]*(?:log|console|stdout|stderr)[^.]*)"
+    r"(?:\.(?:gz|xz|bz2|zst))?"
 )
 _NOT_LOGS = re.compile(
     r"(?i)CMakeLists\.txt|CMakeCache\.txt|(?:requirements|constraints|licen[cs]e|readme|changelog).*"
 )
-_JUNIT = re.compile(rb"\s*(?:<\?.*?\?>\s*|<!.*?>\s*){0,8}<testsuites?[\s>/]", re.DOTALL)
+_JUNIT = re.compile(r"\s*(?:<\?.*?\?>\s*|<!.*?>\s*){0,8}<testsuites?[\s>/]", re.DOTALL)
 _ORDINAL = re.compile(r"^-?\d+_")
 
 
@@ -41,20 +43,13 @@ class JunitFile:
 def open_inputs(arguments: Iterable[str]) -> Iterator[Log | JunitFile]:
     for argument in dict.fromkeys(arguments):
         if argument == "-":
-            yield from _standard_input()
+            yield Log("stdin", read_log_file(sys.stdin.buffer, "stdin"))
         elif re.match(r"https?://", argument):
             raise InputError("URLs cannot be read; download the log and give its path")
         elif os.path.isdir(argument):
             yield from _folder(Path(argument))
         else:
             yield from _file(Path(argument), named=True)
-
-
-def _standard_input() -> Iterator[Log]:
-    head, chunks = peek(read_chunks(sys.stdin.buffer, "stdin"))
-    if head.startswith(ZIP_MARKS):
-        raise InputError("a ZIP cannot be read from standard input; give its path")
-    yield Log("stdin", text_of(chunks, "stdin"))
 
 
 def _folder(folder: Path) -> Iterator[Log | JunitFile]:
@@ -101,11 +96,11 @@ def _is_junit_file(path: Path) -> bool:
 
 def _is_junit(file: IO[bytes]) -> bool:
     """An empty XML file counts, since it is most likely a report that was cut off."""
-    head = b"".join(decoded(iter([file.read(4096)]))).removeprefix(codecs.BOM_UTF8)
+    head = "".join(decode([file.read(4096)])[0]).replace("\0", "")
     return not head.strip() or bool(_JUNIT.match(head))
 
 
-def _open(path: Path) -> IO[bytes]:
+def _open(path: Path) -> BufferedReader:
     try:
         return path.open("rb")
     except OSError as error:
@@ -119,8 +114,7 @@ def _file(path: Path, *, named: bool) -> Iterator[Log | JunitFile]:
         return
     with _open(path) as file:
         size = os.fstat(file.fileno()).st_size
-        head, chunks = peek(read_chunks(file, source))
-        if head.startswith(ZIP_MARKS):
+        if file.peek(4).startswith(ZIP_MARKS):
             found = False
             for item in _zip(path, source, Budget(source, packed=size), depth=1):
                 found = True
@@ -129,7 +123,7 @@ def _file(path: Path, *, named: bool) -> Iterator[Log | JunitFile]:
                 raise InputError(f"{path}: holds no logs (.log, .txt, .out) or JUnit files")
         else:
             Budget(source, packed=size).spend(size)  # refuses a huge file before it is read
-            yield Log(source, text_of(chunks, source), _job_of(path.name), named)
+            yield Log(source, read_log_file(file, source), _job_of(path.name), named)
 
 
 def _zip(path: Path, source: str, budget: Budget, *, depth: int) -> Iterator[Log | JunitFile]:
@@ -156,9 +150,8 @@ def _zip(path: Path, source: str, budget: Budget, *, depth: int) -> Iterator[Log
                         with unpacked(archive, member, "junit.xml") as copy:
                             yield JunitFile(copy, inner)
                     continue
-                head, chunks = peek(read_chunks(file, inner))
-                if head.startswith(ZIP_MARKS):
+                if cast(BufferedReader, file).peek(4).startswith(ZIP_MARKS):
                     with unpacked(archive, member, "inner.zip") as copy:
                         yield from _zip(copy, inner, budget, depth=depth + 1)
                 else:
-                    yield Log(inner, text_of(chunks, inner, budget), _job_of(name), named=False)
+                    yield Log(inner, read_log_file(file, inner, budget), _job_of(name), named=False)

@@ -1,13 +1,16 @@
-"""Turns a log's bytes into UTF-8, and bounds how much one input may unpack to."""
+"""Decompresses a log and turns it into UTF-8, within limits on what one input may unpack to."""
 
-import codecs
-import zlib
+import io
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO
+from typing import IO, Any, cast
+
+from xopen import xopen
 
 from gpulane.util.errors import InputError
+from gpulane.util.files import decode
 from gpulane.util.limits import GIBIBYTE, MEBIBYTE, shown
 
 LARGEST_LOG = 16 * GIBIBYTE
@@ -17,8 +20,8 @@ HIGHEST_RATIO = 200
 
 ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 _CHUNK = MEBIBYTE
-_GZIP = b"\x1f\x8b"
-_OTHER_ARCHIVES = (b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
+# How ZIP, gzip, xz, bzip2, zstd and 7z begin. What is still one of these after unpacking is no log.
+_ARCHIVE_MARKS = (*ZIP_MARKS, b"\x1f\x8b", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 
 
 @dataclass
@@ -42,84 +45,50 @@ class Budget:
                 "if you trust it, unpack it first"
             )
 
-    def fed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Counts the file's own bytes as they come, since a pipe has no size."""
-        for chunk in chunks:
-            self.packed += len(chunk)
-            yield chunk
 
-    def spent(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self.spend(len(chunk))
-            yield chunk
+class _CountingReader(io.RawIOBase):
+    """Counts a file's bytes as they are read, since a pipe has no size.
 
+    It has no name, so xopen goes by the content: a browser may unpack a download and keep its ".gz".
+    """
 
-def read_chunks(file: IO[bytes], source: str) -> Iterator[bytes]:
-    try:
-        while chunk := file.read(_CHUNK):
-            yield chunk
-    except Exception as error:  # a ZIP's member has errors of its own
-        raise InputError(f"{source}: cannot be read: {error}") from None
+    def __init__(self, file: IO[bytes], budget: Budget) -> None:
+        self._file, self._budget = cast(io.BufferedIOBase, file), budget
 
+    def readable(self) -> bool:
+        return True
 
-def text_of(chunks: Iterator[bytes], source: str, budget: Budget | None = None) -> Iterator[bytes]:
-    """`budget` is that of the ZIP that holds the log, which has counted the log's own bytes."""
-    alone = budget is None
-    if budget is None:
-        budget = Budget(source)
-        chunks = budget.fed(chunks)
-    head, chunks = peek(chunks)
-    if head.startswith(_GZIP):
-        head, chunks = peek(budget.spent(_gunzipped(chunks, source)))
-    elif alone:
-        chunks = budget.spent(chunks)
-    if head.startswith((_GZIP, *ZIP_MARKS)):
-        raise InputError(f"{source}: is an archive within an archive; unpack it first")
-    if head.startswith(_OTHER_ARCHIVES) or head[257:262] == b"ustar":
-        raise InputError(f"{source}: only gzip and ZIP archives can be read; unpack it first")
-    yield from decoded(chunks)
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(buffer)
+        self._budget.packed += size
+        return size
 
 
-def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The first chunk, and all of them."""
+def read_log_file(file: IO[bytes], source: str, zip_budget: Budget | None = None) -> Iterator[bytes]:
+    """Yields a plain or compressed log in UTF-8. `zip_budget` is that of the ZIP that holds the log."""
+    chunks = _decompressed(file, source, zip_budget)
     head = next(chunks, b"")
-    return head, chain([head], chunks)
+    if head.startswith(_ARCHIVE_MARKS) or head[257:262] == b"ustar":
+        raise InputError(f"{source}: is a tar, a 7z, a piped ZIP or an archive within an archive; unpack it")
+    chunks, encoding = chain([head], chunks), decode([head[:4]])[1]
+    logging.getLogger(__name__).debug("reading %s as a log in %s", source, encoding)
+    # A terminal shows no NULs. Without them, the ASCII text of unmarked UTF-16 and UTF-32 is readable too.
+    for chunk in chunks if encoding == "utf-8" else map(str.encode, decode(chunks)[0]):
+        yield chunk.replace(b"\0", b"")
 
 
-def _gunzipped(chunks: Iterator[bytes], source: str) -> Iterator[bytes]:
-    stream, complete = zlib.decompressobj(wbits=31), False
+def _decompressed(file: IO[bytes], source: str, zip_budget: Budget | None) -> Iterator[bytes]:
+    own = Budget(source)
+    packed = io.BufferedReader(_CountingReader(file, own))
     try:
-        for chunk in chunks:
-            while chunk and not (complete and not chunk.strip(b"\0")):
-                if text := stream.decompress(chunk, _CHUNK):
-                    yield text
-                chunk, complete = stream.unconsumed_tail, stream.eof
-                if complete:  # another member may follow
-                    chunk, stream = stream.unused_data, zlib.decompressobj(wbits=31)
-        yield stream.flush()  # a file that was cut off reads as a log that was cut off
-    except zlib.error as error:
-        raise InputError(f"{source}: the gzip data is damaged ({error}); download it again") from None
-
-
-def decoded(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    head, chunks = peek(chunks)
-    encoding = _wide_encoding(head)
-    if encoding is None:
-        yield from chunks
-        return
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    for chunk in chunks:
-        yield decoder.decode(chunk).encode(errors="replace")
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows as a zero in every other byte.
-    sample = head[:400]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) // 3 and min(even, odd) <= len(sample) // 40:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+        with cast(io.BufferedIOBase, xopen(packed, "rb", threads=0)) as stream:
+            while chunk := stream.read1(_CHUNK):
+                if zip_budget is None or stream is not packed:  # the ZIP has counted a plain member
+                    (zip_budget or own).spend(len(chunk))
+                yield chunk
+    except InputError:
+        raise
+    except EOFError:  # the last block is lost with it, and the end of a log is what tells most
+        raise InputError(f"{source}: is cut off; download it again, or unpack what it holds") from None
+    except Exception as error:  # each format has errors of its own
+        raise InputError(f"{source}: cannot be read, or is damaged: {error}") from None

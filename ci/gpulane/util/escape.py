@@ -2,7 +2,12 @@
 
 import re
 
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+ANSI_ESCAPE = re.compile(
+    r"\x1b(?:\[8mha:[^\x1b\n]*"  # Jenkins' hidden notes
+    r"|\[[0-?]*+[ -/]*+[@-~]"  # colours and cursor moves
+    r"|[\]_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # titles, links, Buildkite's timestamps
+    r"|\([A-Z])"
+)
 # Control characters, line separators, the marks that reorder text, and what cannot be encoded.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LINE_BREAK = re.compile(r"[\r\n]\s*")
@@ -21,7 +26,7 @@ def one_line(text: str, limit: int = 300) -> str:
     """Printable, and cut to about `limit` characters. It may begin with "::", so start no line with it."""
     if len(text) > 8 * limit:
         text = text[: 4 * limit] + text[-4 * limit :]
-    text = _LINE_BREAK.sub(" ", _ESCAPE_SEQUENCE.sub("", text)).replace("\t", "    ").rstrip()
+    text = _LINE_BREAK.sub(" ", ANSI_ESCAPE.sub("", text)).replace("\t", "    ").rstrip()
     if len(text) > limit:
         text = f"{text[: limit * 3 // 4]} ... {text[-(limit // 4) :]}"
     return _LOG_COMMAND.sub("## ", _printable(text))

@@ -2,10 +2,12 @@
 
 import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+import webencodings
 
 from gpulane.util import limits
 from gpulane.util.errors import InputError
@@ -33,12 +35,21 @@ def check_size(path: Path, size: int, limit: int) -> None:
         raise InputError(f"{path}: larger than the limit of {limits.shown(limit)}; is it the right file?")
 
 
+def decode(chunks: Iterable[bytes], errors: str = "replace") -> tuple[Iterator[str], str]:
+    """Turns a user's file or log into text, and names its encoding: UTF-8, or that of its byte order mark.
+
+    Nothing is guessed, since detectors take UTF-8 with a few bad bytes or NULs for other encodings.
+    """
+    text, encoding = webencodings.iter_decode(chunks, "utf-8", errors)
+    return text, encoding.name
+
+
 def as_text(data: bytes, path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte order mark. Line ends become LF."""
+    """Decodes a file in which every character must be right. Line ends become LF."""
     try:
-        text = data.decode("utf-16" if data.startswith(WIDE_MARKS) else "utf-8-sig")
+        text = "".join(decode([data], "strict")[0])
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, len(data) - len(error.object) + error.start) + 1
         raise InputError(f"{path}: line {line} is not valid text; save the file as UTF-8") from None
     if "\0" in text:
         raise InputError(f"{path}: holds NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text")

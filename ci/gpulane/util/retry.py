@@ -1,8 +1,8 @@
 """Failures of an outside service, and retries by their cause."""
 
+import logging
 import math
 import os
-import sys
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential_jitter
 
+from gpulane.util.console import say
 from gpulane.util.errors import InputError
 
 T = TypeVar("T")
@@ -81,7 +82,7 @@ def retrying(
     except ServiceError as error:
         if error.cause != "registry-auth" or renew is None or not renew():
             raise
-        _say(f"{error.summary}; trying again with a renewed credential")
+        say(f"{error.summary}; trying again with a renewed credential")
     return _backing_off(action, patience)
 
 
@@ -91,13 +92,15 @@ def _backing_off(action: Callable[[], T], patience: float) -> T:
     def out_of_patience(state: RetryCallState) -> bool:
         nonlocal first_failure
         first_failure = min(first_failure, time.monotonic())
+        error = _error(state)
+        logging.getLogger(__name__).debug("try %d failed: %s: %s", state.attempt_number, error, error.detail)
         return time.monotonic() + state.upcoming_sleep >= first_failure + patience
 
     policy = Retrying(
         retry=retry_if_exception(lambda error: isinstance(error, ServiceError) and error.passing),
         wait=_wait,
         stop=out_of_patience,
-        before_sleep=lambda state: _say(
+        before_sleep=lambda state: say(
             f"{_error(state).summary}; trying again in {state.upcoming_sleep:.0f} s"
         ),
         reraise=True,
@@ -113,9 +116,3 @@ def _error(state: RetryCallState) -> ServiceError:
 
 def _wait(state: RetryCallState) -> float:
     return max(_error(state).retry_after or 0.0, _backoff(state))
-
-
-def _say(text: str) -> None:
-    # A service's words must not start a line, or spell a command that Actions obeys.
-    text = "".join(filter(str.isprintable, " ".join(text.split()))).replace("##[", "## [")
-    print(f"gpulane: {text}", file=sys.stderr, flush=True)

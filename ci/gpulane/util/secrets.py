@@ -1,6 +1,7 @@
 """Hides what looks like a credential."""
 
 import re
+from collections.abc import Iterable
 
 MASK = "***"
 
@@ -64,7 +65,10 @@ _PATTERNS = (
 _SIGNS = frozenset(sign for signs, _ in _PATTERNS for sign in signs)
 
 
-def mask(text: str) -> str:
+def mask(text: str, known: Iterable[str] = ()) -> str:
+    """Hides the `known` secrets, and whatever looks like a credential."""
+    for secret in sorted(filter(None, known), key=len, reverse=True):
+        text = text.replace(secret, MASK)
     lowered = text.lower()
     if seen := {sign for sign in _SIGNS if sign in lowered}:
         for signs, pattern in _PATTERNS:

@@ -11,15 +11,13 @@ from gpulane.util.errors import InputError
 if TYPE_CHECKING:
     from gpulane.model.report import Report
 
-SWITCHES = {"--json": "as_json", "--markdown": "markdown", "--explain": "explain", "--exit-code": "exit_code"}
-
 
 def triage(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="PATH|URL",
-            help="Logs, JUnit files, folders, .gz or .zip; - is standard input. "
+            help="Logs, JUnit files, folders or archives; - is standard input. "
             "Or the URL of a Jenkins build, or of a run, job or pull request on GitHub.",
         ),
     ] = None,

@@ -1,6 +1,5 @@
 """Compares two TORCH_LOGS files."""
 
-import codecs
 import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from gpulane.model.phrases import plural
 from gpulane.model.root_causes import make_finding
 from gpulane.triage.log_files import Log, open_inputs
 from gpulane.util.errors import InputError
+from gpulane.util.files import decode
 
 SETTING = "TORCH_LOGS=+dynamo,graph_breaks,recompiles"
 _LONGEST_LINE = 1 << 16
@@ -46,10 +46,10 @@ def _read(path: Path) -> CompileLog:
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
     """Splits a log into lines as an editor would, whichever line ends it has."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), True)
+    decoder = io.IncrementalNewlineDecoder(None, True)
     rest = ""
-    for chunk in chunks:
-        *lines, rest = (rest[:_LONGEST_LINE] + decoder.decode(chunk)).split("\n")
+    for text in decode(chunks)[0]:
+        *lines, rest = (rest[:_LONGEST_LINE] + decoder.decode(text)).split("\n")
         yield from lines
     yield rest
 

@@ -1,15 +1,12 @@
 """Shows a build's log as it grows, as text that neither a terminal nor another CI's log will obey."""
 
 import os
-import re
 from collections.abc import Iterable
 from typing import TextIO
 
-from gpulane.util.escape import inert_line
+from gpulane.util.escape import ANSI_ESCAPE, inert_line
 from gpulane.util.secrets import mask
 
-_HIDDEN_NOTE = re.compile(r"\x1b\[8mha:[^\x1b]*(?:\x1b\[0m)?")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_LINE = 1 << 16
 
 
@@ -42,6 +39,6 @@ class Console:
 
 
 def _plain(line: bytes) -> str:
-    text = _COLOUR.sub("", _HIDDEN_NOTE.sub("", line[:_LONGEST_LINE].decode(errors="replace")))
+    text = ANSI_ESCAPE.sub("", line[:_LONGEST_LINE].decode(errors="replace"))
     last_drawn = text.rstrip("\r").rpartition("\r")[2]  # of a progress bar
     return inert_line(mask(last_drawn), _LONGEST_LINE)

@@ -1,0 +1,37 @@
+"""Shows gpulane's own log on standard error, for --verbose."""
+
+import logging
+import os
+import shlex
+import sys
+
+from gpulane import __version__
+from gpulane.engines.trust import secret_values
+from gpulane.util.escape import one_line
+from gpulane.util.secrets import mask
+
+
+class _SafeFormatter(logging.Formatter):
+    """Makes each record one printable line without secrets, since it may quote a command or a service."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        # A value may be shown as it is, by repr, or quoted for a shell.
+        secrets = [
+            spelling
+            for value in secret_values(os.environ)
+            for spelling in (value.strip(), repr(value)[1:-1], value.replace("'", "'\"'\"'"))
+        ]
+        return one_line(mask(super().format(record), secrets), 4000)
+
+
+def show_diagnostics() -> None:
+    """Turns on gpulane's own loggers. Those of libraries stay quiet, since they log headers and bodies."""
+    logger = logging.getLogger("gpulane")
+    if not logger.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_SafeFormatter("%(asctime)s %(name)s: %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+        logger.propagate = False
+        logger.debug("version %s, on Python %s at %s", __version__, sys.version.split()[0], sys.executable)
+        logger.debug("command line: %s", shlex.join(["gpulane", *sys.argv[1:]]))
