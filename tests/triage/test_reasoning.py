@@ -262,7 +262,7 @@ def test_blocks_and_chunks_do_not_change_the_answer(monkeypatch, size):
     log = (progress + session("test_a", "KeyError: 1") + "\n" + progress).encode()
     whole = triage_log([log], source="x")
     assert whole[0].evidence[0].line == 97
-    monkeypatch.setattr(cleaning, "PIECE", 256)
+    monkeypatch.setattr(cleaning, "CHUNK_SIZE", 256)
     assert triage_log((log[at : at + size] for at in range(0, len(log), size)), source="x") == whole
 
 
@@ -273,7 +273,7 @@ def test_an_error_deep_in_a_huge_line_is_found():
 
 
 EXAMPLES = [line for rule in (*markers(), *built_in_rules()) for line in rule.examples]
-PIECES = st.one_of(
+LINES = st.one_of(
     st.sampled_from(
         [*EXAMPLES, 'File "a.py", line 1, in f', "E   assert 0", "a.py:1: in f", "> x", EXIT]
     ).map(str.encode),
@@ -282,9 +282,9 @@ PIECES = st.one_of(
 BREAKS = st.sampled_from([b"\n", b"\n", b"\n", b"\r\n", b"\r", b" ", b"\n[rank1]: ", b"\nE   "])
 
 
-@given(st.lists(st.tuples(PIECES, BREAKS).map(b"".join), max_size=60))
-def test_any_log_gets_a_sound_answer(pieces):
-    log = b"".join(pieces)
+@given(st.lists(st.tuples(LINES, BREAKS).map(b"".join), max_size=60))
+def test_any_log_gets_a_sound_answer(lines):
+    log = b"".join(lines)
     findings = triage_log([log], source="x", failed=True)
     assert findings[0].blocking
     assert all(1 <= line.line <= log.count(b"\n") + 1 for found in findings for line in found.evidence)

@@ -16,7 +16,7 @@ from gpulane.triage.prefilter import fragments
 from gpulane.triage.rulebook import Rulebook, built_in_rules, contains, markers, rulebook
 
 PREFIXES = ["", "", "2030-01-02T03:04:05.1Z ", "[rank3]: ", "\x1b[31m", "#7 1.25 ", "E   ", "50%\r", "é "]
-ENDINGS = ["\n", "\n", "\r\n", "  \n", "\x1b[0m\n", " ", " x" * 1100 + "\n"]
+LINE_ENDS = ["\n", "\n", "\r\n", "  \n", "\x1b[0m\n", " ", " x" * 1100 + "\n"]
 
 
 def mixed_log(seed, lines):
@@ -29,22 +29,22 @@ def mixed_log(seed, lines):
     for line in chance.choices(known, k=lines):
         cut = chance.randrange(len(line) + 1)
         damaged = [line.upper(), line[:cut], f"{line[:cut]}\n{line[cut:]}", f"{line[:cut]}é{line[cut + 1 :]}"]
-        text += chance.choice(PREFIXES), chance.choice([line] * 4 + damaged), chance.choice(ENDINGS)
+        text += chance.choice(PREFIXES), chance.choice([line] * 4 + damaged), chance.choice(LINE_ENDS)
     return "".join(text).encode()
 
 
 def lines_found(log, book):
     """Each with its meaning, unless that is only to be ignored."""
     return [
-        (spot.line, marker, rules)
-        for spot, (marker, rules) in scan.Scan(book).cursors([log])
-        if marker or spot.line.raised or any(rule.verdict != "ignore" for rule in rules)
+        (cursor.line, marker, rules)
+        for cursor, (marker, rules) in scan.Scan(book).cursors([log])
+        if marker or cursor.line.raised or any(rule.verdict != "ignore" for rule in rules)
     ]
 
 
 @pytest.fixture
-def sifted(monkeypatch):
-    """The lines of each block that went through a sieve."""
+def filtered(monkeypatch):
+    """The lines of each block that went through the Hyperscan filter."""
     results, lines = [], HyperscanFilter.lines
 
     def record(self, text):
@@ -55,34 +55,34 @@ def sifted(monkeypatch):
     return results
 
 
-def test_both_scans_find_the_same_lines(monkeypatch, sifted):
-    monkeypatch.setattr(cleaning, "PIECE", 20_000)
+def test_both_scans_find_the_same_lines(monkeypatch, filtered):
+    monkeypatch.setattr(cleaning, "CHUNK_SIZE", 20_000)
     log = mixed_log(0, 6000)
     small = lines_found(log, Rulebook(()))
-    assert not sifted
+    assert not filtered
     assert rulebook().scan_filter(), "Hyperscan refuses a built-in rule: each branch needs some plain text"
     monkeypatch.setattr(scan, "LARGE_LOG", 0)
     assert lines_found(log, rulebook()) == small
-    assert len(sifted) > 10
-    assert None not in sifted
+    assert len(filtered) > 10
+    assert None not in filtered
 
 
 @pytest.fixture(scope="module")
-def unsifted():
+def unfiltered():
     """A rulebook that has met no large log."""
     return Rulebook(())
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_both_scans_give_the_same_findings(seed, monkeypatch, sifted, unsifted):
+def test_both_scans_give_the_same_findings(seed, monkeypatch, filtered, unfiltered):
     log = mixed_log(seed, 60)
     with monkeypatch.context() as patch:
-        patch.setattr("gpulane.triage.logs.rulebook", lambda rules: unsifted)
+        patch.setattr("gpulane.triage.logs.rulebook", lambda rules: unfiltered)
         small = analyse_log([log], source="log", failed=True)
-    assert not sifted
+    assert not filtered
     monkeypatch.setattr(scan, "LARGE_LOG", 0)
     assert analyse_log([log], source="log", failed=True) == small
-    assert sifted[0]
+    assert filtered[0]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_large_log_is_read_without_hyperscan(monkeypatch):
     assert book.scan_filter() is None
 
 
-def test_threads_share_a_sieve():
+def test_threads_share_a_filter():
     scan_filter, log = rulebook().scan_filter(), mixed_log(2, 3000)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(scan_filter.lines, [log] * 8)) == [scan_filter.lines(log)] * 8
@@ -152,7 +152,7 @@ WORDS = st.sampled_from(["a", "a", "ab", "B", "b", "é", "É", "k", "\u212a", " 
 
 
 @given(PATTERNS, st.lists(st.lists(WORDS, max_size=6).map("".join), min_size=25, max_size=25))
-def test_the_sieve_keeps_the_lines_with_a_fragment(pattern, lines):
+def test_the_filter_keeps_the_lines_with_a_fragment(pattern, lines):
     scan_filter = scan_filter_for({7: pattern})
     assume(scan_filter)
     for line in map(str.encode, lines):
@@ -165,8 +165,8 @@ SPECIALS = [b"^[[", b"^", b"\x1b[", b"1m", b"\x1b]0;", b"\x07", b"\xef\xbb\xbf",
 
 @given(st.lists(st.sampled_from(SPECIALS), max_size=30).map(b"".join))
 def test_cleaning_in_parts_is_cleaning_the_whole(text):
-    whole = cleaning._ESCAPES.sub(b"", text.replace(b"^[[", b"\x1b["))
-    assert cleaning.plain(text) == whole.replace(b"\xef\xbb\xbf", b"").replace(b"\r\n", b"\n")
+    whole = cleaning._ANSI_ESCAPE.sub(b"", text.replace(b"^[[", b"\x1b["))
+    assert cleaning.plain_text(text) == whole.replace(b"\xef\xbb\xbf", b"").replace(b"\r\n", b"\n")
 
 
 @given(st.lists(st.binary(max_size=4), max_size=6), st.integers(0, 12))

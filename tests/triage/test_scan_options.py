@@ -9,12 +9,12 @@ import psutil
 import pytest
 
 from gpulane.triage.hyperscan_filter import scan_filter_for
+from gpulane.triage.read_ahead import map_ahead
 from gpulane.triage.scan import LARGE_LOG
-from gpulane.triage.sidecar import map_ahead
 from gpulane.util.cache import FileCache
 from support.cli import gpulane
 
-PIECES = [bytes([65 + number % 26]) * number for number in range(60)]
+CHUNKS = [bytes([65 + number % 26]) * number for number in range(60)]
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_cache_that_cannot_be_written_is_empty(cache, tmp_path):
     assert cache.get(b"key") is None
 
 
-def test_a_sieve_is_compiled_once_for_each_set_of_rules(cache, tmp_path):
+def test_a_filter_is_compiled_once_for_each_set_of_rules(cache, tmp_path):
     inodes = []
     for word in ("melted", "melted", "frozen"):
         assert scan_filter_for({7: word}, cache).lines(f"it\n{word}".encode()) == [(3, 9, {7})]
@@ -59,7 +59,7 @@ def test_a_sieve_is_compiled_once_for_each_set_of_rules(cache, tmp_path):
     assert inodes[0] == inodes[1] < inodes[2]
 
 
-def test_a_sieve_that_hyperscan_cannot_load_is_compiled_again(cache, monkeypatch):
+def test_a_filter_that_hyperscan_cannot_load_is_compiled_again(cache, monkeypatch):
     monkeypatch.setattr(cache, "get", lambda key: msgspec.msgpack.encode([b"for another processor" * 9, []]))
     assert scan_filter_for({7: "melted"}, cache).lines(b"melted") == [(0, 6, {7})]
 
@@ -71,44 +71,44 @@ def may_fork(monkeypatch):
     monkeypatch.setattr(threading, "active_count", lambda: 1)
 
 
-def lower(piece):
-    return bytes(piece).lower(), os.getpid()
+def lower(chunk):
+    return bytes(chunk).lower(), os.getpid()
 
 
 def ahead(work):
-    return map_ahead(work, map(memoryview, PIECES), largest=60)
+    return map_ahead(work, map(memoryview, CHUNKS), largest=60)
 
 
-def test_a_sidecar_answers_in_order_and_goes(may_fork):
+def test_a_child_answers_in_order_and_goes(may_fork):
     texts, pids = zip(*ahead(lower), strict=True)
-    assert list(texts) == [piece.lower() for piece in PIECES]
+    assert list(texts) == [chunk.lower() for chunk in CHUNKS]
     (pid,) = set(pids)
     assert not psutil.pid_exists(pid)
 
 
-def test_a_sidecar_goes_when_the_rest_is_not_wanted(may_fork):
+def test_a_child_goes_when_the_rest_is_not_wanted(may_fork):
     results = ahead(lower)
     _, pid = next(results)
     results.close()
     assert not psutil.pid_exists(pid)
 
 
-def test_a_killed_sidecar_loses_nothing(may_fork):
+def test_a_killed_child_loses_nothing(may_fork):
     parent = os.getpid()
 
-    def work(piece):
-        if len(piece) == 30 and os.getpid() != parent:
+    def work(chunk):
+        if len(chunk) == 30 and os.getpid() != parent:
             os.kill(os.getpid(), signal.SIGKILL)
-        return lower(piece)
+        return lower(chunk)
 
     texts, pids = zip(*ahead(work), strict=True)
-    assert list(texts) == [piece.lower() for piece in PIECES]
+    assert list(texts) == [chunk.lower() for chunk in CHUNKS]
     assert pids.count(parent) == 30
 
 
-def test_an_error_in_a_sidecar_is_raised_here(may_fork):
+def test_an_error_in_a_child_is_raised_here(may_fork):
     with pytest.raises(ZeroDivisionError):
-        list(ahead(lambda piece: (b"", 1 / (len(piece) - 30))))
+        list(ahead(lambda chunk: (b"", 1 / (len(chunk) - 30))))
 
 
 def test_work_is_done_here_when_no_process_can_start(may_fork, monkeypatch):
@@ -116,7 +116,7 @@ def test_work_is_done_here_when_no_process_can_start(may_fork, monkeypatch):
         raise BlockingIOError
 
     monkeypatch.setattr(os, "fork", refuse)
-    assert list(ahead(lower)) == [lower(piece) for piece in PIECES]
+    assert list(ahead(lower)) == [lower(chunk) for chunk in CHUNKS]
 
 
 def test_the_command_reads_a_large_log_with_and_without_its_cache(cache, tmp_path):

@@ -60,7 +60,7 @@ LOGS = {
         'OCI runtime create failed: unable to start container process: exec: "zsh": stat zsh: no such file',
         "unknown/None",
     ),
-    # The outage's words are only quoted or staged.
+    # The outage's words are only quoted or simulated.
     "JUnit's expectation": ("expected:<429 Too Many Requests> but was:<200 OK>", "test/assertion"),
     "a test's title": ("1) the client handles ECONNRESET:", "test/assertion"),
     "a compiler's error": ("gpu.cu(3): error: hipErrorNoDevice is listed twice", "build/compile"),

@@ -1,1 +1,1 @@
-"""Arguments in, exit code out. Stages are imported inside commands, which keeps start-up quick."""
+"""The command line. Each command imports its feature only when called, which keeps start-up quick."""

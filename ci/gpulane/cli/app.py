@@ -90,7 +90,7 @@ def _root(
 
 
 def _restart_in_utf8() -> None:
-    """So that a path is the same in a config, on the disk and in pytest, whatever the locale."""
+    """Restarts Python in UTF-8 mode, so that a path is the same in the config, on disk and in pytest."""
     if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
         command = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
         os.execve(sys.executable, command, {**os.environ, "PYTHONUTF8": "1"})

@@ -23,7 +23,7 @@ def _seconds(text: str) -> float:
 
 
 def time_option(name: str, text: str) -> object:
-    """Takes seconds, or a time as the config writes it."""
+    """An option that takes seconds, or a duration as the config writes it."""
     return typer.Option(name, metavar="TIME", parser=_seconds, help=text)
 
 
@@ -56,4 +56,53 @@ Python = Annotated[
 ]
 Timeout = Annotated[
     float | None, time_option("--timeout", "The limit per test: seconds, or such as 1h30m.  [default: 15m]")
+]
+
+# For the commands that make a plan.
+Timings = Annotated[
+    list[Path] | None,
+    typer.Option("--timings", metavar="FILE", help="One run's test times. Repeat it for older runs."),
+]
+Branch = Annotated[
+    str | None, typer.Option("--branch", metavar="NAME", help="The branch being tested, for triggers.")
+]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label", metavar="NAME", help="A label of the pull request, for triggers. May be repeated."
+    ),
+]
+Base = Annotated[
+    str | None,
+    typer.Option(
+        "--base",
+        metavar="BRANCH",
+        help="The branch that the change is for: its paths and failures are compared with it.",
+    ),
+]
+History = Annotated[
+    str | None,
+    typer.Option(
+        "--history",
+        metavar="H",
+        help="Earlier runs: a folder, an fsspec URL, github:OWNER/NAME or jenkins:JOB_URL.",
+    ),
+]
+JUnitTarget = Annotated[
+    str | None,
+    typer.Option(
+        "--target", metavar="NAME", help="The target of other tools' JUnit, for history and quarantine."
+    ),
+]
+
+# Where `bisect` and `pollution` run their test.
+SearchTarget = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Where to run it; cpu needs no config.  [default: one that fits this host]"
+    ),
+]
+SearchSuite = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Whose settings to use.  [default: the first that has the test]"),
 ]

@@ -1,4 +1,4 @@
-"""What `gpulane image` and `gpulane build` share."""
+"""Runs `gpulane image` and `gpulane build`, and prints their report."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""gpulane.toml, from text to a validated project."""
+"""Parses and validates gpulane.toml."""

@@ -1,4 +1,4 @@
-"""`[arch.NAME]`: the built-in architectures, and the user's own."""
+"""The `[arch.NAME]` tables of gpulane.toml, and the built-in architectures."""
 
 import re
 import tomllib
@@ -43,7 +43,7 @@ class ArchTable(Table):
 
 
 def to_architectures(tables: Mapping[str, ArchTable], problems: Problems) -> dict[str, Architecture]:
-    """The user's come first, and take their names away from the aliases of the built-in ones."""
+    """Joins the user's architectures and the built-in ones. A user's name overrides a built-in alias."""
     architectures: dict[str, Architecture] = {}
     owners: dict[str, str] = {}
     for name, table in tables.items():
@@ -63,7 +63,7 @@ def to_architectures(tables: Mapping[str, ArchTable], problems: Problems) -> dic
 def require_architecture(
     architectures: Mapping[str, Architecture], problems: Problems, key: Key, wanted: str
 ) -> Architecture:
-    """By name or alias. AMD's features, as in "gfx942:xnack+", go on to the compiler."""
+    """Finds an architecture by name or alias. AMD's features, as in "gfx942:xnack+", go to the compiler."""
     bare = _AMD_FEATURES.sub("", wanted.lower())
     features = wanted.lower().removeprefix(bare)
     for architecture in architectures.values():

@@ -43,7 +43,7 @@ def _absolute(value: str) -> str:
 
 
 def _mount(value: str) -> Mount:
-    """SOURCE[:TARGET][:ro]"""
+    """Parses a mount, written as SOURCE[:TARGET][:ro]."""
     parts = value.split(":")
     mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "rw"
     if len(parts) > 2 or not all(parts):

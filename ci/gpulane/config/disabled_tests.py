@@ -19,7 +19,7 @@ class Imported(NamedTuple):
 
 
 def from_pytorch(text: str, source: str, platforms: Iterable[str], expires: date) -> Imported:
-    """Takes what is disabled everywhere, on Linux, on ROCm (for AMD targets), or on one of `platforms`."""
+    """Makes entries of the tests disabled everywhere, on Linux, on ROCm (AMD targets) or on `platforms`."""
     everywhere = {"linux", *(platform.lower() for platform in platforms)}
     entries = []
     disabled = _disabled_tests(text, source)

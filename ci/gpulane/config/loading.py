@@ -34,13 +34,13 @@ def parse_project(text: str, source: str) -> Project:
         root = RootTable.model_validate(document)
     except ValidationError as error:
         problems.add_invalid(error, json_schema())
-        root = _sound_tables(document, error)
+        root = _valid_tables(document, error)
     project = _to_project(root, problems)
     problems.raise_any()
     return project
 
 
-def _sound_tables(document: Mapping[str, Any], error: ValidationError) -> RootTable:
+def _valid_tables(document: Mapping[str, Any], error: ValidationError) -> RootTable:
     """The tables with no fault of their own, so that faults between them are found in the same pass."""
     faulty = {details["loc"][:2] for details in error.errors()}
     sections = {

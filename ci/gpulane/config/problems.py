@@ -1,4 +1,4 @@
-"""Gathers all that is wrong with a config, and says it in the terms of TOML."""
+"""Collects every error in a config, and words each in the terms of TOML."""
 
 import json
 import re
@@ -45,7 +45,7 @@ class Problems:
         self._lines.append(": ".join(filter(None, (self._source, _dotted(key), message))))
 
     def add_unknown(self, key: Key, section: str, name: str, choices: Iterable[str]) -> None:
-        """Says nothing where the name may well be that of a table with a fault of its own."""
+        """Reports an unknown name, unless it may be that of a table which has an error of its own."""
         unread = [faulty[1:] for faulty in self._faulty if faulty[0] == section]
         may_be_alias = section in ("arch", "target")
         if not any(may_be_alias or rest in ((), (name,)) for rest in unread):
@@ -81,7 +81,7 @@ def _dotted(key: Key) -> str:
 
 
 def _explain(details: ErrorDetails, schema: Schema) -> str:
-    """Never repeats a value, since one under `env` may be a secret."""
+    """Words one of pydantic's errors. It never quotes a value, since one under `env` may be a secret."""
     kind, key, value = details["type"], details["loc"], details["input"]
     if kind == "extra_forbidden":
         return _unknown_key(key, schema)

@@ -23,7 +23,7 @@ def quarantine_path(config: Path | None) -> Path:
 
 
 def load_project(config: Path | None) -> tuple[Project, Path]:
-    """The project and its root, which is the config's folder."""
+    """Loads the project, and returns it with its root, which is the config's folder."""
     if not has_config(config):
         raise InputError(_no_config())
     path = config or DEFAULT_CONFIG

@@ -5,12 +5,13 @@ import re
 from datetime import date, datetime
 from typing import Annotated, Literal
 
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, ValidationError
 
 from gpulane.config.problems import Problems
 from gpulane.config.syntax import parse_toml
 from gpulane.config.tables import Strings, Table, Text
-from gpulane.model.quarantine import Entry, KnownFailure, Quarantine
+from gpulane.model.quarantine import Entry, Quarantine
 
 HEADER = "version = 1\n"
 
@@ -83,23 +84,8 @@ def parse_quarantine(text: str, source: str) -> Quarantine:
     except ValidationError as error:
         problems.add_invalid(error, _File.model_json_schema())
     problems.raise_any()
-    entries = (
-        Entry(
-            test=table.test,
-            any_dtype=table.any_dtype,
-            targets=tuple(table.targets),
-            reason=table.reason,
-            link=table.link or "",
-            expires=table.expires,
-            fingerprint=table.fingerprint or "",
-        )
-        for table in file.quarantine
-    )
-    known = (
-        KnownFailure(fingerprint=table.fingerprint, link=table.link, reason=table.reason or "")
-        for table in file.known_failure
-    )
-    return Quarantine(entries=tuple(entries), known=tuple(known))
+    tables = file.model_dump(exclude_none=True)
+    return msgspec.convert({"entries": tables["quarantine"], "known": tables["known_failure"]}, Quarantine)
 
 
 def to_toml(entry: Entry) -> str:
@@ -117,6 +103,6 @@ def to_toml(entry: Entry) -> str:
 
 
 def _string(text: str) -> str:
-    """JSON's escapes are TOML's, but for these two."""
+    """Quotes a TOML string. JSON's escapes serve, except for lone surrogates and DEL."""
     whole = text.encode(errors="replace").decode()
     return json.dumps(whole, ensure_ascii=False).replace("\x7f", "\\u007f")

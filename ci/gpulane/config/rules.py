@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import msgspec
 import re2
 from pydantic import field_validator, model_validator
 
@@ -76,17 +77,4 @@ class RuleTable(Table):
 
 
 def to_rules(tables: Mapping[str, RuleTable]) -> tuple[Rule, ...]:
-    return tuple(
-        Rule(
-            name=name,
-            pattern=table.pattern,
-            unless=table.unless,
-            verdict=table.verdict,
-            cause=table.cause,
-            action=table.action,
-            retryable=table.retryable,
-            examples=tuple(table.examples),
-            counterexamples=tuple(table.counterexamples),
-        )
-        for name, table in tables.items()
-    )
+    return tuple(msgspec.convert({"name": name, **dict(table)}, Rule) for name, table in tables.items())

@@ -37,7 +37,7 @@ class RootTable(Table):
 
 
 class _ForToml(GenerateJsonSchema):
-    """TOML has no null, so an optional key is just one that may be left out."""
+    """Generates a schema without null, which TOML lacks: an optional key is just left out."""
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])

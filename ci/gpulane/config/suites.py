@@ -1,4 +1,4 @@
-"""`[suite.NAME]` and its overrides."""
+"""The `[suite.NAME]` tables of gpulane.toml, and their overrides."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -157,7 +157,7 @@ class SuiteTable(Table):
 
 
 def to_suite(name: str, table: SuiteTable, problems: Problems) -> Suite:
-    """`targets` is still as the user wrote it. Keys that are not set take the defaults of `Suite`."""
+    """Makes a suite, with `Suite`'s defaults for unset keys. Its `targets` are not yet resolved."""
     values = table.model_dump(exclude_unset=True)
     kinds = [kind for key, kind in _KIND_BY_KEY.items() if key in values]
     if len(kinds) == 1:
@@ -186,7 +186,7 @@ def _check_keys(name: str, kind: SuiteKind, values: Mapping[str, object], proble
 
 
 def resolve_targets(suite: Suite, targets: Mapping[str, Target], problems: Problems) -> Suite:
-    """Turns aliases and variants into names."""
+    """Replaces the aliases and variants in a suite's `targets` with the targets' names."""
     chosen: list[Target] = []
     for wanted in suite.targets:
         matches = matching_targets(wanted, targets.values())

@@ -1,4 +1,4 @@
-"""Parses TOML, and explains the slips that editors and habit put into it."""
+"""Parses TOML, and explains common syntax errors."""
 
 import re
 import tomllib

@@ -12,7 +12,7 @@ _NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 
 class Table(BaseModel):
-    """Rejects unknown keys and converts nothing. TOML arrays arrive as `list`.
+    """A config table, which rejects unknown keys and converts nothing. TOML arrays arrive as `list`.
 
     A docstring under a field becomes its description in the JSON Schema. A validator's ValueError is
     shown to the user after the file and key.

@@ -1,4 +1,4 @@
-"""`[target.NAME]` and its variants."""
+"""The `[target.NAME]` tables of gpulane.toml, and their variants."""
 
 import re
 from collections.abc import Mapping
@@ -22,7 +22,10 @@ def _interpreter(value: str) -> str:
 
 
 def _label(value: str) -> str:
-    """The Jenkinsfile puts each in double quotes, and a job with a label that nobody has waits for ever."""
+    """Checks that a runner label is one plain name.
+
+    The Jenkinsfile puts each in double quotes, and a job with a label that nobody has waits for ever.
+    """
     if re.search(r'[,"\\]|&&|\|\|', value) or not value.isprintable():
         raise ValueError('must be one plain label; list those that a runner needs, as in ["linux", "mi300"]')
     return value

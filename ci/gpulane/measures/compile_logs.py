@@ -123,7 +123,7 @@ def _split(raw: str) -> tuple[_Message, str]:
             process = f"{rank[0] if rank else ''}{prefix['process']}"
             return _Message(process, prefix["origin"], prefix["trace"] or ""), raw[prefix.end() :].strip()
     line = parse_line(0, raw)
-    return _Message(line.speaker), line.body
+    return _Message(line.process), line.body
 
 
 def _graph_breaks(messages: list[_Message]) -> Iterable[tuple[CompileEvent, list[Evidence]]]:

@@ -1,4 +1,4 @@
-"""Tells from a stretch of output what a step was doing."""
+"""Tells from a step's output whether it was compiling, installing or testing."""
 
 from typing import Literal
 
@@ -36,7 +36,7 @@ def is_testing(text: bytes) -> bool:
 
 
 def latest_activity(text: bytes) -> Activity | None:
-    """Of the last line that shows any. A line that builds a test is building."""
+    """The activity of the last line that shows one. Building a test counts as compiling."""
     seen: list[tuple[int, Activity]] = []
     for activity, signs in _SIGNS.items():
         ends = [found.end() for found in expression(signs).finditer(text)]

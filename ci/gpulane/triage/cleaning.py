@@ -1,4 +1,4 @@
-"""Cuts a log into pieces of whole lines, and takes the terminal's codes out of them."""
+"""Cuts a log into chunks of whole lines, and removes the terminal's escape codes."""
 
 import re
 from codecs import BOM_UTF8
@@ -8,13 +8,13 @@ from itertools import chain
 
 from gpulane.util.escape import ANSI_ESCAPE
 
-PIECE = 1 << 20
+CHUNK_SIZE = 1 << 20
 _EDITED_AT_ONCE = 4096
 _ANSI_ESCAPE = re.compile(ANSI_ESCAPE.pattern.encode())
 
 
 def is_longer(chunks: Iterable[bytes], size: int) -> tuple[bool, Iterator[bytes]]:
-    """Reads ahead to tell, and so gives the chunks back."""
+    """Whether a log exceeds `size`, and all its chunks again, since this has to read ahead."""
     rest, ahead = iter(chunks), deque[bytes]()
     while size >= 0 and (chunk := next(rest, None)) is not None:
         ahead.append(chunk)
@@ -22,16 +22,16 @@ def is_longer(chunks: Iterable[bytes], size: int) -> tuple[bool, Iterator[bytes]
     return size < 0, chain((ahead.popleft() for _ in range(len(ahead))), rest)
 
 
-def pieces(chunks: Iterable[bytes]) -> Iterator[memoryview]:
-    """At most PIECE bytes at a time, ending at a line's end if any, whatever the size of the chunks."""
+def rechunk(chunks: Iterable[bytes]) -> Iterator[memoryview]:
+    """Regroups bytes into chunks of at most CHUNK_SIZE, which end at a line break where there is one."""
     held: list[bytes] = []
     size = 0
     for chunk in chunks:
         held.append(chunk)
         size += len(chunk)
-        if size > PIECE:
+        if size > CHUNK_SIZE:
             text, start = b"".join(held), 0
-            while (stop := start + PIECE) < size:
+            while (stop := start + CHUNK_SIZE) < size:
                 cut = text.rfind(b"\n", start, stop) + 1 or text.rfind(b" ", start, stop) + 1 or stop
                 yield memoryview(text)[start:cut]
                 start = cut
@@ -40,7 +40,7 @@ def pieces(chunks: Iterable[bytes]) -> Iterator[memoryview]:
         yield memoryview(b"".join(held))
 
 
-def plain(text: bytes) -> bytes:
+def plain_text(text: bytes) -> bytes:
     # `gh run view` and `cat -v` spell an escape as "^[".
     text = _edit_from(b"^", text, lambda part: part.replace(b"^[[", b"\x1b["))
     text = _edit_from(b"\x1b", text, lambda part: _ANSI_ESCAPE.sub(b"", part))
@@ -51,7 +51,7 @@ def plain(text: bytes) -> bytes:
 
 
 def _edit_from(first: bytes, text: bytes, edit: Callable[[bytes], bytes]) -> bytes:
-    """`edit(text)`, for an edit of stretches that start with the byte `first` and stay within a line.
+    """Applies `edit` only to the parts of lines that start with the byte `first`.
 
     A search for one byte is many times quicker than the edit's own, and passes over most of a log.
     """

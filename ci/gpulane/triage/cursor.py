@@ -1,4 +1,4 @@
-"""A stretch of a log in memory, and lines in it that can see their neighbours."""
+"""A block of a log in memory, and cursors that read the lines around a line."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ _FAR = 2000
 
 class Block:
     def __init__(self, text: bytes, number: int, *, at: int = 0) -> None:
-        """`number` is that of the line at this position."""
+        """Wraps `text`, in which the line at position `at` has this `number`."""
         # What a carriage return redraws is a line of its own, but shares its line number.
         self.data = text.replace(b"\r", b"\n")
         self._text = text
@@ -47,7 +47,7 @@ class Block:
 
 
 class LineCursor:
-    """A line, with a view of its neighbours."""
+    """A line of a block, with access to the lines before and after it."""
 
     __slots__ = ("block", "end", "line", "start")
 

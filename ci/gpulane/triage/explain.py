@@ -1,4 +1,4 @@
-"""From tests that failed to the findings that explain them."""
+"""Turns failed tests into the findings that explain them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -19,13 +19,13 @@ _NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
 
 
 def findings_for_cases(cases: Iterable[Case], rules: Sequence[Rule] = ()) -> tuple[Finding, ...]:
-    """A test that failed and then passed gives a finding that is labelled, and does not block."""
+    """The findings for these test cases. A test that passed on a retry gives one that does not block."""
     explainer = Explainer(rules)
     return fold(finding for case in cases if (finding := explainer.explain_case(case)))
 
 
 class Explainer:
-    """Remembers its answers, since one fault often fails thousands of tests in the same words."""
+    """Explains failures, with a cache, since one fault often fails thousands of tests in the same words."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = rules
@@ -38,7 +38,7 @@ class Explainer:
         last = [case.failure or Failure()] if case.failed else []
         tries = [self._explain_try(case, failure) for failure in (*last, *reversed(case.earlier))]
         finding = tries[0]
-        # A retry that the machine spoilt does not excuse the failure that it was retrying.
+        # A retry that failed for an infra cause does not excuse the failure that it was retrying.
         if finding.verdict != "test":
             finding = min(tries, key=lambda found: PRECEDENCE.index(found.verdict))
         if not case.failed:
@@ -54,7 +54,7 @@ class Explainer:
         return self._explain_try(case, failure).verdict == "infra"
 
     def may_be_spoilt(self, failure: Failure) -> bool:
-        """Whether the machine may be why, so that `--resume` tries again."""
+        """Whether the machine may have caused this failure, so that `--resume` runs the test again."""
         return failure.is_kill or self._explain_failure(failure, failure.log).verdict == "infra"
 
     def _explain_try(self, case: Case, failure: Failure) -> Finding:
@@ -85,7 +85,7 @@ class Explainer:
 
 
 def _shape(failure: Failure) -> str:
-    """Empty where there is no traceback to go by."""
+    """A failure's text with its numbers blanked, or "" if it has no traceback to compare."""
     text = f"{failure.kind} {failure.type} {failure.message} {failure.details}"
     return _NUMBER.sub("0", text) if failure.details else ""
 
@@ -98,7 +98,7 @@ def passed_in_the_end(finding: Finding) -> Finding:
 
 
 def _restore_finding(case: Case, failure: Failure) -> Finding | None:
-    """The finding that a case in gpulane's own JUnit stands in for."""
+    """Rebuilds the finding that gpulane wrote as a case in its own JUnit."""
     name, _, cause = failure.type.partition("/")
     for verdict in PRECEDENCE[:-1]:
         if verdict == name and (not cause or cause in CAUSES.get(verdict, ())):

@@ -31,7 +31,7 @@ _TEST_HEADING = "____ test ____\n"
 def explain_failure(
     failure: Failure, *, source: str, rules: Sequence[Rule] = (), stage: Stage = "test"
 ) -> Finding:
-    """Its evidence has no line numbers, since `source` is not the text that was read."""
+    """The finding for one failure. Its evidence has no line numbers, since `source` itself is not read."""
     if failure.kind == "exit":
         finding = _exited(failure, source, rules)
     elif failure.kind in _STOPPED:
@@ -92,13 +92,13 @@ def _raised(failure: Failure, source: str, book: Rulebook) -> Finding:
     step = read_log(_encoded(_TEST_HEADING + failure.details), book).steps[0]
     test = step.tests[0]
     test.name, test.reports = "", []
-    test.summary = _stated(failure, book)
+    test.summary = _signal_from_message(failure, book)
     own = own_failure(test)
     if own.role == "symptom" or own.rule.explained_by:
         test.output += _signals(book, failure.output)
     root = explain_test(test, list(step.signals.values()))
     if root.line is test.line:
-        return _wordless(failure, source)
+        return _without_message(failure, source)
     finding = describe(root, source)
     if root.frame is None and root.cause == "assertion":
         # With no frame to go by, what else the report says has to tell assertions apart.
@@ -107,8 +107,8 @@ def _raised(failure: Failure, source: str, book: Rulebook) -> Finding:
     return finding
 
 
-def _stated(failure: Failure, book: Rulebook) -> Signal | None:
-    """The failure's own type and message, for when its details hold no traceback."""
+def _signal_from_message(failure: Failure, book: Rulebook) -> Signal | None:
+    """A signal from the failure's own type and message, for when its details hold no traceback."""
     message = _first_line(failure.message)
     raised = parse_exception(message) or (
         parse_exception(message, certain=True) if not failure.type else None
@@ -128,7 +128,7 @@ def _stated(failure: Failure, book: Rulebook) -> Signal | None:
     return classify_exception(book, Line(0, raised.text, raised.text), raised, None, more)
 
 
-def _wordless(failure: Failure, source: str) -> Finding:
+def _without_message(failure: Failure, source: str) -> Finding:
     text = _first_line(failure.details) or failure.type
     cause = "import" if failure.kind == "collection" else "assertion"
     return make_finding(

@@ -7,27 +7,27 @@ from gpulane.model.rules import Rule
 from gpulane.triage.activity import Activity, is_testing, latest_activity
 from gpulane.triage.causes import root_causes
 from gpulane.triage.lines import Line
-from gpulane.triage.recognise import is_in_passing, is_warning
+from gpulane.triage.recognise import is_harmless_warning, is_warning
 from gpulane.triage.rulebook import Rulebook, contains
 from gpulane.triage.signals import MACHINE_FAULTS, Signal
 from gpulane.triage.steps import Step
 from gpulane.triage.vocabulary import Family, family_of, outage_in, says
 
-_ALARM = (
+_ERROR_WORDS = (
     r"error(?:s?\b|[^_])|fatal|fail|exception|critical|panic|abort|\berr\b|^e: |unable to|can(?:no|')t"
     r"|could ?n[o']t|denied|invalid|illegal|unsupported|not (?:found|supported|implemented)|no such|timed out"
     r"|[✗✕✘\x{d7}❌]"
 )
-_NO_ALARM = r"\b(?:0|no|without) (?:\w+ )?(?:errors?|fail)|(?:errors?|fail\w*)\W+0\b|-werror\S* -|^at \S+\("
+_NO_ERROR = r"\b(?:0|no|without) (?:\w+ )?(?:errors?|fail)|(?:errors?|fail\w*)\W+0\b|-werror\S* -|^at \S+\("
 # These pass a failure on, and say nothing of their own.
-_WRAP_UP = (
+_EXIT_NOTICE = (
     r"exit(?:ed|ing)?\W+(?:with\W+)?(?:\w+ )?(?:code|status|value)|non-?zero|return ?code|\*\*\* .*error \d"
     r"|^finished: |^\W*(?:error\W+)?(?:the )?(?:\w+ )?(?:build|job|step|stage|command|process"
     r"|task|script)\W+(?:has )?fail|marked build as|skipped due to|^\[pipeline\]|^##\[(?:end)?group"
     r"|^traceback|^failed in branch|^\W*(?:error|failed)\W*$"
 )
 # The step's own script is at fault, or its machine: nothing says which.
-_OF_THE_SHELL = r"command not found|: not found$|no such file or directory|permission denied"
+_SHELL_ERROR = r"command not found|: not found$|no such file or directory|permission denied"
 _NEW_WORK = (
     r"^\+ (?:\S*/)?(?:pytest|ctest|tox|torchrun|ninja|make|cmake --build|(?:bazel"
     r"|cargo|go|npm) (?:test|build)|python\S* (?:-m (?:pytest|unittest)|\S*test)|\S*tests?\S*\.sh)\b"
@@ -39,31 +39,31 @@ _BY_ACTIVITY: dict[Activity, tuple[Literal["build", "test"], str]] = {
     "installing": ("build", "configure"),
     "testing": ("test", "exception"),
 }
-_OF_OTHER_WORK = ("check-words", "regression-words", "compile-words", "link-words")
+_CODE_FAMILIES = ("check-words", "regression-words", "compile-words", "link-words")
 _CLEAN_UP = r"upload|archiv(?:e|ing) artifact|clean|delete|remove|sav(?:e|ing) (?:the )?cache"
-_COUNTS = ("tests-reported-failed", "failed-test-words", "failed-test")
-_OF_A_TEST = ("memory-words", "hang-words", "fault-words", "loader-words", "check-words")
+_FAILURE_COUNT_RULES = ("tests-reported-failed", "failed-test-words", "failed-test")
+_TEST_FAMILIES = ("memory-words", "hang-words", "fault-words", "loader-words", "check-words")
 _COMPILING = r"\[[ \d/%]+\] (?:Building|Linking) |-- Configuring done"
 _CUT_SHORT = r"terminat|killed|exit (?:code|status)|interrupt|\bleak"
 
 
-def reconsidered(roots: list[Signal], step: Step, book: Rulebook) -> list[Signal]:
-    if proof := _survival(roots, step, book):
-        step.went_on_at = max(step.went_on_at, *(root.last_seen for root in roots))
-        step.pass_over(
-            lambda signal: signal.verdict == "infra" and signal.last_seen <= step.went_on_at,
+def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Signal]:
+    if proof := _proof_of_recovery(roots, step, book):
+        step.recovered_at = max(step.recovered_at, *(root.last_seen for root in roots))
+        step.discard(
+            lambda signal: signal.verdict == "infra" and signal.last_seen <= step.recovered_at,
             f"the step went on at line {proof.number}",
         )
         roots = root_causes(step)
     for root in roots:
-        _sharpen(root, step, book)
+        _refine_cause(root, step, book)
     if failure := _failure_before_clean_up(roots, step, book):
         return [failure, *roots]
     if any(root.verdict != "unknown" or root.rule.name in ("job-timeout", "branch-failed") for root in roots):
         return roots
-    lines = _without_finished_vertices([line for line in step.ending if line.number > step.went_on_at])
+    lines = _without_finished_vertices([line for line in step.tail if line.number > step.recovered_at])
     output = "\n".join([step.title, *(line.text for line in lines)]).encode(errors="replace")
-    found = _read([line for line in lines if not _means_nothing(line, book)], output)
+    found = _classify_by_words([line for line in lines if not _is_noise(line, book)], output)
     if found is None or (step.parallel and found.verdict == "infra"):
         return roots
     if found.rule.name == "error-while" and any(root.rule.name != "rank-failed" for root in roots):
@@ -73,137 +73,140 @@ def reconsidered(roots: list[Signal], step: Step, book: Rulebook) -> list[Signal
 
 
 def is_quiet(line: Line) -> bool:
-    """Whether it can follow a passing summary, and leave the log a success."""
+    """Whether a line can follow a passing summary without making the log a failure."""
     return not (_is_error(line) or says(_CUT_SHORT, line.body) or family_of(line.body))
 
 
 def errors_near(root: Signal, step: Step) -> list[Line]:
-    """The other lines that complain, nearest first."""
-    near = [line for line in step.ending if 0 < abs(line.number - root.line.number) <= 6]
+    """The other error lines around a root cause, nearest first."""
+    near = [line for line in step.tail if 0 < abs(line.number - root.line.number) <= 6]
     if step.parallel and root.stopped_at:  # what follows the end of its branch is another branch's
         near = [line for line in near if line.number <= root.stopped_at]
-    errors = [line for line in near if _is_error(line) and not says(_WRAP_UP, line.body)]
+    errors = [line for line in near if _is_error(line) and not says(_EXIT_NOTICE, line.body)]
     return sorted(errors, key=lambda line: abs(line.number - root.line.number))
 
 
-def _sharpen(root: Signal, step: Step, book: Rulebook) -> None:
-    """Engines pass on the errors of registries as their own, and runners only count their failed tests."""
+def _refine_cause(root: Signal, step: Step, book: Rulebook) -> None:
+    """Makes a vague cause more exact from the lines around it.
+
+    Container engines pass on the errors of registries as their own, and runners only count failed tests.
+    """
     if root.rule.name in ("engine-words", "pull-failed"):
         outages = (outage_in(line.body) for line in (*errors_near(root, step)[:1], root.line))
         if family := next(filter(None, outages), None):
             root.rule, root.cause = family.rule, family.cause
-    elif root.rule.name in _COUNTS and root.cause == "assertion" and len(step.tests) < 2:
-        for line in step.ending:
-            family = None if _means_nothing(line, book) or is_warning(line) else family_of(line.body)
-            if family and family.name in _OF_A_TEST and line != root.line:
+    elif root.rule.name in _FAILURE_COUNT_RULES and root.cause == "assertion" and len(step.tests) < 2:
+        for line in step.tail:
+            family = None if _is_noise(line, book) or is_warning(line) else family_of(line.body)
+            if family and family.name in _TEST_FAMILIES and line != root.line:
                 root.cause, root.support = family.cause, [line, *(one for one in root.support if one != line)]
                 return
 
 
 def _failure_before_clean_up(roots: Sequence[Signal], step: Step, book: Rulebook) -> Signal | None:
-    """A failed upload or clean-up does not excuse what went wrong before it."""
+    """Finds a failure of the code before a failed upload or clean-up, which does not excuse it."""
     if not roots or not all(root.verdict == "infra" and says(_CLEAN_UP, root.line.body) for root in roots):
         return None
-    for line in step.ending:
-        if step.went_on_at < line.number < roots[0].line.number and not _means_nothing(line, book):
-            family = None if is_warning(line) or says(_WRAP_UP, line.body) else family_of(line.body)
-            if family and family.name in (*_OF_OTHER_WORK, "failed-check-words", "fault-words"):
+    for line in step.tail:
+        if step.recovered_at < line.number < roots[0].line.number and not _is_noise(line, book):
+            family = None if is_warning(line) or says(_EXIT_NOTICE, line.body) else family_of(line.body)
+            if family and family.name in (*_CODE_FAMILIES, "failed-check-words", "fault-words"):
                 return family.signal(line)
     return None
 
 
-def _survival(roots: Sequence[Signal], step: Step, book: Rulebook) -> Line | None:
-    if not roots or not all(_can_be_survived(root, step) for root in roots):
+def _proof_of_recovery(roots: Sequence[Signal], step: Step, book: Rulebook) -> Line | None:
+    if not roots or not all(_is_recoverable(root, step) for root in roots):
         return None
     last = max(root.last_seen for root in roots)
     # A parallel build goes on for a while after one of its downloads has failed.
     downloading = any(root.cause in ("network", "rate-limit", "credentials") for root in roots)
     work = _NEW_WORK if downloading else f"{_NEW_WORK}|{_COMPILING}"
     folded = {line for root in roots for line in root.support}
-    later = [line for line in step.ending if line.number > last and line not in folded]
-    return _sign_of_life(later, work, book)
+    later = [line for line in step.tail if line.number > last and line not in folded]
+    return _sign_of_progress(later, work, book)
 
 
-def _can_be_survived(root: Signal, step: Step) -> bool:
+def _is_recoverable(root: Signal, step: Step) -> bool:
     broken = root.cause in MACHINE_FAULTS and not is_warning(root.line)
     lasting = root.own or root.tests or broken or step.parallel
     return root.verdict == "infra" and not lasting
 
 
-def _sign_of_life(lines: Sequence[Line], work: str, book: Rulebook) -> Line | None:
-    """A line which shows that the step went on to other work, or that one of its checks failed."""
+def _sign_of_progress(lines: Sequence[Line], work: str, book: Rulebook) -> Line | None:
+    """The first line which shows that the step went on to other work, or that one of its checks failed."""
     for line in lines:
         if contains(work, line.text.encode(errors="replace")):
             return line
-        if _means_nothing(line, book) or says(_WRAP_UP, line.body):
+        if _is_noise(line, book) or says(_EXIT_NOTICE, line.body):
             continue
         family = family_of(line.body)
-        if family and family.name in _OF_OTHER_WORK:
+        if family and family.name in _CODE_FAMILIES:
             return line
     return None
 
 
 def _without_finished_vertices(lines: Sequence[Line]) -> list[Line]:
-    """Leaves out what the steps of a Dockerfile that passed have printed."""
+    """Drops the output of the Dockerfile steps (BuildKit's vertices) that passed."""
     done = {line.text.partition(" ")[0] for line in lines if says(r"^#\d+ DONE ", line.text)}
     return [line for line in lines if line.text.partition(" ")[0] not in done]
 
 
-def _means_nothing(line: Line, book: Rulebook) -> bool:
+def _is_noise(line: Line, book: Rulebook) -> bool:
     rules = book.look_up(line.body)[1]
     return not line.body or (bool(rules) and rules[0].verdict == "ignore")
 
 
 def _is_error(line: Line) -> bool:
     text = line.text.removeprefix("##[error]")
-    alarming = line.raised or text != line.text or says(_ALARM, text)
-    return alarming and not says(_NO_ALARM, line.body) and not is_warning(line)
+    erroneous = line.raised or text != line.text or says(_ERROR_WORDS, text)
+    return erroneous and not says(_NO_ERROR, line.body) and not is_warning(line)
 
 
-def _read(lines: Sequence[Line], output: bytes) -> Signal | None:
-    said = [line for line in lines if not says(_WRAP_UP, line.body) or outage_in(line.body)]
+def _classify_by_words(lines: Sequence[Line], output: bytes) -> Signal | None:
+    said = [line for line in lines if not says(_EXIT_NOTICE, line.body) or outage_in(line.body)]
     errors = [line for line in said if _is_error(line)]
     # Not every tool says "error", but what it says last is likely to be why it stopped.
-    last_words = [line for line in said[-4:] if not is_warning(line)] or said[-1:]
-    suspects = [line for line in said if line in errors or line in last_words]
+    final_lines = [line for line in said[-4:] if not is_warning(line)] or said[-1:]
+    suspects = [line for line in said if line in errors or line in final_lines]
     activity = latest_activity(output)
-    readings = [
+    classified = [
         (line, family)
         for line in suspects
-        if (family := family_of(line.body)) and not is_in_passing(line, family.cause)
+        if (family := family_of(line.body)) and not is_harmless_warning(line, family.cause)
     ]
-    # A line that raises no alarm is an outage only at the very end.
+    # A line with no word of error is an outage only at the very end.
     final = max((line.number for line in (*errors, *said[:-2])), default=0)
-    outages = (reading for reading in readings if reading[1].verdict == "infra")
+    outages = (pair for pair in classified if pair[1].verdict == "infra")
     outage = next(((line, family) for line, family in outages if line in errors or line.number > final), None)
-    code = [(line, family) for line, family in readings if family.verdict != "infra"]
-    if outage and _stands(outage, code, errors, testing=is_testing(output)):
+    code = [(line, family) for line, family in classified if family.verdict != "infra"]
+    if outage and _outage_counts(outage, code, errors, testing=is_testing(output)):
         return outage[1].signal(outage[0])
     if code:
-        line, family = next((reading for reading in code if reading[0] in errors), code[0])
-        return _in_its_activity(family.signal(line), activity)
+        line, family = next((pair for pair in code if pair[0] in errors), code[0])
+        return _assign_to_activity(family.signal(line), activity)
     if errors and not is_testing(output) and (nearby := _outage_in_context(errors, said)):
         return nearby
-    if errors and activity and not says(_OF_THE_SHELL, errors[-1].body):
+    if errors and activity and not says(_SHELL_ERROR, errors[-1].body):
         return _error_while(activity, errors[-1])
     return None
 
 
-def _stands(
+def _outage_counts(
     outage: tuple[Line, Family], code: Sequence[tuple[Line, Family]], errors: Sequence[Line], *, testing: bool
 ) -> bool:
-    """Loose words make an outage only if nothing points at the code."""
+    """Whether an outage known only by loose wording counts: it does if nothing points at the code."""
     line, family = outage
     if any(other.cause not in ("configure", "timeout", "import", "exception") for _, other in code):
         return False
     if not testing:
         return True
-    of_the_machine = family.cause in (*MACHINE_FAULTS, "gpu-unavailable")
-    return of_the_machine and all(outage_in(error.body) for error in errors if error.number > line.number)
+    machine_fault = family.cause in (*MACHINE_FAULTS, "gpu-unavailable")
+    return machine_fault and all(outage_in(error.body) for error in errors if error.number > line.number)
 
 
 def _outage_in_context(errors: Sequence[Line], said: Sequence[Line]) -> Signal | None:
-    """One line says what was being done, and the next how it went wrong."""
+    """Finds an outage told in two lines: what was being done, and how it went wrong."""
     for line in errors[-3:]:
         context = "\n".join(other.body for other in said if -3 <= other.number - line.number <= 1)
         if family := outage_in(line.body, context):
@@ -211,7 +214,7 @@ def _outage_in_context(errors: Sequence[Line], said: Sequence[Line]) -> Signal |
     return None
 
 
-def _in_its_activity(signal: Signal, activity: Activity | None) -> Signal:
+def _assign_to_activity(signal: Signal, activity: Activity | None) -> Signal:
     if activity in ("compiling", "installing") and signal.verdict == "test" and signal.cause != "assertion":
         signal.verdict = "build"
         signal.cause = signal.cause if signal.cause in ("oom", "timeout") else _BY_ACTIVITY[activity][1]
@@ -222,5 +225,5 @@ def _in_its_activity(signal: Signal, activity: Activity | None) -> Signal:
 
 def _error_while(activity: Activity, line: Line) -> Signal:
     verdict, cause = _BY_ACTIVITY[activity]
-    rule = Rule(name="error-while", pattern=_ALARM, verdict=verdict, cause=cause)
+    rule = Rule(name="error-while", pattern=_ERROR_WORDS, verdict=verdict, cause=cause)
     return Signal(rule, line, verdict, cause, "symptom", last_seen=line.number)

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
-from gpulane.triage.prefilter import best_stretch, fragments, spellings
+from gpulane.triage.prefilter import best_substring, fragments, spellings
+from gpulane.util.cache import FileCache
 
 _CHARACTER = r"(?:[ !\"#%&',\-/0-9:;<=>@A-Z_`a-z~]|\\[ -/:-@\[-`{-~])"
 _LITERAL = re.compile(rf"(?:{_CHARACTER}|[^\0-\x7f])+|\(\?i:{_CHARACTER}+\)")
@@ -32,14 +33,9 @@ _UNCOMMON, _RARE = 11, 16
 _DENSEST = 16
 
 
-class Cache(Protocol):
-    def get(self, key: bytes) -> bytes | None: ...
-    def put(self, key: bytes, value: bytes) -> None: ...
-
-
 class HyperscanFilter:
     def __init__(self, database: Any, owners: list[frozenset[int]]) -> None:
-        """`owners`: for each of the database's expressions, the numbers of the rules that it was cut from."""
+        """Wraps a compiled database. `owners` has, for each expression, the numbers of its rules."""
         import hyperscan
 
         self._hyperscan: Any = hyperscan
@@ -67,7 +63,7 @@ class HyperscanFilter:
         return lines
 
     def _hits(self, text: bytes) -> list[tuple[int, int]] | None:
-        """Where each match ends, in order, and its expression."""
+        """The end offset and expression of each match, in order. None if there are too many."""
         found: list[tuple[int, int]] = []
         most = len(text) // _DENSEST + 100
 
@@ -82,13 +78,13 @@ class HyperscanFilter:
         return sorted(found) if len(found) <= most else None
 
 
-def scan_filter_for(patterns: Mapping[int, str], cache: Cache | None = None) -> HyperscanFilter | None:
-    """For rules by their numbers. None where Hyperscan is missing, or refuses this processor or a pattern."""
+def scan_filter_for(patterns: Mapping[int, str], cache: FileCache | None = None) -> HyperscanFilter | None:
+    """Compiles numbered patterns. None if Hyperscan is missing, or refuses this processor or a pattern."""
     try:
         import hyperscan
     except ImportError:
         return None
-    key = repr((getattr(hyperscan, "__version__", ""), os.uname().machine, patterns)).encode() + _method()
+    key = repr((getattr(hyperscan, "__version__", ""), os.uname().machine, patterns)).encode() + _source()
     if cache and (saved := cache.get(key)):
         with suppress(hyperscan.error):  # another kind of processor shares this home
             compiled, owners = msgspec.msgpack.decode(saved, type=tuple[bytes, list[frozenset[int]]])
@@ -105,8 +101,8 @@ def scan_filter_for(patterns: Mapping[int, str], cache: Cache | None = None) -> 
     return HyperscanFilter(database, owners)
 
 
-def _method() -> bytes:
-    """The code that makes a sieve, so that a change to it leaves no stale one in a cache."""
+def _source() -> bytes:
+    """The source code that builds a filter, for the cache key, so that a change leaves no stale filter."""
     return b"".join(
         Path(__file__).with_name(name).read_bytes() for name in ("hyperscan_filter.py", "prefilter.py")
     )
@@ -115,13 +111,13 @@ def _method() -> bytes:
 def _expressions(patterns: Mapping[int, str]) -> dict[str, frozenset[int]]:
     owners = dict.fromkeys(_FOLDED, frozenset(patterns))
     for number, pattern in patterns.items():
-        for expression in (one for fragment in fragments(pattern) for one in _stand_ins(fragment)):
+        for expression in (one for fragment in fragments(pattern) for one in _hyperscan_forms(fragment)):
             owners[expression] = owners.get(expression, frozenset()) | {number}
     return owners
 
 
-def _stand_ins(fragment: str) -> list[str]:
-    """For Hyperscan: the fragment, or stretches of which it must hold one."""
+def _hyperscan_forms(fragment: str) -> list[str]:
+    """The expressions that Hyperscan looks for: the fragment, or substrings of which it must hold one."""
     if _LITERAL.fullmatch(fragment):
         return [fragment]
     weight, literals = spellings(fragment, _LITERAL, enough=_RARE)
@@ -129,5 +125,5 @@ def _stand_ins(fragment: str) -> list[str]:
         return literals
     if _PORTABLE.fullmatch(fragment):
         return [fragment]
-    portable = best_stretch(fragment, _PORTABLE)
+    portable = best_substring(fragment, _PORTABLE)
     return literals if weight >= portable[0] else [portable[1]]

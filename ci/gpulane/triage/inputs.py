@@ -1,4 +1,4 @@
-"""Triage of logs and JUnit files that some CI has left behind."""
+"""Triages the logs and JUnit files that any CI system has left behind."""
 
 import logging
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class _Inputs:
     rules: Sequence[Rule]
     from_logs: list[Finding] = field(default_factory=list)
     from_junit: list[Finding] = field(default_factory=list)
-    silent: list[Finding] = field(default_factory=list)  # of a folder's files that show no result at all
+    inconclusive: list[Finding] = field(default_factory=list)  # of a folder's files that show no result
     conclusive: bool = False
     notes: list[str] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
@@ -49,7 +49,7 @@ class _Inputs:
             self.conclusive = True
             self.from_logs += found
         else:
-            self.silent += found
+            self.inconclusive += found
 
     def read_junit(self, file: JunitFile) -> None:
         from gpulane.results.junit.reader import read_junit
@@ -74,10 +74,10 @@ class _Inputs:
         # A file that shows nothing may be a log that was cut off, so it keeps the verdict from being green or
         # infra. Beside a failure of the code it changes nothing.
         if overall_verdict(found) in ("build", "test"):
-            sources = [line.source for finding in self.silent for line in finding.evidence[:1]]
+            sources = [line.source for finding in self.inconclusive for line in finding.evidence[:1]]
             self.notes += [f"{source} shows no result, and was left out" for source in sources[:20]]
         else:
-            found += self.silent
+            found += self.inconclusive
         if not self.conclusive and not found:
             found.append(make_finding("unknown", None, "No test ran"))
         return fold(found)

@@ -1,4 +1,4 @@
-"""One line of a log, with what the CI engine, launcher and logger put in front of it taken off."""
+"""Parses a line of a log, and removes the prefixes of CI engines, launchers and loggers."""
 
 import re
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _STAMP = re.compile(rf"(?:\[?(?:{_DATE_TIME}|{_OTHER_DATE_TIME}|{_CLOCK})\]?(?: 
 # `gh run view --log` puts the job and the step before the time.
 _COLUMNS = re.compile(r"[^\t]{1,200}+\t[^\t]{1,200}+\t(?=\d{4}-)")
 
-_SPEAKERS = (
+_SENDERS = (
     r"\[(?:rank|default)\s?\d+\]:",  # torch.distributed, torchrun
     r"\[\d+,\d+\]<std(?:out|err)>:",  # mpirun
     r"\([\w .:-]{1,60} pid=\d+[^)]{0,40}\)",  # Ray, vLLM
@@ -37,7 +37,7 @@ _DECORATIONS = (
     r"\|(?= )",  # exception groups
 )
 _PREFIX = re.compile(
-    rf"(?:\s*(?:(?P<speaker>{'|'.join(_SPEAKERS)})|(?P<raised>E(?=  |$))|{'|'.join(_DECORATIONS)})){{0,8}}\s*"
+    rf"(?:\s*(?:(?P<process>{'|'.join(_SENDERS)})|(?P<raised>E(?=  |$))|{'|'.join(_DECORATIONS)})){{0,8}}\s*"
 )
 # Each choice starts with a plain character, which makes the search several times quicker than `\b` would.
 _WARNING = re.compile(r"W(?<!\wW)(?:\d{3,4} \d|ARN)|\[warning\]|D(?<!\wD)EBUG\b")
@@ -48,7 +48,7 @@ class Line(NamedTuple):
     number: int
     text: str  # for evidence: only the timestamp is gone
     body: str  # for rules
-    speaker: str = ""  # the rank or process that printed it
+    process: str = ""  # the rank or process that printed it
     raised: bool = False  # pytest marked it with "E"
     warning: bool = False  # logged below the level of an error
 
@@ -64,4 +64,4 @@ def parse_line(number: int, raw: str) -> Line:
     if prefix is None or not prefix.end():
         return Line(number, text, text)
     warning = bool(_WARNING.search(prefix[0]))
-    return Line(number, text, text[prefix.end() :], prefix["speaker"] or "", bool(prefix["raised"]), warning)
+    return Line(number, text, text[prefix.end() :], prefix["process"] or "", bool(prefix["raised"]), warning)

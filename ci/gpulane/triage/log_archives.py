@@ -1,4 +1,4 @@
-"""Reads ZIPs from strangers. No name in one is ever used as a path."""
+"""Reads untrusted ZIPs. No name in one is ever used as a path."""
 
 import io
 import shutil
@@ -16,8 +16,8 @@ MOST_MEMBERS = 50_000
 LARGEST_INDEX = 16 * MEBIBYTE
 
 
-class _Guarded(io.BufferedReader):
-    """zipfile reads the list of members in one piece, and parses all of it before it can be counted."""
+class _BoundedReader(io.BufferedReader):
+    """Refuses a huge list of members, which zipfile reads and parses whole before it can be counted."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > LARGEST_INDEX:
@@ -28,7 +28,7 @@ class _Guarded(io.BufferedReader):
 @contextmanager
 def open_zip(path: Path, source: str) -> Iterator[zipfile.ZipFile]:
     try:
-        with _Guarded(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
+        with _BoundedReader(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
             if len(archive.infolist()) > MOST_MEMBERS:
                 raise zipfile.LargeZipFile
             yield archive
@@ -51,7 +51,7 @@ def check_member(member: zipfile.ZipInfo, source: str) -> None:
 
 @contextmanager
 def unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Iterator[Path]:
-    """A copy of the member, which has this name whatever its own."""
+    """Copies a member to a temporary file called `name`, whatever the member's own name."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
         with archive.open(member) as packed, path.open("wb") as copy:

@@ -1,4 +1,4 @@
-"""Opens logs wherever they are: files, folders, standard input, and ZIPs. They come out as UTF-8."""
+"""Finds the logs and JUnit files in files, folders, ZIPs and standard input."""
 
 import os
 import re
@@ -82,7 +82,7 @@ def _job_of(name: str) -> str:
 
 
 def _without_step_copies(names: list[str]) -> list[str]:
-    """Actions' archive has each job whole as `0_job.txt`, and again step by step in `job/`."""
+    """Drops repeated logs: Actions' archive has each job whole as `0_job.txt`, and by step in `job/`."""
     whole = {_job_of(name).strip() for name in names if "/" not in name} - {""}
     return sorted(name for name in names if name.rpartition("/")[0].strip() not in whole)
 
@@ -95,7 +95,7 @@ def _is_junit_file(path: Path) -> bool:
 
 
 def _is_junit(file: IO[bytes]) -> bool:
-    """An empty XML file counts, since it is most likely a report that was cut off."""
+    """Whether a file begins like JUnit. An empty one does, since it is most likely a truncated report."""
     head = "".join(decode([file.read(4096)])[0]).replace("\0", "")
     return not head.strip() or bool(_JUNIT.match(head))
 

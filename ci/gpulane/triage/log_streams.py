@@ -26,7 +26,7 @@ _ARCHIVE_MARKS = (*ZIP_MARKS, b"\x1f\x8b", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\
 
 @dataclass
 class Budget:
-    """What one file has unpacked to, with all the archives in it."""
+    """Enforces the limits on what one file unpacks to, with all the archives in it."""
 
     source: str
     packed: int = 0

@@ -1,4 +1,4 @@
-"""Triage of a whole log: which steps failed the job, and why."""
+"""Triages a whole log: which steps failed the job, and why."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from gpulane.model.root_causes import fold, make_finding
 from gpulane.model.rules import Rule
 from gpulane.triage.causes import explain_test, root_causes
 from gpulane.triage.describe import describe, evidence_of
-from gpulane.triage.fallback import errors_near, reconsidered
+from gpulane.triage.fallback import apply_fallback, errors_near
 from gpulane.triage.lines import Line
 from gpulane.triage.reader import read_log
 from gpulane.triage.rulebook import Rulebook, rulebook
@@ -45,7 +45,7 @@ class Analysis:
 def triage_log(
     chunks: Iterable[bytes], *, source: str, rules: Sequence[Rule] = (), failed: bool = False
 ) -> tuple[Finding, ...]:
-    """`failed`: the caller knows that it failed, so at least one finding blocks."""
+    """The findings for a log. With `failed`, the job is known to have failed, so at least one blocks."""
     return analyse_log(chunks, source=source, rules=rules, failed=failed).findings
 
 
@@ -62,43 +62,36 @@ def analyse_log(
     analysis = Analysis(source)
     if outline.passed and not failed:
         analysis.note(None, "the log ends in success, so the job got past every error in it")
-        findings = _tolerated(outline, source)
+        findings = _non_blocking(outline, source, flaky=False)
     else:
         findings = [found for job in _failed_jobs(outline) for found in _failures(job, book, analysis)]
-    analysis.findings = fold([*findings, *_flaky(outline, source)])
+    analysis.findings = fold([*findings, *_non_blocking(outline, source, flaky=True)])
     return analysis
 
 
-def _tolerated(outline: Outline, source: str) -> list[Finding]:
-    tests = [test for step in outline.steps for test in step.tests if not test.flaky]
-    return [
-        replace(describe(explain_test(test), source), blocking=False, labels=("advisory",)) for test in tests
-    ]
-
-
-def _flaky(outline: Outline, source: str) -> list[Finding]:
-    tests = [test for step in outline.steps for test in step.tests if test.flaky]
-    return [
-        replace(describe(explain_test(test), source), blocking=False, labels=("flaky",)) for test in tests
-    ]
+def _non_blocking(outline: Outline, source: str, *, flaky: bool) -> list[Finding]:
+    """The findings for the flaky tests, or for the failed tests of a job that passed."""
+    tests = [test for step in outline.steps for test in step.tests if test.flaky == flaky]
+    labels = ("flaky" if flaky else "advisory",)
+    return [replace(describe(explain_test(test), source), blocking=False, labels=labels) for test in tests]
 
 
 def _failed_jobs(outline: Outline) -> list[Outline]:
-    """One log can hold several jobs, and none of them explains or excuses another."""
+    """Splits a log into its failed jobs, since no job explains or excuses another."""
     jobs = [list(steps) for _, steps in groupby(outline.steps, key=lambda step: step.run)]
     failed = [steps for steps in jobs if any(step.failed for step in steps)] or jobs[-1:]
-    return [Outline(steps, False, outline.sequential, outline.ending) for steps in failed]
+    return [Outline(steps, False, outline.sequential, outline.tail) for steps in failed]
 
 
 def _failures(outline: Outline, book: Rulebook, analysis: Analysis) -> list[Finding]:
     causes = {step: root_causes(step) for step in outline.steps}
     findings = []
     for step in _decisive_steps(outline, causes, analysis):
-        deferred = outline.sequential and not _explained(causes[step]) and _deferred(step, outline, causes)
-        roots = deferred or reconsidered(causes[step], step, book)
-        if not (step.failed or step.clues or causes[step] or deferred):
+        nearby = outline.sequential and not _explained(causes[step]) and _nearby_causes(step, outline, causes)
+        roots = nearby or apply_fallback(causes[step], step, book)
+        if not (step.failed or step.clues or causes[step] or nearby):
             analysis.conclusive = False  # words alone do not show that anything failed
-        for line, reason in step.passed_over:
+        for line, reason in step.discarded:
             analysis.note(line, f"not counted, because {reason}")
         described = [_describe(root, step, analysis) for root in roots] or [_unknown(step, outline, analysis)]
         findings += [replace(found, jobs=(mask(step.job),)) if step.job else found for found in described]
@@ -127,29 +120,29 @@ def _decisive_steps(outline: Outline, causes: dict[Step, list[Signal]], analysis
             keep, reason = code, "it is clean-up after the failure"
         else:
             keep = step is ordinary[-1] or any(root.is_code for root in causes[step])
-            keep = keep or not _went_on(step, ordinary[-1], outline, causes)
+            keep = keep or not _job_continued(step, ordinary[-1], outline, causes)
             reason = "the job went on after it"
         if keep:
             decisive.append(step)
         else:
             analysis.note(step.stops[0], f"this step's failure is not counted, because {reason}")
     # A step that fails without a word, after one that said why, only passes the failure on.
-    told = [step for step in decisive if _explained(causes[step])]
-    if told:
-        first = decisive.index(told[0])
-        return decisive[:first] + told
+    explained = [step for step in decisive if _explained(causes[step])]
+    if explained:
+        first = decisive.index(explained[0])
+        return decisive[:first] + explained
     return decisive[-1:]
 
 
-def _went_on(step: Step, last: Step, outline: Outline, causes: dict[Step, list[Signal]]) -> bool:
+def _job_continued(step: Step, last: Step, outline: Outline, causes: dict[Step, list[Signal]]) -> bool:
     """Whether ordinary work followed a failed step, which shows that it was allowed to fail."""
     between = outline.steps[outline.steps.index(step) + 1 : outline.steps.index(last)]
     worked = any(not other.cleanup and not other.failed for other in between)
     return worked or any(root.is_code for root in causes[last])
 
 
-def _deferred(step: Step, outline: Outline, causes: dict[Step, list[Signal]]) -> list[Signal]:
-    """Explains a step that says nothing by its neighbours.
+def _nearby_causes(step: Step, outline: Outline, causes: dict[Step, list[Signal]]) -> list[Signal]:
+    """Explains a step that printed no cause by the steps around it.
 
     Tests can fail in one step and a later one fail the job; the engine says last why it stopped a job.
     """
@@ -166,7 +159,7 @@ def _deferred(step: Step, outline: Outline, causes: dict[Step, list[Signal]]) ->
 
 def _describe(root: Signal, step: Step, analysis: Analysis) -> Finding:
     if root.verdict == "unknown":
-        root.add_support(*step.last_words[:1], *reversed(step.clues))
+        root.add_support(*step.final_lines[:1], *reversed(step.clues))
     elif root.role == "symptom":
         # What it is a symptom of may be an error that no rule knows, just above it.
         above = [line for line in step.clues if 0 < root.line.number - line.number < 30]
@@ -186,15 +179,15 @@ def _describe(root: Signal, step: Step, analysis: Analysis) -> Finding:
 
 def _unknown(step: Step, outline: Outline, analysis: Analysis) -> Finding:
     analysis.note(None, "no rule explains it, and nothing says that it passed")
-    last_words = step.last_words if step.failed else outline.ending[:2]
-    nearest = last_words[0].number if last_words else 0
+    final_lines = step.final_lines if step.failed else outline.tail[:2]
+    nearest = final_lines[0].number if final_lines else 0
     errors = [
         line
         for line in reversed(step.clues)
         if line not in step.stops and not line.body.startswith("Traceback")
     ]
     recent = [line for line in errors if nearest - line.number < 40]
-    lines = [*recent[:1], *last_words[:1], *step.stops[:1], *errors, *last_words[1:]]
+    lines = [*recent[:1], *final_lines[:1], *step.stops[:1], *errors, *final_lines[1:]]
     analysis.conclusive = step.failed or bool(step.clues)
     if not lines:
         summary = _EMPTY

@@ -1,4 +1,4 @@
-"""Corrects what single lines seem to say by the signals around them."""
+"""Reclassifies signals by the other signals near them."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from gpulane.triage.vocabulary import Family, follows_from, outage_in, says
 MESSAGE = 12
 TRACEBACK = 40
 
-_OF_WRITING = (
+_WRITE_FAILURE = (
     r"\bwrit(?:e|ing)\b|output file|temporary (?:file|dir)|truncated|final (?:close|link)|can't close"
     r"|unable to execute command|failed due to signal|submit a bug report"
 )
@@ -18,13 +18,13 @@ _RUN_TIME_COMPILER = (
     r"|triton/(?:runtime|compiler|backends)/\S+\.py|(?:nv|hip)rtc(?:: | compil|_error)|PassManager::run"
     r"|MLIR pass pipeline|cupy\S*\.Compile|XlaRuntimeError"
 )
-_OF_ARGUMENTS = ("ValueError", "NotImplementedError", "Unsupported")
+_ARGUMENT_ERRORS = ("ValueError", "NotImplementedError", "Unsupported")
 _BUILD_SYSTEMS = ("package-build-failed", "build-stopped", "build-command-failed", "cmake-error")
 
 
-def read_together(signals: Sequence[Signal]) -> None:
+def reclassify(signals: Sequence[Signal]) -> None:
     ours = [signal for signal in signals if not signal.own]
-    _read_exceptions(ours)
+    _reclassify_exceptions(ours)
     _blame_compilers(ours)
     _blame_run_time_compilers(ours)
 
@@ -34,7 +34,7 @@ def reports(effect: Signal, outage: Signal) -> bool:
     if outage.verdict != "infra" or outage.role != "cause" or outage.tentative or not effect.is_code:
         return False
     if outage.cause == "disk-full" and effect.verdict == "build" and not effect.own:
-        return says(_OF_WRITING, effect.line.body)
+        return says(_WRITE_FAILURE, effect.line.body)
     if outage.cause in ("gpu-unavailable", "gpu-hardware") and effect.rule.name == "native-assertion":
         return 0 < effect.line.number - outage.last_seen <= 2  # how C programs give up on a GPU's error
     close = outage.line.number - 3 <= effect.line.number <= outage.last_seen + TRACEBACK
@@ -43,8 +43,8 @@ def reports(effect: Signal, outage: Signal) -> bool:
     return follows_from(outage.cause, effect.raised.message)
 
 
-def _read_exceptions(signals: Sequence[Signal]) -> None:
-    """An exception outside any test can be a package's build, or an outage in words that no rule knows."""
+def _reclassify_exceptions(signals: Sequence[Signal]) -> None:
+    """Reclassifies an exception outside any test as a package's build, or as an outage that no rule knows."""
     builds = [signal.line.number for signal in signals if signal.rule.name == "package-build-failed"]
     for signal in signals:
         if signal.verdict != "test" or not (signal.raised or "panicked at" in signal.line.body):
@@ -56,12 +56,12 @@ def _read_exceptions(signals: Sequence[Signal]) -> None:
 
 
 def _outage_raised(signal: Signal) -> Family | None:
-    if signal.raised is None or signal.amid_tests or not _may_report_outage(signal):
+    if signal.raised is None or signal.during_tests or not _may_report_outage(signal):
         return None
     family = outage_in(signal.raised.text)
     if family is None or not (family.anchor and says(family.anchor, signal.raised.text)):
         return None
-    checked = signal.raised.type in _OF_ARGUMENTS
+    checked = signal.raised.type in _ARGUMENT_ERRORS
     return None if checked and family.cause not in ("network", "rate-limit") else family
 
 
@@ -73,7 +73,7 @@ def _may_report_outage(signal: Signal) -> bool:
 
 
 def _blame_compilers(signals: Sequence[Signal]) -> None:
-    """A crash just before the build reports an error is a crash of the compiler."""
+    """Reclassifies a crash just before a build error as a crash of the compiler."""
     errors = [signal.line.number for signal in signals if signal.verdict == "build" and not signal.raised]
     for signal in signals:
         crashed = signal.cause == "crash" and signal.rule.name != "gpu-memory-fault"
@@ -82,15 +82,15 @@ def _blame_compilers(signals: Sequence[Signal]) -> None:
 
 
 def _blame_run_time_compilers(signals: Sequence[Signal]) -> None:
-    """What Inductor, Triton or NVRTC cannot compile is an error of the running program, not of its build."""
+    """Reclassifies what Inductor, Triton or NVRTC cannot compile as an error of the running program."""
     errors = [signal for signal in signals if signal.verdict == "build"]
     if not errors or any(signal.rule.name in _BUILD_SYSTEMS and not signal.raised for signal in errors):
         return
-    places = [signal.line.number for signal in signals if says(_RUN_TIME_COMPILER, _place(signal))]
+    numbers = [signal.line.number for signal in signals if says(_RUN_TIME_COMPILER, _text_and_file(signal))]
     for error in errors:
-        if any(abs(number - error.line.number) <= 2 * TRACEBACK for number in places):
+        if any(abs(number - error.line.number) <= 2 * TRACEBACK for number in numbers):
             error.verdict, error.cause = "test", "oom" if error.cause == "oom" else "exception"
 
 
-def _place(signal: Signal) -> str:
+def _text_and_file(signal: Signal) -> str:
     return f"{signal.line.body} {signal.frame.file if signal.frame else ''}"

@@ -1,4 +1,4 @@
-"""A log and the JUnit file beside it tell of the same failures, under different names."""
+"""Removes the failures that a log and a JUnit file both report, under different names."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from gpulane.model.findings import Finding
 
 
 def _name(test: str) -> str:
-    """The last class or module, and the test: all that node ids, JUnit and headings have in common."""
+    """A test's last class or module and its name: all that node ids, JUnit and headings share."""
     path, bracket, parameters = test.partition("[")
     parts = path.replace(".py::", ".").replace("::", ".").replace("/", ".").split(".")
     return ".".join(parts[-2:]) + bracket + parameters

@@ -31,7 +31,7 @@ _FEW_CHARACTERS = re.compile(r"\[[A-Za-z0-9 ]+\]")
 _LINE_END = r"(?:[ \t]*(?m:$))"  # a raw line still has its trailing blanks
 
 # Words that fill the lines of healthy logs, and so make poor fragments.
-_EVERYDAY = re.compile(
+_COMMON_WORDS = re.compile(
     r"test|docker|python|https?(?:://)?|download|upload|fetch|pull|clone|agent|runner|workspace|jenkins|nvidia"
     r"|amdgpu|containerd|buildkitd|instance|clang|cc1plus|command|process|remove|delete|error|expected|results?"
     r"|localhost|127.*1|cmakefiles|available"
@@ -51,13 +51,13 @@ class _Part(NamedTuple):
 
 
 def fragments(pattern: str) -> list[str]:
-    """`pattern` must be valid RE2. An empty fragment is in every line."""
+    """The fragments of a valid RE2 pattern. An empty fragment is in every line."""
     branches, _ = _parse(_TOKEN.finditer(pattern), caseless=False)
     return [fragment for branch in branches for fragment in _best(branch)[1]]
 
 
-def best_stretch(fragment: str, form: re.Pattern[str]) -> tuple[float, str]:
-    """The most selective stretch of a fragment whose parts all have this form, and its weight."""
+def best_substring(fragment: str, form: re.Pattern[str]) -> tuple[float, str]:
+    """The most selective run of a fragment's parts that all have this form, and its weight."""
     (parts,), _ = _parse(_TOKEN.finditer(fragment), caseless=False)
     runs = groupby(parts, key=lambda part: form.fullmatch(part.text + part.repeat) is not None)
     best = max((list(run) for fits, run in runs if fits), key=_weight, default=[])
@@ -102,7 +102,7 @@ def _joined(starts: dict[str, float], ends: dict[str, float]) -> dict[str, float
 
 
 def _parse(tokens: Iterator[re.Match[str]], *, caseless: bool) -> tuple[list[list[_Part]], str]:
-    """The branches up to the end of the current group, and the group's own repeat."""
+    """Parses the branches up to the end of the current group, and the group's own repeat."""
     branches: list[list[_Part]] = [[]]
     for token in tokens:
         if token["close"]:
@@ -133,7 +133,7 @@ def _atom(token: re.Match[str], caseless: bool) -> _Part:
     if text in ("^", r"\A") or token["quoted"] or (wide and repeat not in ("", "?")):
         return _Part("", 0, gap=True)
     if token["words"]:
-        rare = _EVERYDAY.sub("..", text.lower()).replace("\\", "")
+        rare = _COMMON_WORDS.sub("..", text.lower()).replace("\\", "")
         weight = len(rare) + (0 if caseless else 0.7 * sum(map(str.isupper, text)))
     else:
         weight = 0 if text in (r"\b", r"\B") else 0.5
@@ -154,7 +154,7 @@ def _weight(parts: list[_Part]) -> float:
 
 
 def _best(parts: list[_Part]) -> tuple[float, list[str]]:
-    """The most selective stretch between gaps, and its weight."""
+    """The weight and fragments of the most selective run of parts between gaps."""
     if len(parts) == 1 and not (parts[0].gap or parts[0].branches or parts[0].repeat) and parts[0].weight:
         return parts[0].weight, [parts[0].text]  # most branches are plain words
     runs: list[list[_Part]] = [[]]
@@ -168,11 +168,11 @@ def _best(parts: list[_Part]) -> tuple[float, list[str]]:
             choices = [_best(branch) for branch in part.branches]
             inner.append((min(weight for weight, _ in choices), [one for _, some in choices for one in some]))
     run = _without_words(max(runs, key=_weight))
-    return max([(_weight(run), _spelt_out(run, depth=2)), *inner], key=lambda choice: choice[0])
+    return max([(_weight(run), _expanded(run, depth=2)), *inner], key=lambda choice: choice[0])
 
 
 def _without_words(run: list[_Part]) -> list[_Part]:
-    """A repeat such as `\\w+` is a small gap, but many of them add up. It goes if enough is left."""
+    """Cuts a run at repeats such as `\\w+` if enough is left, since many such small gaps add up."""
     stretches = [list(parts) for wordy, parts in groupby(run, key=_is_wordy) if not wordy]
     best = max(stretches, key=_weight, default=run)
     return best if _weight(best) >= _SELECTIVE else run
@@ -182,8 +182,8 @@ def _is_wordy(part: _Part) -> bool:
     return r"\w" in part.text and bool(part.repeat or part.branches)
 
 
-def _spelt_out(run: list[_Part], depth: int) -> list[str]:
-    """Fragments that start with plain text where they can, so that RE2 merges their common starts."""
+def _expanded(run: list[_Part], depth: int) -> list[str]:
+    """Expands leading groups so that fragments start with plain text, whose prefixes RE2 can merge."""
     while run and (run[0].optional or not run[0].weight) and not (run[0].branches and not run[0].repeat):
         run = run[1:]
     while run and run[-1].optional:
@@ -192,5 +192,5 @@ def _spelt_out(run: list[_Part], depth: int) -> list[str]:
         return [""]
     first = run[0]
     if first.branches and depth:
-        return [one for branch in first.branches for one in _spelt_out([*branch, *run[1:]], depth - 1)]
+        return [one for branch in first.branches for one in _expanded([*branch, *run[1:]], depth - 1)]
     return [first.text + _text(run[1:])]

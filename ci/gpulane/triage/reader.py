@@ -1,4 +1,4 @@
-"""Reads a log into an outline: splits it into steps, and hands each line to whoever follows it."""
+"""Reads a log into an outline: splits it into steps, and passes each marker line to its handler."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ _CLEANUP = (
     r"|\|\| true$|^'/.*'$"  # the last is a hook of a self-hosted runner
 )
 _STEP_SETTINGS = re.compile(rb":(?:(?<=\sshell:) |(?<=\swith:)|(?<=\senv:))")  # a colon is quick to find
-_GAVE_UP = re.compile(r"(?i)exit(?:ed with)? (?:code|status)|^\[Pipeline\]|^##\[(?:end)?group|^\^\^\^|^\+ ")
+_EXITED = re.compile(r"(?i)exit(?:ed with)? (?:code|status)|^\[Pipeline\]|^##\[(?:end)?group|^\^\^\^|^\+ ")
 
 # These say how the job or its tests ended, and can be evidence of why as well.
 _ALSO_EVIDENCE = ("step-failed", "job-failed", "command-ended", "tests-failed")
@@ -36,7 +36,7 @@ def read_log(chunks: Iterable[bytes], book: Rulebook, options: ScanOptions | Non
 
 
 def _job_of(cursor: LineCursor) -> str:
-    """`gh run view --log` starts each line with its job and step."""
+    """The job's name in a line of `gh run view --log`, which starts each line with its job and step."""
     columns = cursor.block.data[cursor.start : cursor.end].partition(b"##[")[0].split(b"\t")
     return columns[0].decode(errors="replace") if len(columns) == 3 else ""
 
@@ -81,19 +81,19 @@ class _Reader:
         return handler
 
     def finish(self, last: LineCursor) -> Outline:
-        ending = [line for line in (last.line, *last.before(12)) if line.body]
-        self.step.seal(last.line.number)
+        tail = [line for line in (last.line, *last.before(12)) if line.body]
+        self.step.mark_stop(last.line.number)
         if not self.step.failed:
-            self.step.last_words = ending[:2]
-            self.step.remember_ending(last)
+            self.step.final_lines = tail[:2]
+            self.step.keep_tail(last)
         if self.status and not self._nothing_follows(self._passed_at, last.line.number):
             self.status = False
         if self.status is None:
             self.status = self._ends_with_passing_tests(last.line.number)
-        return Outline(self.steps, self.status, self.sequential, ending)
+        return Outline(self.steps, self.status, self.sequential, tail)
 
     def _nothing_follows(self, number: int, end: int) -> bool:
-        """Whether a line is the log's last word, but for the runner's own farewell."""
+        """Whether only the runner's closing lines follow line `number`."""
         later = any(
             signal.last_seen > number and not signal.tentative for signal in self.step.signals.values()
         )
@@ -105,11 +105,11 @@ class _Reader:
             return False
         complaints = any(not signal.tentative for signal in self.step.signals.values())
         late_clues = any(line.number > passed_at for line in self.step.clues)
-        quiet = all(is_quiet(line) for line in self.step.ending if line.number > passed_at)
+        quiet = all(is_quiet(line) for line in self.step.tail if line.number > passed_at)
         return quiet and not complaints and not late_clues and all(test.flaky for test in self.step.tests)
 
     def _begin(self, cursor: LineCursor, step: Step) -> None:
-        self.step.seal(cursor.line.number)
+        self.step.mark_stop(cursor.line.number)
         if len(self.steps) >= _MAX_STEPS:
             idle = [old for old in self.steps[:-20] if not old.failed]
             if not idle:
@@ -124,14 +124,14 @@ class _Reader:
         self.sessions = Sessions(self.book, step)
 
     def _stop(self, cursor: LineCursor, job: str = "") -> None:
-        self.step.remember_ending(cursor)
+        self.step.keep_tail(cursor)
         if not self.step.stops:
-            said = (line for line in cursor.before(12) if not _GAVE_UP.search(line.body))
-            self.step.last_words = list(islice(said, 2))
+            said = (line for line in cursor.before(12) if not _EXITED.search(line.body))
+            self.step.final_lines = list(islice(said, 2))
         self.step.stops = [*self.step.stops[:3], cursor.line]
         if self._script and self.step.cleanup and not self._script.failed:
             self._script.stops = [cursor.line]  # it printed another engine's log, clean-up and all
-        self.step.seal(cursor.line.number, job)
+        self.step.mark_stop(cursor.line.number, job)
         self.status = False
 
     def on_actions_step(self, marker: Rule, cursor: LineCursor) -> None:
@@ -148,18 +148,18 @@ class _Reader:
         self._begin(
             cursor, Step(title=title, job=_job_of(cursor), cleanup=contains(_CLEANUP, title.encode()))
         )
-        self.step.went_on_at, self._script = self._skip_to, self.step
+        self.step.recovered_at, self._script = self._skip_to, self.step
 
     def on_cleanup(self, marker: Rule, cursor: LineCursor) -> None:
         if cursor.line.body.startswith(("Post job", "##[group]")):
             self._script = None
         if not self._branches:
             if not self.step.failed:
-                self.step.remember_ending(cursor)
+                self.step.keep_tail(cursor)
             self._begin(cursor, Step(title=cursor.line.body, job=self.step.job, cleanup=True))
 
     def on_check_run_step(self, marker: Rule, cursor: LineCursor) -> None:
-        """Jenkins' text for a GitHub check has a section for each failed step, under its path."""
+        """Starts a failed step of Jenkins' text for a GitHub check, which has a section for each."""
         path = next((line.body for line in cursor.before(2)), "").split(" / ")
         job = path[-2].removeprefix("Run ") if len(path) > 1 else ""
         self.sequential = False
@@ -196,7 +196,7 @@ class _Reader:
         self._stop(cursor)
 
     def on_job_failed(self, marker: Rule, cursor: LineCursor) -> None:
-        """What follows a failed job's last step is its clean-up."""
+        """Marks the job as failed, and treats what follows its last step as clean-up."""
         if self.step.cleanup and len(self.steps) > 1 and not any(step.failed for step in self.steps):
             # Jenkins reports the failure only after the `post` section.
             self.steps[-2].stops.append(cursor.line)
@@ -205,10 +205,10 @@ class _Reader:
             self._begin(cursor, Step(title="after the failure", cleanup=True))
 
     def on_annotation(self, marker: Rule, cursor: LineCursor) -> None:
-        """Only there so that the scan stops at every annotation; `read` acts on those that start a line."""
+        """Does nothing. The marker makes the scan stop at each annotation, so that `read` can act on it."""
 
     def on_command_ended(self, marker: Rule, cursor: LineCursor) -> None:
-        self.step.seal(cursor.line.number)
+        self.step.mark_stop(cursor.line.number)
         self.sessions.passed_at = None
 
     def on_job_passed(self, marker: Rule, cursor: LineCursor) -> None:
@@ -222,7 +222,7 @@ class _Reader:
         self._run, self._script = self.step.run + 1, None
 
     def _has_unmarked_errors(self) -> bool:
-        """Text copied from Actions' web page has lost the marks that tell a failed step from the others."""
+        """Whether the log has errors but no step marks, as text copied from Actions' web page does."""
         marked = any(step.title and not step.cleanup for step in self.steps)
         return not marked and any(step.signals or step.clues or step.tests for step in self.steps)
 
@@ -236,14 +236,14 @@ class _Reader:
                 final and signal.followed_by_failure
             )
 
-        self.step.pass_over(got_past, f"line {cursor.line.number} shows that the job went on")
-        self.step.went_on_at = cursor.line.number
+        self.step.discard(got_past, f"line {cursor.line.number} shows that the job went on")
+        self.step.recovered_at = cursor.line.number
 
     def on_agent_found(self, marker: Rule, cursor: LineCursor) -> None:
         """Ends the wait for an agent, or the loss of one that `retry` made up for."""
         if not (self.step.failed or self.step.cleanup):
             reason = f"line {cursor.line.number} shows that the job got an agent"
-            self.step.pass_over(
+            self.step.discard(
                 lambda signal: signal.cause == "agent-lost" and not signal.followed_by_failure, reason
             )
 

@@ -11,22 +11,22 @@ from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import Rulebook, contains
 from gpulane.triage.signals import Signal, can_be_infra
 from gpulane.triage.simulated_faults import (
-    is_arranged,
-    is_made_up_refusal,
-    is_staged,
+    is_mocked_refusal,
+    is_provoked,
+    is_simulated,
     raised_by_non_python_test,
 )
 from gpulane.triage.tracebacks import NO_DRIVER, Frame, Raised, innermost_frame, parse_exception
 
-_LABELLED = (
+_WARNING_LABEL = (
     r"(?i:^\W{0,3}warn(?:ing)?\b)|^W: |\bWARN(?:ING)?\b|level=(?:warn|debug)|: warning:|: [IW] \S+:\d+\] "
 )
-_CARRIES_ON = (
+_CONTINUES_ANYWAY = (
     r"\w+Warning: |(?i:\b(?:non-fatal|continuing|ignoring|ignored|skipping|proceeding|fall(?:s|ing)? ?back"
     r"|using (?:the )?(?:cached?|cpu|local))\b)"
 )
 _WARNS = (
-    rf"{_LABELLED}|{_CARRIES_ON}|^Ign:\d|(?i:\b(?:retrying|will retry|trying again)\b)"
+    rf"{_WARNING_LABEL}|{_CONTINUES_ANYWAY}|^Ign:\d|(?i:\b(?:retrying|will retry|trying again)\b)"
     r"|failed call to (?:cu|hip)Init|-smi: (?:command )?not found|Driver was not detected"
 )
 # Their tools say "warning" of things that are fatal.
@@ -40,7 +40,7 @@ _NEVER_WARNINGS = (
 _VERTEX = re.compile(r"(#\d+) \d+\.\d+ ")
 # Surefire repeats each test's error at the end, without the stack that tells whose doing it was.
 _RECAP = re.compile(r"\w\.[\w$]+(?::\d+\S*)? » \w")
-_GOES_ON = re.compile(r"(?::|: Failure)$")
+_MESSAGE_CONTINUES = re.compile(r"(?::|: Failure)$")
 _SOCKET_ERRORS = (
     "ConnectionResetError",
     "ConnectionAbortedError",
@@ -70,7 +70,7 @@ _BUILD_FRAMES = (
 def recognise(
     book: Rulebook, cursor: LineCursor, rules: Sequence[Rule], *, certain: bool = False
 ) -> Signal | None:
-    """`rules` are those that the line matches."""
+    """The signal that a line gives, if any. `rules` are those that it matches."""
     line = cursor.line
     if (rules and rules[0].verdict == "ignore") or _is_cache_miss(cursor) or _is_in_a_finished_vertex(cursor):
         return None
@@ -91,12 +91,12 @@ def recognise(
     if not signal.own and is_warning(line):
         signal.tentative = signal.cause != "gpu-hardware" and rule.name not in _NEVER_WARNINGS
     if signal.verdict == "infra":
-        signal.amid_tests = is_testing(cursor.text_before(1500) + line.text.encode())
-        doubtful = is_staged(line.body) or _RECAP.search(line.body)
+        signal.during_tests = is_testing(cursor.text_before(1500) + line.text.encode())
+        doubtful = is_simulated(line.body) or _RECAP.search(line.body)
         # Loose wording is not enough to excuse a test run.
-        if (signal.amid_tests and signal.role == "symptom") or (doubtful and not signal.own):
+        if (signal.during_tests and signal.role == "symptom") or (doubtful and not signal.own):
             signal.role = "clue"
-    if signal.role == "cause" and _GOES_ON.search(line.body):
+    if signal.role == "cause" and _MESSAGE_CONTINUES.search(line.body):
         signal.message = next(cursor.after(2), None)
         signal.add_support(*cursor.after(2))
     if signal.verdict == "unknown" and signal.cause:
@@ -108,15 +108,15 @@ def is_warning(line: Line) -> bool:
     return line.warning or contains(_WARNS, line.body.encode(errors="replace"))
 
 
-def is_in_passing(line: Line, cause: str | None) -> bool:
-    """Whether a warning tells of something that the program does without, as most do without a GPU."""
+def is_harmless_warning(line: Line, cause: str | None) -> bool:
+    """Whether a warning is about something that the program can do without, as most can without a GPU."""
     body = line.body.encode(errors="replace")
-    labelled = line.warning or contains(_LABELLED, body)
-    return contains(_CARRIES_ON, body) or (labelled and cause == "gpu-unavailable")
+    labelled = line.warning or contains(_WARNING_LABEL, body)
+    return contains(_CONTINUES_ANYWAY, body) or (labelled and cause == "gpu-unavailable")
 
 
 def _is_cache_miss(cursor: LineCursor) -> bool:
-    """BuildKit reports a cache that it cannot import as an error of that vertex, and goes on."""
+    """Whether this is BuildKit's error for a cache that it cannot import, after which it goes on."""
     vertex, _, rest = cursor.line.body.partition(" ERROR")
     if not (rest and vertex.startswith("#")):
         return False
@@ -124,7 +124,7 @@ def _is_cache_miss(cursor: LineCursor) -> bool:
 
 
 def _is_in_a_finished_vertex(cursor: LineCursor) -> bool:
-    """BuildKit mixes the output of a Dockerfile's steps, and says of each that it is done if it passed."""
+    """Whether a line is from a Dockerfile step that BuildKit later reports as done."""
     vertex = _VERTEX.match(cursor.line.text)
     if vertex is None:
         return False
@@ -144,7 +144,7 @@ def signal_for(book: Rulebook, rule: Rule, line: Line) -> Signal:
 def classify_exception(
     book: Rulebook, line: Line, raised: Raised, frame: Frame | None, more: str = ""
 ) -> Signal:
-    """`more` is the rest of a message of several lines."""
+    """The signal for an exception. `more` is the rest of a message of several lines."""
     outage = can_be_infra(raised, frame)
     rule = book.generic
     for text in (raised.text, f"{raised.text} {more}") if more else (raised.text,):
@@ -201,13 +201,14 @@ def _exception(book: Rulebook, cursor: LineCursor, raised: Raised) -> Signal | N
     ):
         signal.rule, signal.verdict, signal.cause, signal.role = _BROKEN_DOWNLOAD, "infra", "network", "cause"
     if signal.is_generic and not raised.is_assertion:
-        signal.amid_tests = is_testing(cursor.text_before(600).rpartition(b"##[group]Run ")[2])
+        signal.during_tests = is_testing(cursor.text_before(600).rpartition(b"##[group]Run ")[2])
     excusable = signal.verdict == "infra" and not signal.own and signal.cause != "gpu-hardware"
-    if excusable and _is_a_test_s_doing(signal, raised, cursor):
-        signal.rule, signal.verdict, signal.cause, signal.amid_tests = book.generic, "test", "exception", True
+    if excusable and _is_caused_by_test(signal, raised, cursor):
+        signal.rule, signal.verdict, signal.cause = book.generic, "test", "exception"
+        signal.during_tests = True
     if cursor.line.warning and not signal.own:
         signal.role = "clue"
-    elif frame is None and signal.is_generic and _is_the_engine_s(cursor):
+    elif frame is None and signal.is_generic and _is_from_ci_engine(cursor):
         signal.verdict, signal.cause, signal.role = "unknown", None, "symptom"
     elif signal.verdict == "test" and not signal.own and _is_in_a_build(cursor):
         signal.verdict, signal.cause = "build", "oom" if signal.cause == "oom" else "configure"
@@ -215,7 +216,7 @@ def _exception(book: Rulebook, cursor: LineCursor, raised: Raised) -> Signal | N
 
 
 def _was_downloading(cursor: LineCursor) -> bool:
-    """A socket's error names no peer, but its traceback shows a remote one."""
+    """Whether the traceback of a socket's error, which names no peer, shows a remote one."""
     traceback = _traceback(cursor)
     announced = contains(_DOWNLOAD, cursor.text_before(len(traceback) + 300).removesuffix(traceback)[-300:])
     return (announced or contains(_DOWNLOAD_FRAMES, traceback)) and not contains(
@@ -227,14 +228,14 @@ def _traceback(cursor: LineCursor) -> bytes:
     return cursor.text_before(6000).rpartition(b"Traceback")[2].rpartition(b"____")[2]
 
 
-def _is_a_test_s_doing(signal: Signal, raised: Raised, cursor: LineCursor) -> bool:
-    if signal.cause == "credentials" and is_made_up_refusal(raised, signal.frame, in_test=False):
+def _is_caused_by_test(signal: Signal, raised: Raised, cursor: LineCursor) -> bool:
+    if signal.cause == "credentials" and is_mocked_refusal(raised, signal.frame, in_test=False):
         return True
     traced = signal.frame is not None or cursor.line.raised
-    return (traced and is_arranged(_traceback(cursor))) or raised_by_non_python_test(signal.cause, cursor)
+    return (traced and is_provoked(_traceback(cursor))) or raised_by_non_python_test(signal.cause, cursor)
 
 
-def _is_the_engine_s(cursor: LineCursor) -> bool:
+def _is_from_ci_engine(cursor: LineCursor) -> bool:
     """Whether an action or Jenkins raised an exception, rather than the project."""
     text = b" at " + cursor.line.body.encode(errors="replace") + cursor.text_after(300)
     return cursor.line.text.startswith("##[error]") or contains(_ENGINE_FRAME, text)
@@ -253,7 +254,7 @@ def _continuation(cursor: LineCursor) -> list[Line]:
     lines = []
     for line in cursor.after(4):
         if (
-            line.speaker != cursor.line.speaker
+            line.process != cursor.line.process
             or parse_exception(line.body)
             or line.body.startswith(("Trace", "File "))
         ):
@@ -263,7 +264,7 @@ def _continuation(cursor: LineCursor) -> list[Line]:
 
 
 def _blame_activity(signal: Signal, cursor: LineCursor) -> None:
-    """A time or memory limit is the build's or the tests', by which of them was running."""
+    """Gives a time or memory limit to the build or the tests, by which of them was running."""
     recent = cursor.block.data[max(0, cursor.start - 8000) : cursor.end]
     if activity := latest_activity(recent):
         signal.verdict = "test" if activity == "testing" else "build"

@@ -1,4 +1,4 @@
-"""The built-in rules and the user's, compiled to be tried all at once."""
+"""Compiles the built-in rules and the user's, so that all are tried at once."""
 
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -10,14 +10,15 @@ import msgspec
 import re2
 
 from gpulane.model.rules import Rule
-from gpulane.triage.hyperscan_filter import Cache, HyperscanFilter, scan_filter_for
+from gpulane.triage.hyperscan_filter import HyperscanFilter, scan_filter_for
 from gpulane.triage.prefilter import fragments
+from gpulane.util.cache import FileCache
 from gpulane.util.errors import InputError
 
 _FOLDER = Path(__file__).with_name("rules")
 
 # The first rule that matches a line decides it, so the order matters, here and within each file.
-_FILES = ("noise", "claims", "machine", "build", "services", "tests", "endings")
+_FILES = ("noise", "claims", "machine", "build", "services", "tests", "last_resort")
 
 # The marker that a line is, if any, and the rules that it matches, in order.
 Meaning = tuple[Rule | None, tuple[Rule, ...]]
@@ -41,7 +42,7 @@ def built_in_rules() -> tuple[Rule, ...]:
 
 @cache
 def markers() -> tuple[Rule, ...]:
-    """Lines that give a log its structure. The reader knows them by name."""
+    """The rules for lines that give a log its structure. The reader has a handler for each name."""
     return _load("markers")
 
 
@@ -60,16 +61,16 @@ def expression(pattern: str) -> Any:
 
 
 def matches(rule: Rule, body: bytes) -> bool:
-    return bool(_test(rule.pattern).Match(body)) and not (rule.unless and contains(rule.unless, body))
+    return bool(_matcher(rule.pattern).Match(body)) and not (rule.unless and contains(rule.unless, body))
 
 
 def contains(pattern: str, text: bytes) -> bool:
-    return bool(_test(pattern).Match(text))
+    return bool(_matcher(pattern).Match(text))
 
 
 @cache
-def _test(pattern: str) -> Any:
-    """A set of one, which answers sooner than an expression, since it need not say where."""
+def _matcher(pattern: str) -> Any:
+    """Compiles a pattern as a set of one, which matches faster because it need not say where."""
     return _compiled_set([pattern])
 
 
@@ -90,7 +91,7 @@ class Rulebook:
     def __init__(self, own: tuple[Rule, ...]) -> None:
         for rule in own:
             try:
-                _test(rule.pattern)
+                _matcher(rule.pattern)
             except re2.error:
                 raise InputError(f"rule {rule.name}: its pattern is not an RE2 expression") from None
         self.own = frozenset(rule.name for rule in own)
@@ -98,7 +99,7 @@ class Rulebook:
         self._markers = len(markers())
         self._all = (*markers(), *own, *(rule for rule in built_in_rules() if rule.name not in self.own))
         self._ignoring = [index for index, rule in enumerate(self._all) if rule.verdict == "ignore"]
-        self._sieves: list[HyperscanFilter | None] = []
+        self._filters: list[HyperscanFilter | None] = []
         # Ranks and reruns repeat their lines.
         self.match = lru_cache(maxsize=128)(self._match)
         self.match_among = lru_cache(maxsize=128)(self._match_among)
@@ -107,21 +108,21 @@ class Rulebook:
     def look_up(self, body: str) -> Meaning:
         return self.meaning(self.match(body))
 
-    def scan_filter(self, cache: Cache | None = None) -> HyperscanFilter | None:
-        if not self._sieves:
+    def scan_filter(self, cache: FileCache | None = None) -> HyperscanFilter | None:
+        if not self._filters:
             wanted = {index: rule.pattern for index, rule in enumerate(self._all) if rule.verdict != "ignore"}
-            self._sieves.append(scan_filter_for(wanted, cache))
-        return self._sieves[0]
+            self._filters.append(scan_filter_for(wanted, cache))
+        return self._filters[0]
 
     def is_wanted(self, line: bytes) -> bool:
-        """What `find` would say of one line."""
-        suspects = self._suspects(line).difference(self._ignoring)
-        return any(contains(_any_fragment(self._all[index].pattern), line) for index in suspects)
+        """Whether the prefilter of `find` would select this line."""
+        candidates = self._candidates(line).difference(self._ignoring)
+        return any(contains(_any_fragment(self._all[index].pattern), line) for index in candidates)
 
     @cached_property
     def _prefilter(self) -> Any:
         # A line that could only be ignored is not worth finding.
-        wanted = sorted(fragment for fragment, owners in self._cut if not owners.issubset(self._ignoring))
+        wanted = sorted(fragment for fragment, owners in self._owners if not owners.issubset(self._ignoring))
         # Anchored behind "any bytes", RE2 needs only its forward automaton, and gives the match's end.
         pattern = rf"\C*?(?:{'|'.join(wanted)})"
         return re2.compile(pattern.encode(), _options(prefilter=True))
@@ -133,18 +134,18 @@ class Rulebook:
     def _match(self, body: str) -> tuple[int, ...]:
         """The numbers of the markers and rules that a line matches, in order."""
         encoded = body.encode("utf-8", "replace")
-        return tuple(sorted(self._matching(encoded, self._suspects(encoded))))
+        return tuple(sorted(self._matching(encoded, self._candidates(encoded))))
 
-    def _match_among(self, body: str, suspects: frozenset[int]) -> tuple[int, ...]:
-        """`match` for a line that the sieve found. One that could only be ignored matches nothing."""
+    def _match_among(self, body: str, candidates: frozenset[int]) -> tuple[int, ...]:
+        """Like `match`, for a line that Hyperscan found. One that could only be ignored matches nothing."""
         encoded = body.encode("utf-8", "replace")
-        found = self._matching(encoded, suspects)
+        found = self._matching(encoded, candidates)
         if found and (noise := self._noise.Match(encoded)):
             found += self._matching(encoded, [self._ignoring[place] for place in noise])
         return tuple(sorted(found))
 
     @cached_property
-    def _cut(self) -> list[tuple[str, set[int]]]:
+    def _owners(self) -> list[tuple[str, set[int]]]:
         """Each fragment, and the rules that it was cut from."""
         owners: dict[str, set[int]] = {}
         for index, rule in enumerate(self._all):
@@ -155,22 +156,22 @@ class Rulebook:
     @cached_property
     def _fragments(self) -> Any:
         # An entry for each fragment, not each rule, lets RE2 merge their common starts across rules.
-        return _compiled_set(fragment for fragment, _ in self._cut)
+        return _compiled_set(fragment for fragment, _ in self._owners)
 
     @cached_property
     def _noise(self) -> Any:
         return _compiled_set(self._all[index].pattern for index in self._ignoring)
 
-    def _suspects(self, text: bytes) -> set[int]:
-        # A sieve that is there already spares the building of a large automaton.
-        lines = self._sieves[0].lines(text) if self._sieves and self._sieves[0] else None
+    def _candidates(self, text: bytes) -> set[int]:
+        # A Hyperscan filter that exists already saves building a large automaton.
+        lines = self._filters[0].lines(text) if self._filters and self._filters[0] else None
         if lines is not None:
             noise = [self._ignoring[place] for place in self._noise.Match(text) or ()]
-            return set(noise).union(*(suspects for _, _, suspects in lines))
-        return {index for place in self._fragments.Match(text) or () for index in self._cut[place][1]}
+            return set(noise).union(*(candidates for _, _, candidates in lines))
+        return {index for place in self._fragments.Match(text) or () for index in self._owners[place][1]}
 
-    def _matching(self, body: bytes, suspects: Iterable[int]) -> list[int]:
-        return [index for index in suspects if matches(self._all[index], body)]
+    def _matching(self, body: bytes, candidates: Iterable[int]) -> list[int]:
+        return [index for index in candidates if matches(self._all[index], body)]
 
     def _meaning(self, found: tuple[int, ...]) -> Meaning:
         marker = self._all[found[0]] if found and found[0] < self._markers else None

@@ -27,12 +27,12 @@ def _short_name(name: str) -> str:
 
 
 def _same_test(known: str, name: str) -> bool:
-    """Runners differ in the folder that they give a node id from."""
+    """Whether two names are of one test, though runners start node ids from different folders."""
     return known == _short_name(name) or f"/{known}".endswith(f"/{name}") or name.endswith(f"/{known}")
 
 
 class Sessions:
-    """Takes a step's signals, and files each under the test that it belongs to or under the step."""
+    """Assigns each signal of a step to the test that it belongs to, or to the step."""
 
     def __init__(self, book: Rulebook, step: Step) -> None:
         self.book, self.step = book, step
@@ -43,22 +43,22 @@ class Sessions:
         self._in_output = False
         self._harmless = False
         self._by_name: dict[str, list[FailedTest]] = {}
-        self._last_raised: dict[str, Signal] = {}  # by speaker
-        self._links: dict[str, bool] = {}  # speakers in the middle of a chain; True: `raise ... from`
+        self._last_raised: dict[str, Signal] = {}  # by process
+        self._links: dict[str, bool] = {}  # processes in the middle of a chain; True: `raise ... from`
         self._ignoring: set[str] = set()
 
     def add(self, signal: Signal) -> None:
-        speaker = signal.line.speaker
+        process = signal.line.process
         if len(self._last_raised) + len(self._links) + len(self._ignoring) > 4096:
             self._last_raised, self._links, self._ignoring = {}, {}, set()
-        if signal.raised and speaker in self._ignoring:
-            self._ignoring.discard(speaker)
-            self.step.passed_over.append((signal.line, "Python ignored it"))
+        if signal.raised and process in self._ignoring:
+            self._ignoring.discard(process)
+            self.step.discarded.append((signal.line, "Python ignored it"))
             return
         if self._harmless:
             self.step.captured_signals.append(signal)
             return
-        if signal.raised and speaker in self._links:
+        if signal.raised and process in self._links:
             signal = self._link(signal)
         if self._current is None:
             kept = self.step.add(signal)
@@ -66,11 +66,11 @@ class Sessions:
             kept = signal
             self._current.add(signal, captured=self._in_output)
         if signal.raised:
-            self._last_raised[speaker] = kept
+            self._last_raised[process] = kept
 
     def _link(self, later: Signal) -> Signal:
-        direct = self._links.pop(later.line.speaker)
-        earlier = self._last_raised.get(later.line.speaker)
+        direct = self._links.pop(later.line.process)
+        earlier = self._last_raised.get(later.line.process)
         if earlier is None:
             return later
         self.step.take(lambda signal: signal is earlier)
@@ -84,11 +84,11 @@ class Sessions:
         self._current, self._in_output, self._harmless = None, False, False
 
     def on_chain(self, marker: Rule, cursor: LineCursor) -> None:
-        self._links[cursor.line.speaker] = "direct cause" in cursor.line.body
+        self._links[cursor.line.process] = "direct cause" in cursor.line.body
 
     def on_ignored_exception(self, marker: Rule, cursor: LineCursor) -> None:
         if any(line.body.startswith("Traceback") for line in cursor.after(2)):
-            self._ignoring.add(cursor.line.speaker)
+            self._ignoring.add(cursor.line.process)
 
     def on_session_start(self, marker: Rule, cursor: LineCursor) -> None:
         if self._current and self._in_output:
@@ -127,14 +127,14 @@ class Sessions:
     def _new_test(self, name: str, line: Line) -> FailedTest:
         test = FailedTest(name, line)
         if len(self.step.tests) < MAX_TESTS:
-            namesakes = self._by_name.setdefault(_short_name(name), [])
+            same_name = self._by_name.setdefault(_short_name(name), [])
             # A verbose run names a test when it fails, long before its heading.
-            known = next((other for other in namesakes[-8:] if other.reports and not other.raised), None)
+            known = next((other for other in same_name[-8:] if other.reports and not other.raised), None)
             if known and name == _short_name(name):
                 return known
-            if namesakes and name == _short_name(name):
-                test.name = namesakes[-1].name  # a rerun
-            namesakes.append(test)
+            if same_name and name == _short_name(name):
+                test.name = same_name[-1].name  # a rerun
+            same_name.append(test)
             self.step.tests.append(test)
         elif len(self.step.tests) == MAX_TESTS:
             self.step.tests.append(FailedTest("(more tests)", line, reports=[line]))
@@ -142,7 +142,7 @@ class Sessions:
 
     def on_repro(self, marker: Rule, cursor: LineCursor) -> None:
         command = next((line.body for line in cursor.after(2)), None)
-        target = self._current or self._last_raised.get(cursor.line.speaker)
+        target = self._current or self._last_raised.get(cursor.line.process)
         if target:
             target.repro = command
 
@@ -160,7 +160,7 @@ class Sessions:
         if self.step.tests and self.step.tests[-1].raised and not self.step.parallel:
             # The runner has said why each test failed. The rest came from tests that passed.
             self.step.captured_signals.extend(
-                self.step.take(lambda s: s.line.number > started and _is_chatter(s))
+                self.step.take(lambda s: s.line.number > started and _is_test_noise(s))
             )
         self._end_session(cursor.line, passed=False)
 
@@ -177,9 +177,9 @@ class Sessions:
         if cursor.line.body.startswith("[") and self.step.tests and self.step.tests[-1].line.number > started:
             return  # gtest counts the passes before it lists the failures
         if not self.step.parallel:
-            self.step.pass_over(
+            self.step.discard(
                 lambda s: (
-                    s.line.number > started and not s.followed_by_failure and (_is_chatter(s) or running)
+                    s.line.number > started and not s.followed_by_failure and (_is_test_noise(s) or running)
                 ),
                 "the tests passed after it",
             )
@@ -190,7 +190,7 @@ class Sessions:
         self.passed_at = line.number if passed else None
 
 
-def _is_chatter(signal: Signal) -> bool:
+def _is_test_noise(signal: Signal) -> bool:
     """Whether it is the kind of line that a passing test can print."""
     if signal.verdict == "infra":
         return signal.cause not in MACHINE_FAULTS[1:]

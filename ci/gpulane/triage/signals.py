@@ -1,11 +1,11 @@
-"""Signals: lines that say that something went wrong, and how one can account for another."""
+"""Defines signals, the lines that say that something went wrong, and how one explains another."""
 
 from dataclasses import dataclass, field
 
 from gpulane.model.findings import Verdict
 from gpulane.model.rules import Role, Rule
 from gpulane.triage.lines import Line
-from gpulane.triage.simulated_faults import is_raised_by_a_test, is_staged
+from gpulane.triage.simulated_faults import is_raised_by_a_test, is_simulated
 from gpulane.triage.tracebacks import Frame, Raised
 
 # These break whatever is running at the time, so they account for any symptom.
@@ -28,7 +28,7 @@ class Signal:
     frame: Frame | None = None
     message: Line | None = None  # the line below, where this one only introduces it
     tentative: bool = False  # a warning or a retry: it counts only if it accounts for something
-    amid_tests: bool = False
+    during_tests: bool = False
     own: bool = False  # the user's rule
     last_seen: int = 0
     stopped_at: int = 0  # the line, soon after it, at which something stopped
@@ -56,8 +56,8 @@ class Signal:
 
 
 def can_be_infra(raised: Raised, frame: Frame | None) -> bool:
-    """Whether an exception can be an outage itself, rather than a claim about one or a staged one."""
-    if raised.is_assertion or raised.type in _MISTAKES or is_staged(raised.message):
+    """Whether an exception can be a real outage, not an assertion about one or a simulated one."""
+    if raised.is_assertion or raised.type in _MISTAKES or is_simulated(raised.message):
         return False
     return frame is None or not is_raised_by_a_test(frame)
 

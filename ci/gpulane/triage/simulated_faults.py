@@ -1,4 +1,4 @@
-"""Tells an outage that a test met from one that the test staged."""
+"""Tells a real outage during a test from one that the test simulated."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from gpulane.triage.lines import Line
 from gpulane.triage.rulebook import contains
 from gpulane.triage.tracebacks import Frame, Raised
 
-_STAGED = r"(?i)(?:^|[^/\w.-])(?:simulated|fake|mock(?:ed)?|injected|intentional|deliberate)(?:$|[^/\w.-])"
+_SIMULATED = r"(?i)(?:^|[^/\w.-])(?:simulated|fake|mock(?:ed)?|injected|intentional|deliberate)(?:$|[^/\w.-])"
 _PROVOKES = re.compile(
     r"(?i)time_?out|retr(?:y|ies)|unauthori|forbidden|40[13]|429|50[0234]|rate_?limit|expired|invalid|offline"
     r"|refused|unreachable|disk_?full|no_?space|enospc|error|raises|fail|mock|fake|handl|fallback|backoff"
@@ -21,7 +21,7 @@ _PROVOKES = re.compile(
 _TEST_FILE = re.compile(r"test_.*\.py|.*_tests?\.py|conftest\.py|tests?\.py")
 _TEST_FOLDER = re.compile(r"(?:^|[/\\])tests?[/\\](?:\w+[/\\])?\w+\.py$")
 _LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\][Ll]ib[/\\]python\d")
-_DOUBLE = re.compile(r"(?i)(?:^|_)(?:mock|fake|stub|dummy)(?:s|ed)?(?:$|[_.])")
+_TEST_DOUBLE = re.compile(r"(?i)(?:^|_)(?:mock|fake|stub|dummy)(?:s|ed)?(?:$|[_.])")
 _RAISE = re.compile(r"(?:^|: )raise ")
 _TEST_FUNCTION = re.compile(rb", line \d+, in (test\w+)")
 _MOCKING = (
@@ -31,7 +31,7 @@ _MOCKING = (
 )
 _SOCKET_FRAME = r"[/\\](?:socket|ssl|http[/\\]client|urllib3[/\\](?:util[/\\])?connection\w*)\.py"
 _REFUSAL = re.compile(r"(?i)denied|forbidden|unauthori[sz]ed|\b40[13]\b")
-_BUILDS_ANOTHER_S = re.compile(r"raise [\w.]+\(")
+_RAISES_NEW_ERROR = re.compile(r"raise [\w.]+\(")
 
 # Other languages, which print the stack below the error.
 _FRAME = re.compile(r"at |# \./|[\w.$/]+\.[\w$<>]+\([\w .]+(?::\d+)?\)$")
@@ -50,54 +50,54 @@ _SYSTEM_CALL = re.compile(
 _REMOTE = re.compile(r"https://|toomanyrequests|pull rate limit")
 
 
-def is_staged(message: str) -> bool:
-    return contains(_STAGED, message.encode(errors="replace"))
+def is_simulated(message: str) -> bool:
+    return contains(_SIMULATED, message.encode(errors="replace"))
 
 
-def provokes(test: str) -> bool:
-    """A test with such a name causes the fault on purpose, so meeting it is the test's own failure."""
+def provokes_faults(test: str) -> bool:
+    """Whether a test's name says that it causes faults on purpose, which makes one its own failure."""
     return bool(_PROVOKES.search(test.rpartition("::")[2].partition("[")[0]))
 
 
 def is_raised_by_a_test(frame: Frame) -> bool:
-    """Whether the innermost frame is a test's own `raise`, or a stand-in's."""
+    """Whether the innermost frame is a `raise` in a test, or in a mock."""
     if frame.file_name == "mock.py":
         return True
     if not _RAISE.search(frame.source):
         return False
     ours = not _LIBRARY.search(frame.file)
-    double = _DOUBLE.search(frame.file_name) or _DOUBLE.search(frame.function)
+    double = _TEST_DOUBLE.search(frame.file_name) or _TEST_DOUBLE.search(frame.function)
     return bool(
         _TEST_FILE.fullmatch(frame.file_name) or (ours and (double or _TEST_FOLDER.search(frame.file)))
     )
 
 
-def is_arranged(traceback: bytes) -> bool:
+def is_provoked(traceback: bytes) -> bool:
     """Whether a traceback runs through a test that is about such faults, or through a mock and no socket."""
-    if any(provokes(name.decode()) for name in _TEST_FUNCTION.findall(traceback)[-1:]):
+    if any(provokes_faults(name.decode()) for name in _TEST_FUNCTION.findall(traceback)[-1:]):
         return True
     return contains(_MOCKING, traceback) and not contains(_SOCKET_FRAME, traceback)
 
 
-def is_made_up_refusal(raised: Raised, frame: Frame | None, *, in_test: bool) -> bool:
-    """A refusal is what tests mock most. A real one names its server, or comes out of a client library."""
+def is_mocked_refusal(raised: Raised, frame: Frame | None, *, in_test: bool) -> bool:
+    """Whether a 401, 403 or the like is mocked. A real one names its server, or comes from a library."""
     if not _REFUSAL.search(raised.text) or _REMOTE.search(raised.text):
         return False
     if frame is None or _LIBRARY.search(frame.file):
         return frame is None and in_test
     package, dot, _ = raised.text.partition(":")[0].partition(".")
-    return in_test or bool(dot and package not in frame.file and _BUILDS_ANOTHER_S.match(frame.source))
+    return in_test or bool(dot and package not in frame.file and _RAISES_NEW_ERROR.match(frame.source))
 
 
 def raised_by_non_python_test(cause: str | None, cursor: LineCursor) -> bool:
-    """Whether an outage's words are the doing of a failed test in Java, JavaScript or the like."""
+    """Whether a failed test in Java, JavaScript or the like caused what reads as an outage."""
     below = _stack(cursor.after(200))
     above = _stack(cursor.before(200)) if cursor.line.body.startswith("Caused by: ") else []
     frames = [body for body in (*below, *above) if _FRAME.match(body)]
     in_test = contains(_TEST_FRAME, "\n".join(frames).encode(errors="replace"))
     if not (in_test or any(_TEST_HEADING.search(line.body) for line in cursor.before(2))):
         return False
-    if any(provokes(name) for frame in frames for name in _TEST_METHOD.findall(frame)):
+    if any(provokes_faults(name) for frame in frames for name in _TEST_METHOD.findall(frame)):
         return True
     first_cause = max(
         (place for place, body in enumerate(below) if body.startswith("Caused by: ")), default=0

@@ -1,4 +1,4 @@
-"""What is kept of a log: its steps, and in each the signals and the failed tests. All of it is bounded."""
+"""Holds a log's steps, and the signals and failed tests of each, in bounded memory."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -11,11 +11,11 @@ from gpulane.triage.lines import Line
 from gpulane.triage.signals import Signal
 
 # An error that stops a job is followed by at most this many lines of unwinding and summaries.
-REACH = 200
+NEARBY = 200
 MAX_TESTS = 5000
 _MAX_PER_RULE = 40
 _MAX_PER_TEST = 12
-_ENDING = 50
+_TAIL_LINES = 50
 
 
 @dataclass(slots=True, eq=False)
@@ -44,26 +44,25 @@ class Step:
     cleanup: bool = False  # it runs whether or not the job has failed
     parallel: bool = False  # the output of several branches is mixed in it
     stops: list[Line] = field(default_factory=list)  # the engine's lines that say that it failed
-    last_words: list[Line] = field(default_factory=list)  # just before it stopped, nearest first
+    final_lines: list[Line] = field(default_factory=list)  # just before it stopped, nearest first
     signals: dict[tuple[str, str], Signal] = field(default_factory=dict)
-    captured_signals: deque[Signal] = field(
-        default_factory=lambda: deque(maxlen=100)
-    )  # printed while tests ran
+    # What was printed while tests ran.
+    captured_signals: deque[Signal] = field(default_factory=lambda: deque(maxlen=100))
     clues: deque[Line] = field(default_factory=lambda: deque(maxlen=4))
-    passed_over: deque[tuple[Line, str]] = field(default_factory=lambda: deque(maxlen=10))
+    discarded: deque[tuple[Line, str]] = field(default_factory=lambda: deque(maxlen=10))
     tests: list[FailedTest] = field(default_factory=list)
     causes_seen: int = 0
-    ending: list[Line] = field(default_factory=list)  # its last lines, in order
-    went_on_at: int = 0  # the last line that shows that it had got past what came before
+    tail: list[Line] = field(default_factory=list)  # its last lines, in order
+    recovered_at: int = 0  # the last line that shows that it had got past what came before
     _counts: Counter[str] = field(default_factory=Counter)
-    _unsealed: set[Signal] = field(default_factory=set)
+    _since_last_stop: set[Signal] = field(default_factory=set)
 
     @property
     def failed(self) -> bool:
         return bool(self.stops)
 
     def add(self, signal: Signal) -> Signal:
-        """Returns the signal that stands for it: itself, or an earlier one that it repeats."""
+        """Records a signal, and returns it, or the earlier one that it repeats."""
         if signal.role == "clue":
             self.clues.append(signal.line)
             return signal
@@ -75,20 +74,20 @@ class Step:
             self._counts[kind] += 1
         else:
             kept.last_seen = signal.last_seen
-        self._unsealed.add(kept)
+        self._since_last_stop.add(kept)
         return kept
 
-    def remember_ending(self, cursor: LineCursor) -> None:
+    def keep_tail(self, cursor: LineCursor) -> None:
         """Keeps the lines that lead up to a stop, for when no rule knows any of them."""
         if len(self.stops) > 3:
             return
-        known = self.ending[-1].number if self.ending else 0
+        known = self.tail[-1].number if self.tail else 0
         lines = []
-        for line in chain([cursor.line], cursor.before(_ENDING)):
+        for line in chain([cursor.line], cursor.before(_TAIL_LINES)):
             if line.number <= known or line.body.startswith("##[group]Run "):
                 break
             lines.append(line)
-        self.ending = [*self.ending, *reversed(lines)][-_ENDING:]
+        self.tail = [*self.tail, *reversed(lines)][-_TAIL_LINES:]
 
     def take(self, wanted: Callable[[Signal], bool]) -> list[Signal]:
         keys = [key for key, signal in self.signals.items() if wanted(signal)]
@@ -96,20 +95,20 @@ class Step:
             return []
         self._counts.subtract(kind for kind, _ in keys)
         taken = [self.signals.pop(key) for key in keys]
-        self._unsealed.difference_update(taken)
+        self._since_last_stop.difference_update(taken)
         return taken
 
-    def pass_over(self, wanted: Callable[[Signal], bool], reason: str) -> None:
-        self.passed_over.extend((signal.line, reason) for signal in self.take(wanted))
+    def discard(self, wanted: Callable[[Signal], bool], reason: str) -> None:
+        self.discarded.extend((signal.line, reason) for signal in self.take(wanted))
 
-    def seal(self, number: int, job: str = "") -> None:
-        """Something stopped at this line, so the signals just before it had consequences."""
-        for signal in self._unsealed:
-            if number - signal.last_seen <= REACH:
+    def mark_stop(self, number: int, job: str = "") -> None:
+        """Marks the signals just before line `number`, where something stopped, as followed by a failure."""
+        for signal in self._since_last_stop:
+            if number - signal.last_seen <= NEARBY:
                 signal.stopped_at = signal.stopped_at or number
                 if job and job not in signal.jobs and len(signal.jobs) < 256:
                     signal.jobs.append(job)
-        self._unsealed.clear()
+        self._since_last_stop.clear()
 
 
 def _identity(signal: Signal) -> str:
@@ -121,9 +120,9 @@ def _identity(signal: Signal) -> str:
 
 @dataclass(slots=True)
 class Outline:
-    """A whole log."""
+    """The steps of a whole log, and how it ended."""
 
     steps: list[Step]
     passed: bool  # it says itself that it succeeded
     sequential: bool  # a failed step normally keeps the later ones from running
-    ending: list[Line]  # its last lines, the very last first
+    tail: list[Line]  # its last lines, the very last first

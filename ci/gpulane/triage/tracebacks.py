@@ -1,4 +1,4 @@
-"""Python's tracebacks, as the interpreter and pytest print them."""
+"""Parses Python's tracebacks, as the interpreter and pytest print them."""
 
 import re
 from typing import NamedTuple
@@ -51,7 +51,7 @@ class Raised(NamedTuple):
 
 
 def parse_exception(body: str, *, certain: bool = False) -> Raised | None:
-    """`certain`: the line stands where only an exception can, so any class name will do."""
+    """Parses an exception's line. With `certain`, only an exception can stand here, so any name will do."""
     if wrappers := _WRAPPERS.match(body):
         body, certain = body[wrappers.end() :], True
     if certain and body.startswith("assert "):
@@ -71,10 +71,10 @@ def innermost_frame(cursor: LineCursor, raised: Raised) -> Frame | None:
 
 
 def _frame_above(cursor: LineCursor, *, past_checkers: bool) -> Frame | None:
-    """Native and short tracebacks name the frame, then show its source, then the exception."""
+    """Finds the frame in a native or short traceback, which shows frame, source, then exception."""
     source, distance, checker = "", 0, None
     for line in cursor.before(120):
-        if line.speaker != cursor.line.speaker:
+        if line.process != cursor.line.process:
             continue
         found = _FRAME.match(line.body) or _PYTEST_FRAME.match(line.body)
         if found and (found["function"] or found.re is _FRAME):
@@ -93,7 +93,7 @@ def _frame_above(cursor: LineCursor, *, past_checkers: bool) -> Frame | None:
 
 
 def _frame_below(cursor: LineCursor) -> Frame | None:
-    """pytest's long form marks the source with ">", and names the file after the exception."""
+    """Finds the frame in pytest's long form, which marks the source with ">" and names the file last."""
     source = next((line.body[1:].strip() for line in cursor.before(40) if line.body.startswith(">")), "")
     definition = cursor.text_before(20_000).rpartition(b"____")[2].rpartition(b"def ")[2][:200]
     function = definition.partition(b"(")[0].decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Reads a line that no rule knows by its words: what it is about, and what it says is wrong with that."""
+"""Classifies a line that no rule knows by its words: a subject, and what is wrong with it."""
 
 import re
 import tomllib
@@ -15,7 +15,7 @@ from gpulane.triage.signals import Signal
 from gpulane.util.data import Data
 
 # A line with these words is about the code's own checks or servers, whatever outage it seems to describe.
-_OF_THE_CODE = (
+_TEST_CODE_WORDS = (
     r"\bexpect|assert|\bshould\b|\bwant\b|mock|\b(?:fake|dummy|simulated|injected) |\btest_|_test\b|::test"
     r"|\btest\w*\.test|localhost|127\.0\.0\.\d|0\.0\.0\.0|\[::1?\]|testserver|\.(?:invalid|test)\b"
 )
@@ -36,10 +36,10 @@ class Family(Data, frozen=True, kw_only=True):
     counterexamples: tuple[str, ...] = ()
 
     def fits(self, text: str, context: str = "") -> bool:
-        """`context`: the lines around it, which may name the subject in its place."""
+        """Whether a line is of this family. The lines in `context` may name the subject for it."""
         if not (says(self.condition, _SETTINGS.sub(" ", text)) and says(self.subject, f"{text}\n{context}")):
             return False
-        if self.verdict == "infra" and says(_OF_THE_CODE, f"{text}\n{context}"):
+        if self.verdict == "infra" and says(_TEST_CODE_WORDS, f"{text}\n{context}"):
             return False
         return not (self.unless and says(self.unless, f"{text}\n{context}"))
 
@@ -76,4 +76,4 @@ def follows_from(cause: str | None, text: str) -> bool:
     """Whether a message says only that something failed which an outage with this cause breaks."""
     effects = next((family.effects for family in families() if family.cause == cause), None)
     failed = r"fail|unable|can(?:no|')t|could ?n[o']t|\berror\b|\bno\b|\bnot\b|unavailable|requires|gave up"
-    return bool(effects and says(effects, text) and says(failed, text) and not says(_OF_THE_CODE, text))
+    return bool(effects and says(effects, text) and says(failed, text) and not says(_TEST_CODE_WORDS, text))

@@ -1,4 +1,4 @@
-"""A time limit on a call that has none of its own."""
+"""Puts a time limit on a call that has none of its own."""
 
 import signal
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class OutOfTimeError(Exception):
-    """Not a TimeoutError, which libraries would take for their own socket's."""
+    """The time limit ran out. It is no TimeoutError, which libraries would take for their own socket's."""
 
 
 @contextmanager

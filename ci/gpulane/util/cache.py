@@ -15,7 +15,7 @@ def cache_folder() -> Path:
 
 
 class FileCache:
-    """The last few values that were put under one name."""
+    """Stores the last few values that were put under one name, as files."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -2,18 +2,18 @@
 
 import os
 import sys
+from typing import TextIO
 
 from gpulane.util.escape import inert_line, one_line
 from gpulane.util.secrets import mask
 
 
-def print_text(text: str) -> None:
+def print_text(text: str, stream: TextIO | None = None) -> None:
     try:
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        print(text, end="", file=stream, flush=True)
     except BrokenPipeError:
         # The reader has seen enough (`| head`). The exit code must still be the verdict's.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
 
 
 def say(text: str) -> None:

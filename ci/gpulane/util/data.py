@@ -1,4 +1,4 @@
-"""The base of all data."""
+"""The base class of gpulane's data structures."""
 
 import msgspec
 
@@ -6,4 +6,4 @@ SCHEMA_VERSION = 1
 
 
 class Data(msgspec.Struct, frozen=True):
-    """Frozen, and ignores unknown fields when read. Change one with `msgspec.structs.replace`."""
+    """A frozen struct that ignores unknown fields when read. Change one with `msgspec.structs.replace`."""

@@ -1,4 +1,4 @@
-"""The text of every JSON document that gpulane prints."""
+"""Formats the JSON documents that gpulane prints."""
 
 import json
 
@@ -6,7 +6,7 @@ import msgspec
 
 
 def json_text(document: object) -> str:
-    """ASCII, so any locale can print it, with "##[" spelt so that Actions does not obey it."""
+    """Formats JSON as ASCII, for any locale, with "##[" escaped so that Actions does not obey it."""
     values = msgspec.to_builtins(document)
     try:
         text = msgspec.json.format(json.dumps(values), indent=2)

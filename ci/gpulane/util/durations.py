@@ -1,4 +1,4 @@
-"""Lengths of time, as the config and the command line both write them."""
+"""Parses durations, as the config and the command line write them."""
 
 import re
 
@@ -8,7 +8,7 @@ _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def to_seconds(value: object) -> float:
-    """Raises a ValueError whose text can follow the name of a key or option."""
+    """Converts a duration to seconds. Its ValueError reads well after the name of a key or option."""
     if isinstance(value, str) and re.fullmatch(DURATION, value):
         parts = re.findall(rf"({_NUMBER}) ?([dhms])", value)
         value = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)

@@ -1,4 +1,4 @@
-"""Keeps text from logs and tests as text, on a terminal, in a CI log and in Markdown."""
+"""Escapes text from logs and tests for a terminal, a CI log and Markdown."""
 
 import re
 
@@ -23,7 +23,7 @@ _WORD_JOINER = "\u2060"
 
 
 def one_line(text: str, limit: int = 300) -> str:
-    """Printable, and cut to about `limit` characters. It may begin with "::", so start no line with it."""
+    """Makes one printable line of about `limit` characters. It may begin with "::"; see `inert_line`."""
     if len(text) > 8 * limit:
         text = text[: 4 * limit] + text[-4 * limit :]
     text = _LINE_BREAK.sub(" ", ANSI_ESCAPE.sub("", text)).replace("\t", "    ").rstrip()
@@ -33,7 +33,7 @@ def one_line(text: str, limit: int = 300) -> str:
 
 
 def inert_line(text: str, limit: int) -> str:
-    """Like `one_line`, but fit to start a line."""
+    """Like `one_line`, but safe at the start of a line, where Actions obeys "::"."""
     return _inert(one_line(text, limit))
 
 
@@ -42,7 +42,7 @@ def _inert(line: str) -> str:
 
 
 def command_lines(command: str) -> list[str]:
-    """A command that still runs when pasted: the shell ignores the quotes that break up log commands."""
+    """Breaks up log commands in a shell command with empty quotes, so that it still runs when pasted."""
     if len(command) > _COMMAND_LIMIT:
         return ["# The command is too long to show here. It is in the JSON report."]
     lines = _LOG_COMMAND.sub("##''", command.strip()).split("\n")
@@ -62,7 +62,7 @@ def code(text: str, limit: int = 300) -> str:
 
 
 def code_block(lines: list[str], language: str = "text") -> str:
-    """The lines must have been through `one_line` or `command_lines`."""
+    """A fenced Markdown block. The lines must have been through `one_line` or `command_lines`."""
     body = "\n".join(map(_inert, lines))
     fence = "`" * max(3, _longest_run(body) + 1)
     return f"{fence}{language}\n{body}\n{fence}"

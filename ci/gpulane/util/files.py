@@ -57,7 +57,7 @@ def as_text(data: bytes, path: Path) -> str:
 
 
 def check_utf8(path: str) -> str:
-    """For a path that goes into plans and records."""
+    """Returns a path if it is valid UTF-8, as it must be in plans and records."""
     try:
         path.encode()
     except UnicodeError:

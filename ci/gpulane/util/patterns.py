@@ -1,4 +1,4 @@
-"""Patterns for paths, with the rules of .gitignore."""
+"""Matches paths against patterns, with the rules of .gitignore."""
 
 import itertools
 import re
@@ -8,7 +8,7 @@ from gpulane.util.errors import InputError
 
 
 def matching(patterns: Iterable[str], paths: Iterable[str]) -> set[str]:
-    """A folder stands for all that it holds, and a pattern without a slash matches at any depth."""
+    """The paths that match. A folder matches all it holds; a pattern with no slash matches at any depth."""
     lines = [pattern.removeprefix(".") if pattern.startswith("./") else pattern for pattern in patterns]
     if not lines:
         return set()

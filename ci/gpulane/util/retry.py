@@ -1,4 +1,4 @@
-"""Failures of an outside service, and retries by their cause."""
+"""Describes failures of an outside service, and retries them by their cause."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ _backoff = wait_exponential_jitter(max=30, jitter=0.5)
 
 
 class ServiceError(Exception):
-    """`cause` is one of the infra causes, or None where the evidence does not say whose fault it is."""
+    """A service failed. `cause` is an infra cause, or None if the evidence does not say whose fault it is."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class ServiceError(Exception):
 
 
 def parse_retry_after(header: str | None) -> float | None:
-    """Seconds from now. The header holds either those or a date."""
+    """Converts a Retry-After header, which holds seconds or a date, to seconds from now."""
     if not header:
         return None
     try:

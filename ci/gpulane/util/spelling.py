@@ -1,4 +1,4 @@
-"""Names as people type them."""
+"""Compares names as people type them, and suggests the right spelling."""
 
 from collections.abc import Iterable
 from difflib import SequenceMatcher
@@ -8,12 +8,12 @@ _MOST_LISTED = 12
 
 
 def folded(name: str) -> str:
-    """Makes "SM_100", "sm-100" and "sm100" alike."""
+    """Normalises a name, so that "SM_100", "sm-100" and "sm100" are equal."""
     return name.casefold().replace("_", "").replace("-", "")
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
-    """Of equally close ones, the first."""
+    """The choice most like `word`, if any is close. Of equally close ones, the first."""
     likeness = {each: SequenceMatcher(None, folded(each), folded(word)).ratio() for each in choices}
     close = [each for each in likeness if likeness[each] >= _LEAST_LIKENESS]
     return max(close, key=likeness.__getitem__, default=None)
@@ -31,5 +31,5 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def as_argument(path: str) -> str:
-    """A path or node id that no command takes for an option, nor pytest for a file of arguments."""
+    """Spells a path or node id so that it is not taken for an option, or for pytest's file of arguments."""
     return f"./{path}" if path.startswith(("-", "@")) else path

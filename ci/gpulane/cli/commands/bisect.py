@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpulane.cli import options, search_options
+from gpulane.cli import options
 from gpulane.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def bisect(
         int | None,
         typer.Option(metavar="N", min=1, help="Passes that make a step good.  [default: by how flaky it is]"),
     ] = None,
-    target: search_options.Target = None,
-    suite: search_options.Suite = None,
+    target: options.SearchTarget = None,
+    suite: options.SearchSuite = None,
     python: options.Python = None,
     timeout: options.Timeout = None,
     out: Annotated[Path, _text("DIR", "The folder for each step's results.")] = DEFAULT_OUT,
@@ -48,7 +48,7 @@ def bisect(
 ) -> None:
     """Find the first commit, version or image at which a test fails."""
     from gpulane.investigate.answers import print_answer
-    from gpulane.investigate.bisect import command as stage
+    from gpulane.investigate.bisect import command
     from gpulane.investigate.options import BisectRequest, TestSelector
 
     sought = TestSelector(
@@ -75,10 +75,10 @@ def bisect(
     if resume:
         if request != BisectRequest(sought=TestSelector(test="", folder=sought.folder), repeat=repeat):
             raise InputError("--resume DIR goes on as the bisection began; only --repeat can be changed")
-        answer, exit_code = stage.resume(resume, repeat)
+        answer, exit_code = command.resume(resume, repeat)
     else:
         _check(request)
-        answer, exit_code = stage.bisect(request, out)
+        answer, exit_code = command.bisect(request, out)
     print_answer(answer, as_json=json)
     raise typer.Exit(exit_code)
 

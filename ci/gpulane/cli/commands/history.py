@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli.options import Config, Json
-from gpulane.cli.plan_options import JUnitTarget
+from gpulane.cli.options import Config, History, Json, JUnitTarget
+from gpulane.util.errors import InputError
 
 history = typer.Typer(
     help="Record runs, and list what is flaky, slow or suspect.",
@@ -25,14 +25,12 @@ _ListedBranch = Annotated[
 @history.callback()
 def _overview(
     context: typer.Context,
-    location: Annotated[str | None, typer.Option("--history", metavar="H", help=_WHERE)] = None,
+    location: History = None,
     branch: _ListedBranch = None,
     top: _Top = 20,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    from gpulane.util.errors import InputError
-
     if context.invoked_subcommand:
         if location or branch or config or json:
             raise InputError(f"put the options after `{context.invoked_subcommand}`")
@@ -130,6 +128,6 @@ def import_disabled(
     config: Config = None,
 ) -> None:
     """Add PyTorch's disabled tests to gpulane-quarantine.toml."""
-    from gpulane.history.disabled_tests import import_disabled as import_stage
+    from gpulane.history.disabled_tests import import_disabled as import_tests
 
-    print(import_stage(file, config, platform or (), days))
+    print(import_tests(file, config, platform or (), days))

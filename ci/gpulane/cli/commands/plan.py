@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli.options import Config, Json, Suites, Targets
-from gpulane.cli.plan_options import Base, Branch, History, Labels, Timings
+from gpulane.cli.options import Base, Branch, Config, History, Json, Labels, Suites, Targets, Timings
 
 
 def plan(

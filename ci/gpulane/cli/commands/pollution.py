@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli import options, search_options
+from gpulane.cli import options
 
 
 def pollution(
@@ -13,8 +13,8 @@ def pollution(
         list[str] | None,
         typer.Argument(metavar="PATH", help="The files and folders to suspect.  [default: its suite]"),
     ] = None,
-    target: search_options.Target = None,
-    suite: search_options.Suite = None,
+    target: options.SearchTarget = None,
+    suite: options.SearchSuite = None,
     python: options.Python = None,
     timeout: options.Timeout = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for each run's log.")] = Path(

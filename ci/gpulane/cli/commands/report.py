@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli import options, plan_options
+from gpulane.cli import options
 
 
 def report(
@@ -12,9 +12,9 @@ def report(
     ],
     out: options.Out = options.DEFAULT_OUT,
     config: options.Config = None,
-    history: plan_options.History = None,
-    base: plan_options.Base = None,
-    target: plan_options.JUnitTarget = None,
+    history: options.History = None,
+    base: options.Base = None,
+    target: options.JUnitTarget = None,
     json: options.Json = False,
 ) -> None:
     """Merge results into one verdict.

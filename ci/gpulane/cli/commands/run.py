@@ -8,16 +8,20 @@ import typer
 
 from gpulane.cli.options import (
     DEFAULT_OUT,
+    Base,
+    Branch,
     Config,
+    History,
     Json,
+    Labels,
     PlanFile,
     Python,
     Suites,
     Targets,
     Timeout,
+    Timings,
     time_option,
 )
-from gpulane.cli.plan_options import Base, Branch, History, Labels, Timings
 from gpulane.util.errors import InputError
 
 
@@ -76,7 +80,7 @@ def run(
     from gpulane.model.runs import RunRequest, Settings
     from gpulane.report.actions import show_in_step
     from gpulane.report.printing import print_report
-    from gpulane.run.command import run as run_stage
+    from gpulane.run.command import run as run_jobs
 
     paths = tuple(itertools.takewhile(lambda argument: not argument.startswith("-"), arguments or ()))
     pytest_args = tuple((arguments or ())[len(paths) :])
@@ -116,7 +120,7 @@ def run(
             python=python,
         ),
     )
-    report, exit_code = run_stage(request)
+    report, exit_code = run_jobs(request)
     print_report(report, "json" if json else "text")
     if not plan:  # a pipeline's jobs leave that to its `report`
         show_in_step(report)

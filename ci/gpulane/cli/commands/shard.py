@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli.options import Json
-from gpulane.cli.plan_options import Timings
+from gpulane.cli.options import Json, Timings
 
 
 def shard(

@@ -1,9 +1,9 @@
 """Shows a build's log as it grows, as text that neither a terminal nor another CI's log will obey."""
 
-import os
 from collections.abc import Iterable
 from typing import TextIO
 
+from gpulane.util.console import print_text
 from gpulane.util.escape import ANSI_ESCAPE, inert_line
 from gpulane.util.secrets import mask
 
@@ -30,12 +30,7 @@ class Console:
         self._held = b""
 
     def _write(self, lines: list[bytes]) -> None:
-        try:
-            self._stream.write("".join(f"{_plain(line)}\n" for line in lines))
-            self._stream.flush()
-        except BrokenPipeError:
-            # The reader has seen enough (`| head`), but the exit code is still wanted.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        print_text("".join(f"{_plain(line)}\n" for line in lines), self._stream)
 
 
 def _plain(line: bytes) -> str:

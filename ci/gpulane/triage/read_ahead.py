@@ -1,6 +1,6 @@
-"""Works ahead on large pieces of bytes in a forked process, so that a second core shares the load.
+"""Processes chunks of bytes ahead of time in a forked process, so that a second core shares the load.
 
-A thread would not do, since the work holds the GIL. A process pool would pipe each piece there and back.
+A thread would not do, since the work holds the GIL. A process pool would pipe each chunk there and back.
 """
 
 import marshal
@@ -22,43 +22,43 @@ _AHEAD = 12
 _SPAN = struct.Struct("qq")
 
 
-def map_ahead(work: Work[T], pieces: Iterable[memoryview], *, largest: int) -> Iterator[tuple[bytes, T]]:
-    """`map(work, pieces)`, for pure work whose second result `marshal` can write.
+def map_ahead(work: Work[T], chunks: Iterable[memoryview], *, largest: int) -> Iterator[tuple[bytes, T]]:
+    """Maps `work` over the chunks in order. It must be pure, with a second result that `marshal` can write.
 
-    Neither a piece nor its first result may exceed `largest` bytes. What the sidecar cannot do is done here.
+    Neither a chunk nor its first result may exceed `largest` bytes. What the child cannot do is done here.
     """
-    rest, waiting = iter(pieces), deque[memoryview]()
-    # Once glibc has freed a block this large, it stops handing each piece's memory back to the kernel,
+    rest, waiting = iter(chunks), deque[memoryview]()
+    # Once glibc has freed a block this large, it stops handing each chunk's memory back to the kernel,
     # only to fault it in again.
     bytes(16 * largest)
-    sidecar = _start(work, largest)
-    if sidecar:
+    child = _start_child(work, largest)
+    if child:
         try:
             while True:
-                for piece in islice(rest, _AHEAD - len(waiting)):
-                    waiting.append(piece)
-                    sidecar.send(piece)
-                if not waiting or (result := sidecar.receive()) is None:
+                for chunk in islice(rest, _AHEAD - len(waiting)):
+                    waiting.append(chunk)
+                    child.send(chunk)
+                if not waiting or (result := child.receive()) is None:
                     break
                 waiting.popleft()
                 yield result
         finally:
-            sidecar.close()
+            child.close()
     yield from map(work, waiting)
     yield from map(work, rest)
 
 
-def _start(work: Work[T], largest: int) -> "_Sidecar[T] | None":
+def _start_child(work: Work[T], largest: int) -> "_Child[T] | None":
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
     # Another thread could hold a lock at the moment of the fork.
     if cores > 1 and threading.active_count() == 1:
         with suppress(OSError):
-            return _Sidecar(work, largest)
+            return _Child(work, largest)
     return None
 
 
-class _Sidecar(Generic[T]):
-    """Pieces go to and fro in a ring of shared slots. Requests are tiny, so that sending never blocks."""
+class _Child(Generic[T]):
+    """A child process fed through a ring of shared slots. Requests are tiny, so sending never blocks."""
 
     def __init__(self, work: Work[T], largest: int) -> None:
         self._largest, self._sent = largest, 0
@@ -71,7 +71,7 @@ class _Sidecar(Generic[T]):
         self._answers = self._connection.makefile("rb")
 
     def _serve(self, work: Work[Any], connection: socket.socket) -> NoReturn:
-        """Ends when the parent hangs up or dies. The parent redoes failed work, and so meets its error."""
+        """Serves until the parent hangs up or dies. The parent redoes failed work, and so sees its error."""
         try:
             self._connection.close()
             requests = connection.makefile("rb")
@@ -84,12 +84,12 @@ class _Sidecar(Generic[T]):
         finally:
             os._exit(0)
 
-    def send(self, piece: memoryview) -> None:
+    def send(self, chunk: memoryview) -> None:
         start = self._sent % _AHEAD * self._largest
-        self._slots[start : start + len(piece)] = piece
+        self._slots[start : start + len(chunk)] = chunk
         self._sent += 1
         with suppress(OSError):  # `receive` tells that it has gone
-            self._connection.sendall(_SPAN.pack(start, len(piece)))
+            self._connection.sendall(_SPAN.pack(start, len(chunk)))
 
     def receive(self) -> tuple[bytes, T] | None:
         try:
