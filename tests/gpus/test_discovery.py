@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from gpulane.gpus.faults import find_fault, set_aside
-from gpulane.gpus.survey import survey_host, usable_gpus
+from gpulane.gpus.survey import take_inventory, usable_gpus
 from gpulane.gpus.visibility import visibility
 from gpulane.model.findings import FindingError
 from gpulane.util.errors import InputError
@@ -189,7 +189,7 @@ def test_mig_instances_are_gpus_of_their_own(nvidia, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     assert ids() == ["MIG-aaaa", "MIG-bbbb"]
     with pytest.raises(FindingError, match="MIG instances serve only"):
-        survey_host("nvidia").candidates(H100, 2)
+        take_inventory("nvidia").candidates(H100, 2)
 
 
 def test_a_gpu_is_set_aside_for_an_hour(amd, monkeypatch):

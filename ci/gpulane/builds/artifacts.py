@@ -27,7 +27,7 @@ class ArtifactError(Exception):
 
 
 def matching_files(root: Path, pattern: str, out: Path) -> list[str]:
-    """A folder stands for all that it holds."""
+    """The files that `pattern` matches, outside `out`. A folder stands for all that it holds."""
     found = set()
     for match in glob.glob(pattern, root_dir=root, recursive=True):
         path = root / match
@@ -37,7 +37,7 @@ def matching_files(root: Path, pattern: str, out: Path) -> list[str]:
 
 
 def stamps(root: Path, names: Iterable[str]) -> dict[str, list[int]]:
-    """What changes whenever a file is written."""
+    """The size and times of each file, which change whenever it is written."""
     found = {}
     for name in names:
         with contextlib.suppress(OSError):
@@ -46,7 +46,7 @@ def stamps(root: Path, names: Iterable[str]) -> dict[str, list[int]]:
     return found
 
 
-def keep(root: Path, names: Sequence[str], out: Path) -> tuple[Artifact, ...]:
+def store(root: Path, names: Sequence[str], out: Path) -> tuple[Artifact, ...]:
     artifacts = []
     for name in names:
         path = root / name
@@ -62,13 +62,13 @@ def keep(root: Path, names: Sequence[str], out: Path) -> tuple[Artifact, ...]:
     return tuple(artifacts)
 
 
-def are_kept(artifacts: Sequence[Artifact], out: Path) -> bool:
+def are_stored(artifacts: Sequence[Artifact], out: Path) -> bool:
     copies = {path.name for path in find_under(out, f"*{_SUFFIX}")}
     return all(artifact.link is not None or _stored_name(artifact) in copies for artifact in artifacts)
 
 
 def discard_unrecorded(out: Path) -> None:
-    """The copies of builds that have been replaced."""
+    """Deletes the stored artifacts of builds that have been replaced."""
     recorded = {_stored_name(artifact) for build in finished_builds(out) for artifact in build.artifacts}
     for path in (out / "builds").glob(f"*{_SUFFIX}"):
         if path.name not in recorded:
@@ -80,8 +80,8 @@ def restore(artifacts: Sequence[Artifact], root: Path, out: Path) -> list[str]:
     copies = {path.name: path for path in find_under(out, f"*{_SUFFIX}")}
     written = []
     for artifact in artifacts:
-        path = _place(root, artifact)
-        if _is_in_place(artifact, path):
+        path = _destination(root, artifact)
+        if _is_restored(artifact, path):
             continue
         if artifact.link is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,31 +99,31 @@ def restore(artifacts: Sequence[Artifact], root: Path, out: Path) -> list[str]:
     return written
 
 
-class Leftovers:
-    """The files that builds put into one checkout. Another build's wheel must not match `dist/*.whl`."""
+class BuildOutputs:
+    """Tracks the files that builds put into one checkout, so that no other build's wheel matches a glob."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._path = cache_folder() / "placed" / f"{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}.json"
-        self._placed: dict[str, list[int]] = {}
+        self._stamps: dict[str, list[int]] = {}
         with contextlib.suppress(OSError, ValueError, TypeError):
-            self._placed = dict(json.loads(self._path.read_bytes()))
+            self._stamps = dict(json.loads(self._path.read_bytes()))
 
     def add(self, names: Iterable[str]) -> None:
-        self._placed |= stamps(self._root, names)
+        self._stamps |= stamps(self._root, names)
         with contextlib.suppress(OSError):
-            write_bytes(self._path, json.dumps(self._placed).encode())
+            write_bytes(self._path, json.dumps(self._stamps).encode())
 
     def names(self) -> set[str]:
-        return set(self._placed)
+        return set(self._stamps)
 
     def untouched(self) -> set[str]:
         return {
-            name for name, stamp in stamps(self._root, self._placed).items() if self._placed[name] == stamp
+            name for name, stamp in stamps(self._root, self._stamps).items() if self._stamps[name] == stamp
         }
 
     def remove(self, candidates: Iterable[str]) -> None:
-        """Only those that nobody has touched since."""
+        """Deletes those of `candidates` that a build left and nobody has touched since."""
         for name in self.untouched().intersection(candidates):
             (self._root / name).unlink(missing_ok=True)
 
@@ -134,14 +134,14 @@ def _stored_name(artifact: Artifact) -> str:
     )
 
 
-def _place(root: Path, artifact: Artifact) -> Path:
+def _destination(root: Path, artifact: Artifact) -> Path:
     path = root / artifact.path
     if path.name == ".." or not path.parent.resolve().is_relative_to(root.resolve()):
         raise ArtifactError(f"{artifact.path} lies outside the project")
     return path
 
 
-def _is_in_place(artifact: Artifact, path: Path) -> bool:
+def _is_restored(artifact: Artifact, path: Path) -> bool:
     if path.is_symlink():
         return os.readlink(path) == artifact.link
     if not path.is_file() or bool(path.stat().st_mode & 0o100) != artifact.executable:

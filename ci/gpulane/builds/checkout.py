@@ -1,4 +1,4 @@
-"""The files of a checkout that its commit does not account for."""
+"""Lists the files of a checkout that its commit does not account for."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ _WRITTEN_BY_TOOLS = ("__pycache__", ".pytest_cache", ".git", ".venv")
 
 
 def uncommitted_files(root: Path) -> list[str]:
-    """Outside git, every file. A submodule with changes counts with all of its files."""
+    """The changed and untracked files: all files outside git, and all those of a changed submodule."""
     changed = changed_paths(root, ["HEAD"])
     names: list[str] = []
     for name in (".",) if changed is None else changed:

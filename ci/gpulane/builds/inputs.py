@@ -1,4 +1,4 @@
-"""What a build depends on, so that it runs again when any of that changes."""
+"""Hashes what a build depends on, so that it runs again when any of that changes."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from gpulane.util.git import tracked_files
 Stamps = dict[str, list[int]]
 
 # A build on the host inherits every variable. These steer compilers and torch's extensions.
-_STEERING = re.compile(
+_BUILD_VARIABLES = re.compile(
     r"CC|CXX|DEBUG|VIRTUAL_ENV|CONDA_PREFIX|\w*FLAGS|(CMAKE|USE)_\w+|(CUDA|ROCM|HIP)_(HOME|PATH)"
 )
 
@@ -47,13 +47,13 @@ def _variables(plan: Plan, build: Build) -> dict[str, str]:
         names = set(plan.images[build.image].spec.container.pass_env)
     else:
         names = set(re.findall(r"\$\{?(\w+)", " ".join(build.spec.run)))
-        names |= set(filter(_STEERING.fullmatch, os.environ))
+        names |= set(filter(_BUILD_VARIABLES.fullmatch, os.environ))
     return {name: os.environ[name] for name in sorted(names) if name in os.environ}
 
 
 def source_stamps(root: Path, out: Path) -> Stamps:
-    """Of the files that the commit does not account for. A deleted one has an empty stamp."""
-    products = artifacts.Leftovers(root).untouched()
+    """The stamps of the files that the commit does not account for. A deleted file's is empty."""
+    products = artifacts.BuildOutputs(root).untouched()
     names = [
         name
         for name in uncommitted_files(root)
@@ -63,9 +63,9 @@ def source_stamps(root: Path, out: Path) -> Stamps:
     return {name: stamps.get(name, []) for name in names}
 
 
-def settle_sources(before: Stamps, root: Path, out: Path) -> list[str]:
-    """After a build: notes the files that it made, and returns the sources that changed under it."""
-    after, leftovers = source_stamps(root, out), artifacts.Leftovers(root)
+def record_outputs(before: Stamps, root: Path, out: Path) -> list[str]:
+    """Records the files that a finished build made, and returns the sources that changed while it ran."""
+    after, outputs = source_stamps(root, out), artifacts.BuildOutputs(root)
     changed = {name for name in {*before, *after} if before.get(name) != after.get(name)}
-    leftovers.add(changed - before.keys() - tracked_files(root) - leftovers.names())
-    return sorted(changed - leftovers.names())
+    outputs.add(changed - before.keys() - tracked_files(root) - outputs.names())
+    return sorted(changed - outputs.names())

@@ -15,7 +15,9 @@ from gpulane.model.root_causes import make_finding
 from gpulane.plan.images import build_of
 from gpulane.results.handoffs import read_handoff
 
-_HAND_ON = "CI owner: hand the whole results folder of `gpulane build` on to this job. A retry can pass."
+_PASS_RESULTS_ACTION = (
+    "CI owner: hand the whole results folder of `gpulane build` on to this job. A retry can pass."
+)
 
 
 @dataclass(frozen=True)
@@ -30,26 +32,26 @@ class Installation:
 
 
 def installation_for(plan: Plan, job: Job, *, root: Path, out: Path) -> Installation:
-    """Raises FindingError."""
+    """Restores the artifacts of the job's build, and says how to install them. Raises FindingError."""
     build = build_of(plan.builds, job.target)
     if build is None:
         return Installation()
     record = read_handoff(out, FinishedBuild, build.name, plan.id)
     if record is None:
         summary = f"The results folder does not hold the build {build.name}"
-        raise FindingError(make_finding("infra", "workspace", summary, action=_HAND_ON))
-    return put_in_place(build, record, root.absolute(), out.absolute())
+        raise FindingError(make_finding("infra", "workspace", summary, action=_PASS_RESULTS_ACTION))
+    return restore_build(build, record, root.absolute(), out.absolute())
 
 
-def put_in_place(build: Build, record: FinishedBuild, root: Path, out: Path) -> Installation:
+def restore_build(build: Build, record: FinishedBuild, root: Path, out: Path) -> Installation:
     try:
-        leftovers = artifacts.Leftovers(root)
+        outputs = artifacts.BuildOutputs(root)
         own = {artifact.path for artifact in record.artifacts}
-        leftovers.remove(name for name in artifact_files(build, root, out) if name not in own)
-        leftovers.add(artifacts.restore(record.artifacts, root, out))
+        outputs.remove(name for name in artifact_files(build, root, out) if name not in own)
+        outputs.add(artifacts.restore(record.artifacts, root, out))
     except artifacts.ArtifactError as error:
         summary = f"The build {build.name} cannot be installed: {error}"
-        raise FindingError(make_finding("infra", "workspace", summary, action=_HAND_ON)) from None
+        raise FindingError(make_finding("infra", "workspace", summary, action=_PASS_RESULTS_ACTION)) from None
     except OSError as error:
         raise FindingError(file_finding(error)) from None
     with_pip = any("pip" in command for command in build.spec.install)

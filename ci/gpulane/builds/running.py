@@ -95,7 +95,7 @@ def _repro(build: Build, target: Target, image: str | None) -> str:
 
 
 def _argv(build: Build) -> list[str]:
-    """Each command has a shell of its own, and starts in the project's root."""
+    """One command line for the build. Each of its commands has its own shell, and starts in the root."""
     commands = " && ".join(shlex.join(strict_shell(command)) for command in build.spec.run)
     return ["/bin/sh", "-c", _WITH_CCACHE + commands]
 

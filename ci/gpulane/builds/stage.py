@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.builds import artifacts
-from gpulane.builds.inputs import image_reference, inputs_hash, settle_sources, source_stamps
+from gpulane.builds.inputs import image_reference, inputs_hash, record_outputs, source_stamps
 from gpulane.builds.install import artifact_files
 from gpulane.builds.running import run_build
 from gpulane.images.attempt import attempt, manifest_for, note
@@ -24,9 +24,10 @@ from gpulane.util.console import say
 def ensure_builds(
     plan: Plan, jobs: Iterable[Job], *, root: Path, out: Path, recheck: bool = False
 ) -> set[str]:
-    """Returns the ids of the jobs that cannot start. Give it only jobs that `ensure_images` let through.
+    """Runs the builds that `jobs` need, and returns the ids of the jobs that cannot start.
 
-    What `out` records for this plan stands. With `recheck`, it stands only if nothing has changed since.
+    Give it only jobs that `ensure_images` let through. A build that `out` records for this plan is reused;
+    with `recheck`, only if nothing has changed since.
     """
     root, out, jobs = root.absolute(), out.absolute(), list(jobs)
     blocked: set[str] = set()
@@ -51,7 +52,7 @@ def _is_done(plan: Plan, build: Build, root: Path, out: Path, recheck: bool) -> 
     if (
         record is None
         or record.inputs != inputs_hash(plan, build, root, out)
-        or not artifacts.are_kept(record.artifacts, out)
+        or not artifacts.are_stored(record.artifacts, out)
     ):
         return False
     write_handoff(out, replace(record, plan=plan.id))
@@ -62,16 +63,16 @@ def _is_done(plan: Plan, build: Build, root: Path, out: Path, recheck: bool) -> 
 def _build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> None:
     out = writer.out
     say(f"running the build {build.name}")
-    leftovers = artifacts.Leftovers(root)
-    leftovers.remove(artifact_files(build, root, out))
+    outputs = artifacts.BuildOutputs(root)
+    outputs.remove(artifact_files(build, root, out))
     before = artifacts.stamps(root, artifact_files(build, root, out))
     sources = source_stamps(root, out)
     try:
         run_build(plan, build, root, writer)
     finally:
         after = artifacts.stamps(root, artifact_files(build, root, out))
-        leftovers.add(name for name in after if name not in before)
-        edited = [name for name in settle_sources(sources, root, out) if name not in after]
+        outputs.add(name for name in after if name not in before)
+        edited = [name for name in record_outputs(sources, root, out) if name not in after]
     for pattern in build.spec.artifacts:
         if not artifacts.matching_files(root, pattern, out):
             summary = f"The build {build.name} left no file that matches {pattern}"
@@ -80,7 +81,7 @@ def _build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> None:
     if old := [name for name, stamp in after.items() if before.get(name) == stamp]:
         note(writer, f"The build {build.name} did not write {len(old)} of its artifacts, such as {old[0]}.")
     try:
-        kept = artifacts.keep(root, list(after), out)
+        kept = artifacts.store(root, list(after), out)
     except artifacts.ArtifactError as error:
         raise FindingError(
             make_finding("unknown", None, f"An artifact of {build.name} cannot be kept: {error}")

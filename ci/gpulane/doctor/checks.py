@@ -1,4 +1,4 @@
-"""Runs checks side by side. Each has a deadline, and each reports whatever becomes of the others."""
+"""Runs checks side by side. Each has a deadline, and gives its result even if another fails or hangs."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gpulane.gpus.discovery import in_background
-from gpulane.model.findings import Finding, FindingError
+from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.root_causes import make_finding
 from gpulane.util.errors import InputError
@@ -79,6 +79,11 @@ def failed(finding: Finding) -> CheckResult:
 
 def warning(finding: Finding) -> Finding:
     return replace(finding, blocking=False)
+
+
+def host_finding(cause: str, text: str, *, key: str, action: str | None = None) -> Finding:
+    """An infra finding that is its own evidence."""
+    return make_finding("infra", cause, text, evidence=[Evidence("doctor", 0, text)], action=action, key=key)
 
 
 def merged(outcomes: Iterable[CheckResult]) -> CheckResult:

@@ -1,4 +1,4 @@
-"""`gpulane doctor`."""
+"""`gpulane doctor`: checks this machine for a project's targets, and reports what it found."""
 
 import json
 import os
@@ -59,7 +59,7 @@ def examine(request: DoctorRequest) -> Report:
 
 
 def _scope(request: DoctorRequest) -> tuple[Scope, Plan]:
-    """With the plan to record. The scope's own also has the targets on which nothing is to run today."""
+    """What to check, and the plan to record. The scope's plan also has the targets that have no job."""
     plan = Plan(id="doctor", targets={}, suites={}, jobs=())
     if request.plan_file:
         plan = wider = read_plan(request.plan_file)
@@ -90,7 +90,7 @@ def _targets_of_plan(plan: Plan, wanted: Sequence[str]) -> list[Target]:
 
 
 def _bare_targets(architectures: Sequence[str]) -> list[Target]:
-    """Without a config, a target is an architecture."""
+    """Makes a target of each named architecture, for use without a config."""
     if not architectures:
         return [LOCAL_TARGET]
     from gpulane.config.loading import parse_project

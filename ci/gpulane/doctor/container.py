@@ -2,11 +2,10 @@
 
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.doctor.scope import Scope
-from gpulane.executors.base import PinnedImage
 from gpulane.gpus.discovery import check_timeout
 from gpulane.images.access import as_findings
-from gpulane.images.docker_build import blueprint
-from gpulane.model.images import Image, ResolvedImage
+from gpulane.images.docker_build import define_image
+from gpulane.model.images import Image, PinnedImage, ResolvedImage
 from gpulane.model.references import Reference, parse_reference
 from gpulane.results.handoffs import read_handoff
 
@@ -16,12 +15,12 @@ def recorded(scope: Scope, image: Image) -> ResolvedImage | None:
 
 
 def reference_of(scope: Scope, image: Image, engine: DockerEngine) -> Reference:
-    """The image that this run has settled on, or else the one that it would look for."""
+    """The image that this run has resolved, or else the one that it would look for."""
     if record := recorded(scope, image):
         return parse_reference(record.reference)
     if image.spec.ref:
         return parse_reference(image.spec.ref)
-    return blueprint(image, engine, scope.root, scope.out or scope.root / "gpulane-results").reference
+    return define_image(image, engine, scope.root, scope.out or scope.root / "gpulane-results").reference
 
 
 def present_image(scope: Scope, image: Image, resolved: str | None) -> PinnedImage | None:

@@ -1,13 +1,11 @@
-"""Is there room to work?"""
+"""Checks that the disks have room to work."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpulane.doctor.checks import Check, CheckResult, size_text, warning
+from gpulane.doctor.checks import Check, CheckResult, host_finding, size_text, warning
 from gpulane.gpus.discovery import check_timeout
-from gpulane.model.findings import Evidence
-from gpulane.model.root_causes import make_finding
 
 # Only a disk that is as good as full blocks, since nothing tells how much a job will write.
 FULL_BYTES = 16 << 20
@@ -42,8 +40,6 @@ def free_space(folders: Sequence[Path], low: int = LOW_BYTES) -> CheckResult:
             continue
         left = f"{disk.f_favail} inodes" if no_inodes else size_text(free)
         summary = f"the disk that holds {folder} has only {left} free"
-        finding = make_finding(
-            "infra", "disk-full", summary, evidence=[Evidence("doctor", 0, summary)], key="disk"
-        )
+        finding = host_finding("disk-full", summary, key="disk")
         outcome.findings.append(finding if no_inodes or free < FULL_BYTES else warning(finding))
     return outcome

@@ -1,4 +1,4 @@
-"""The oldest driver that an architecture or a toolkit can run on."""
+"""Gives the oldest driver that an architecture or a toolkit can run on."""
 
 import re
 
@@ -18,12 +18,12 @@ def driver_for_architecture(arch: Architecture) -> str | None:
 
 
 def driver_for_cuda(toolkit: str) -> str | None:
-    """Any release of CUDA runs on the driver of its major version's first release."""
+    """The oldest driver for a CUDA release, which is that of its major version's first release."""
     return _RELEASED_WITH["nvidia"].get(f"{toolkit.partition('.')[0]}.0")
 
 
 def is_older(driver: str | None, oldest: str | None) -> bool:
-    """False where either is unknown."""
+    """Whether `driver` is older than `oldest`. False where either is unknown."""
     return bool(_parts(driver or "")) and _parts(driver or "") < _parts(oldest or "")
 
 

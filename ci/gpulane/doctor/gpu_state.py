@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from gpulane.doctor.checks import CheckResult, size_text, warning
+from gpulane.doctor.checks import CheckResult, host_finding, size_text, warning
 from gpulane.doctor.drivers import driver_for_architecture, driver_for_cuda, is_older
-from gpulane.model.findings import Evidence, Finding
+from gpulane.model.findings import Finding
 from gpulane.model.gpus import Gpu
 from gpulane.model.project import Architecture
 from gpulane.model.root_causes import make_finding
 
 
 def judge_driver(gpu: Gpu, arch: Architecture | None, toolkit: str | None) -> CheckResult:
-    """Only NVIDIA's own floor for the architecture blocks.
+    """Checks that the driver is new enough. Only NVIDIA's own minimum for the architecture blocks.
 
     A newer toolkit can run through CUDA's compatibility package, and amdgpu's version is often the kernel's.
     """
@@ -48,10 +48,8 @@ def judge_health(gpus: Sequence[Gpu]) -> CheckResult:
 
 
 def _concern(gpu: Gpu, concern: str) -> Finding:
-    text = f"{gpu.label}: {concern}"
     action = "Machine owner: look into it before it spoils a run."
-    evidence = [Evidence("doctor", 0, text)]
-    return warning(make_finding("infra", "gpu-hardware", text, evidence=evidence, action=action, key=concern))
+    return warning(host_finding("gpu-hardware", f"{gpu.label}: {concern}", action=action, key=concern))
 
 
 def _ecc_state(gpus: Sequence[Gpu]) -> str:
@@ -64,7 +62,7 @@ def _ecc_state(gpus: Sequence[Gpu]) -> str:
 
 
 def judge_memory(leased: Sequence[Gpu]) -> CheckResult:
-    """Whatever is in use on a GPU that we hold is held by a program that took no lease."""
+    """Warns of memory in use on leased GPUs, which can only be held by programs that took no lease."""
     findings = [_crowded(gpu) for gpu in leased if gpu.crowded]
     known = [gpu.health.memory_used for gpu in leased if gpu.health.memory_used is not None]
     if findings or not known:
@@ -75,12 +73,5 @@ def judge_memory(leased: Sequence[Gpu]) -> CheckResult:
 def _crowded(gpu: Gpu) -> Finding:
     share = f"{size_text(gpu.health.memory_used or 0)} of the {size_text(gpu.memory or 0)}"
     text = f"others hold {share} of {gpu.label}: {', '.join(gpu.health.processes) or 'no process shows here'}"
-    finding = make_finding(
-        "infra",
-        "gpu-unavailable",
-        text,
-        evidence=[Evidence("doctor", 0, text)],
-        action="Machine owner: end those processes, or tests may run out of GPU memory.",
-        key="GPU memory held by others",
-    )
-    return warning(finding)
+    action = "Machine owner: end those processes, or tests may run out of GPU memory."
+    return warning(host_finding("gpu-unavailable", text, action=action, key="GPU memory held by others"))

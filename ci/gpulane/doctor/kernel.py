@@ -59,7 +59,7 @@ def _without_torch(expect: Expectation) -> CheckResult:
 
 
 def _torch_problem(probe: Probe, gpus: Sequence[Gpu], where: str) -> Finding | None:
-    """What is wrong before any one GPU comes into it."""
+    """Finds a problem with Python or torch itself, which concerns no single GPU."""
     if probe.step == "start" and probe.status in _NOT_RUNNABLE:
         summary = f"Python does not start in {where}: {' '.join(probe.output[-1:])}"
         action = "Author: install Python there, or name another in the target's `python`."
@@ -87,7 +87,7 @@ def _torch_problem(probe: Probe, gpus: Sequence[Gpu], where: str) -> Finding | N
 
 
 def _judge_devices(prober: Prober, probe: Probe, where: str) -> CheckResult:
-    """A failure spoils its process, so the GPUs after it are tried in a new one."""
+    """Finds the GPUs that fail the kernel. A failure spoils its process, so the rest get a new one."""
     version, left = probe.torch, list(prober.leased)
     passed: list[Gpu] = []
     failures: dict[Gpu, Probe] = {}

@@ -1,6 +1,5 @@
-"""The checks that other stages make before they spend time."""
+"""Runs the checks that come before an image, a build or a job takes time."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from gpulane.doctor import records
 from gpulane.doctor.checks import Check, CheckResult, merged, run_checks
 from gpulane.doctor.disk import disk_check
-from gpulane.doctor.runtime import RuntimeCheck, place_seconds
+from gpulane.doctor.runtime import RuntimeCheck, runtime_seconds
 from gpulane.doctor.scope import Scope
 from gpulane.gpus.faults import fault_since, find_again, set_aside
 from gpulane.gpus.survey import discover
@@ -16,10 +15,11 @@ from gpulane.model.findings import Finding
 from gpulane.model.gpus import Gpu
 from gpulane.model.plan import Job, Plan
 from gpulane.model.root_causes import fold
+from gpulane.util.console import say
 
 
 def host_checks(scope: Scope, *, before_work: bool) -> list[Check]:
-    """Those that need no GPU."""
+    """The checks that need no GPU."""
     checks = [disk_check(scope.root, scope.out, scope.job_ids())]
     if scope.images():
         # Imported late, since a run on the host should not pay for loading the docker package.
@@ -30,11 +30,10 @@ def host_checks(scope: Scope, *, before_work: bool) -> list[Check]:
 
 
 def before_build(plan: Plan, jobs: Sequence[Job], *, root: Path, out: Path) -> set[str]:
-    """The ids of the jobs that cannot start. Why not is recorded in `out`, and so are warnings."""
+    """Checks the host, records the findings in `out`, and returns the ids of the jobs that cannot start."""
     results = run_checks(host_checks(Scope.of_jobs(plan, jobs, root, out), before_work=True))
     for finding in fold(finding for _, outcome in results for finding in outcome.findings):
-        summary = "".join(character for character in finding.summary if character.isprintable())
-        print(f"gpulane: {'' if finding.blocking else 'warning: '}{summary}", file=sys.stderr, flush=True)
+        say(finding.summary if finding.blocking else f"warning: {finding.summary}")
     records.record(records.worth_recording(results, out), plan, out)
     return {job for check, outcome in results if outcome.blocks for job in check.serves}
 
@@ -42,17 +41,17 @@ def before_build(plan: Plan, jobs: Sequence[Job], *, root: Path, out: Path) -> s
 def before_job(
     plan: Plan, job: Job, *, root: Path, out: Path, gpus: Sequence[Gpu], image: str | None
 ) -> list[Finding]:
-    """Blocking findings first, then warnings. A GPU that proves faulty is set aside for the next lease."""
+    """Checks the disk and the leased GPUs, and blocklists a faulty one. Blocking findings come first."""
     scope = Scope.of_jobs(plan, [job], root, out)
     checks = [disk_check(root, out, (job.id,))]
     if gpus:
-        place = RuntimeCheck(scope, plan.targets[job.target], ExitStack(), image)
+        runtime = RuntimeCheck(scope, plan.targets[job.target], ExitStack(), image)
         checks.append(
             Check(
                 name="the GPUs",
-                run=lambda: _check_leased(place, gpus),
-                seconds=place_seconds(),
-                held=place.held,
+                run=lambda: _check_leased(runtime, gpus),
+                seconds=runtime_seconds(),
+                held=runtime.held,
             )
         )
     outcome = merged(outcome for _, outcome in run_checks(checks))
@@ -61,8 +60,8 @@ def before_job(
     return list(fold(outcome.findings))
 
 
-def _check_leased(place: RuntimeCheck, leased: Sequence[Gpu]) -> CheckResult:
-    """Asks the driver again, since the job may have waited long for its lease."""
+def _check_leased(runtime: RuntimeCheck, leased: Sequence[Gpu]) -> CheckResult:
+    """Checks the leased GPUs. Asks the driver again, since the job may have waited long for its lease."""
     present, _ = discover(leased[0].vendor)
     outcome, fresh = CheckResult(), []
     for gpu in leased:
@@ -71,4 +70,4 @@ def _check_leased(place: RuntimeCheck, leased: Sequence[Gpu]) -> CheckResult:
             outcome.faulty[gpu] = finding.summary
         else:
             fresh.append(find_again(gpu, present) or gpu)
-    return outcome if outcome.blocks else place.run(fresh, with_pytest=False)
+    return outcome if outcome.blocks else runtime.run(fresh, with_pytest=False)

@@ -15,7 +15,7 @@ from gpulane.results.plans import write_plan
 
 
 def record(results: Results, plan: Plan, out: Path) -> None:
-    """One attempt a check, since each stops other jobs."""
+    """Writes each check as an attempt of its own, since each stops different jobs."""
     for check, outcome in results:
         manifest = new_manifest("doctor", plan.id, _file_name(check), plan.commit)
         writer = AttemptWriter(out, replace(manifest, serves=check.serves))
@@ -25,7 +25,7 @@ def record(results: Results, plan: Plan, out: Path) -> None:
 
 
 def worth_recording(results: Results, out: Path) -> Results:
-    """A check that passed matters only as the successor of one that did not."""
+    """The checks that found something, and those that passed but supersede an earlier record."""
     return [
         (check, outcome)
         for check, outcome in results
@@ -38,7 +38,7 @@ def _file_name(check: Check) -> str:
 
 
 def start_folder(out: Path, plan: Plan) -> None:
-    """Results of another plan move to `previous/`, as they do for a run."""
+    """Prepares the results folder. Results of another plan move to `previous/`, as they do for a run."""
     others = [
         path for path, manifest in results_folder.attempt_files(out) if manifest and manifest.plan != plan.id
     ]

@@ -1,4 +1,4 @@
-"""Checks the place where a target's tests run, this host or a container, with the GPUs that they get."""
+"""Checks a target's Python, torch and GPUs, in the executor that its tests would get."""
 
 import re
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ print("pytest=" + pytest.__version__)
 """
 
 
-def place_seconds() -> float:
+def runtime_seconds() -> float:
     return MAX_PROBES * probe_seconds() + 6 * check_timeout()
 
 
@@ -41,7 +41,7 @@ class RuntimeCheck:
     resolved_image: str | None = None
 
     def run(self, gpus: Sequence[Gpu], *, with_pytest: bool) -> CheckResult:
-        """`gpus` are leased, and their facts are fresh. Without any, the kernel runs on the CPU."""
+        """Checks with `gpus`, which are leased and freshly read. Without any, the kernel runs on the CPU."""
         outcome = self._judge_state(gpus) if gpus else CheckResult()
         image = image_of(self.scope.plan.images, self.target.name)
         executor = self._open(image, gpus)
@@ -97,15 +97,15 @@ def _check_python(prober: Prober, where: str, *, needs_pytest: bool, replaced: b
     done = prober.python(["-c", _VERSIONS], {}, 2 * check_timeout())
     status, output = done.status, done.output
     versions = dict(re.findall(r"^(python|pytest)=(\d+\.\d+\S*)", output, re.MULTILINE))
-    last_words = output.strip().rpartition("\n")[2] or f"status {status}"
+    last_line = output.strip().rpartition("\n")[2] or f"status {status}"
     if status is None:
         return failed(make_finding("unknown", None, f"Python in {where} gave no answer"))
     if "python" not in versions:
-        problem = f"Python does not start in {where}: {last_words}"
+        problem = f"Python does not start in {where}: {last_line}"
     elif _release(versions["python"]) < OLDEST_PYTHON:
         problem = f"{where} has Python {versions['python']}, but 3.10 or newer is needed"
     elif needs_pytest and "pytest" not in versions:
-        problem = f"pytest cannot be imported in {where}: {last_words}"
+        problem = f"pytest cannot be imported in {where}: {last_line}"
     elif needs_pytest and _release(versions["pytest"]) < OLDEST_PYTEST:
         problem = f"{where} has pytest {versions['pytest']}, but 7 or newer is needed"
     else:

@@ -1,4 +1,4 @@
-"""What the checks are about."""
+"""Describes what the doctor checks: the targets, jobs, images and builds of a plan."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Scope:
         return needed
 
     def expected_seconds(self, targets: Collection[str]) -> float:
-        """The longest build, then the busiest target's jobs one after another, as on a single host."""
+        """Estimates the time on one host: the longest build, then the busiest target's jobs in turn."""
         builds = [build.spec for build in self._builds_to_come() if set(build.targets) & set(targets)]
         building = max((build.timeout or USUAL_BUILD_SECONDS for build in builds), default=0.0)
         testing = [sum(job.seconds for job in self.jobs if job.target == target) for target in targets]

@@ -13,17 +13,15 @@ from typing import TypeVar
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.registry.client import NoRouteError, Registry
 from gpulane.clients.registry.credentials import Credential
-from gpulane.doctor.checks import Check, CheckResult, failed, warning
+from gpulane.doctor.checks import Check, CheckResult, failed, host_finding, warning
 from gpulane.doctor.container import recorded, reference_of
 from gpulane.doctor.disk import free_space
 from gpulane.doctor.scope import Scope
 from gpulane.engines.detect import is_untrusted
 from gpulane.gpus.discovery import check_timeout
 from gpulane.images.access import as_findings, digest_through_engine, registry_of, service_finding
-from gpulane.model.findings import Evidence
 from gpulane.model.images import Image
 from gpulane.model.references import Reference
-from gpulane.model.root_causes import make_finding
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError, retrying
 
@@ -37,7 +35,10 @@ _credential_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock
 
 
 def service_checks(scope: Scope, *, before_work: bool) -> list[Check]:
-    """`before_work`: the stages that follow will wait out a registry that is down, so that does not block."""
+    """The checks of the engine and each registry.
+
+    With `before_work`, a registry that is down does not block, since the stages that follow wait for it.
+    """
     images = scope.images()
     engine = Check(
         name="engine",
@@ -70,7 +71,7 @@ def _check_engine() -> CheckResult:
 
 
 class ImageCheck:
-    """Blocks only on what the image stage, or a job's pull, would fail on."""
+    """Checks access to one image. Blocks only on what the image stage, or a job's pull, would fail on."""
 
     def __init__(self, scope: Scope, image: Image, users: set[str], *, before_work: bool) -> None:
         self._scope, self._image, self._users, self._before_work = scope, image, users, before_work
@@ -171,15 +172,9 @@ def _check_expiry(credential: Credential | None, registry: str, expected_seconds
     summary = (
         f"{subject} expires in {_duration(left)}, but the pipeline may take {_duration(expected_seconds)}"
     )
-    finding = make_finding(
-        "infra",
-        "registry-auth",
-        summary,
-        evidence=[Evidence("doctor", 0, summary)],
-        action="CI owner: give the login a `password_command`, or use a credential that lasts longer.",
-        key=f"expires soon: {registry}",
-    )
-    return failed(warning(finding))
+    action = "CI owner: give the login a `password_command`, or use a credential that lasts longer."
+    key = f"expires soon: {registry}"
+    return failed(warning(host_finding("registry-auth", summary, action=action, key=key)))
 
 
 def _duration(seconds: float) -> str:

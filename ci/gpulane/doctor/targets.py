@@ -1,32 +1,31 @@
-"""The checks of `gpulane doctor` for each target: its GPUs, and the place where its tests run."""
+"""Makes the checks of `gpulane doctor` for each target: its GPUs, and the runtime of its tests."""
 
 import threading
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
 
-from gpulane.doctor.checks import Check, CheckResult, warning
-from gpulane.doctor.runtime import RuntimeCheck, place_seconds
+from gpulane.doctor.checks import Check, CheckResult, host_finding, warning
+from gpulane.doctor.runtime import RuntimeCheck, runtime_seconds
 from gpulane.doctor.scope import Scope
 from gpulane.gpus.discovery import check_timeout, in_background
 from gpulane.gpus.leases import holder
 from gpulane.gpus.leasing import lease_among
-from gpulane.gpus.survey import GpuInventory, survey_host
+from gpulane.gpus.survey import GpuInventory, take_inventory
 from gpulane.gpus.visibility import base_target, describe
-from gpulane.model.findings import Evidence, Finding, FindingError
+from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.project import Target, Vendor
-from gpulane.model.root_causes import make_finding
 
-SURVEY_SHARE = 6  # of the check timeout; a survey asks several questions
+INVENTORY_SHARE = 6  # of the check timeout; discovery asks several questions
 
 
 class TargetChecks:
     def __init__(self, scope: Scope, *, named: bool) -> None:
-        """Unless targets were `named`, those for other GPUs are left out, as a run leaves them out."""
+        """Starts GPU discovery. Unless `named`, targets for other GPUs are left out, as in a run."""
         self._scope, self._named = scope, named
         vendors = {_vendor(target) for target in scope.targets}
-        self._surveys = {vendor: in_background(partial(survey_host, vendor)) for vendor in vendors}
+        self._inventories = {vendor: in_background(partial(take_inventory, vendor)) for vendor in vendors}
         # Targets that share GPUs take turns, or each would find them leased by the other.
         kinds: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._turns = {target.name: kinds[_kind(target)] for target in scope.targets}
@@ -37,15 +36,15 @@ class TargetChecks:
     def _of_target(self, target: Target) -> list[Check]:
         held = ExitStack()
         sharers = sum(turn is self._turns[target.name] for turn in self._turns.values())
-        place = Check(
+        runtime = Check(
             name=f"target {target.name}",
-            run=partial(self._check_place, target, held),
-            seconds=SURVEY_SHARE * check_timeout() + sharers * place_seconds(),
+            run=partial(self._check_runtime, target, held),
+            seconds=INVENTORY_SHARE * check_timeout() + sharers * runtime_seconds(),
             serves=self._scope.job_ids([target.name]),
             held=held,
         )
         if _vendor(target) == "cpu":
-            return [place]
+            return [runtime]
         # A host with too few GPUs for one suite can still run the others.
         by_need = defaultdict(list)
         for job in self._scope.jobs:
@@ -55,20 +54,20 @@ class TargetChecks:
             Check(
                 name=f"gpus {target.name} x{need}",
                 run=partial(self._check_count, target, need),
-                seconds=SURVEY_SHARE * check_timeout(),
+                seconds=INVENTORY_SHARE * check_timeout(),
                 hang_cause="gpu-hardware",
                 serves=tuple(jobs),
             )
             for need, jobs in (by_need or {1: []}).items()
         ]
-        return [*counts, place]
+        return [*counts, runtime]
 
-    def _survey(self, target: Target) -> GpuInventory:
-        return self._surveys[_vendor(target)].result()
+    def _inventory(self, target: Target) -> GpuInventory:
+        return self._inventories[_vendor(target)].result()
 
     def _could_serve(self, target: Target) -> bool:
         try:
-            return _vendor(target) == "cpu" or self._survey(target).could_serve(target.arch)
+            return _vendor(target) == "cpu" or self._inventory(target).could_serve(target.arch)
         except FindingError:
             return True  # a broken driver is a finding, not a reason to check less
 
@@ -80,35 +79,35 @@ class TargetChecks:
     def _check_count(self, target: Target, need: int) -> CheckResult:
         if self._is_left_out(target):
             return CheckResult(notes=[f"target {target.name}: left out, as this host has no GPU for it"])
-        survey = self._survey(target)
-        limits = f" ({'; '.join(survey.limits)})" if survey.limits else ""
-        if target.arch is None and not survey.allotted:
+        inventory = self._inventory(target)
+        limits = f" ({'; '.join(inventory.limits)})" if inventory.limits else ""
+        if target.arch is None and not inventory.allotted:
             return CheckResult(notes=[f"GPUs: none, so tests run on the CPU{limits}"])
-        outcome = CheckResult(findings=[_unfit(gpu, reason) for gpu, reason in survey.unfit().items()])
+        outcome = CheckResult(findings=[_unfit(gpu, reason) for gpu, reason in inventory.unfit().items()])
         try:
-            usable = survey.candidates(target.arch, need)
+            usable = inventory.candidates(target.arch, need)
         except FindingError as error:
             outcome.findings.append(error.finding)
         else:
             outcome.notes.append(f"GPUs: {describe(usable)}{limits}")
         return outcome
 
-    def _check_place(self, target: Target, held: ExitStack) -> CheckResult:
-        place = RuntimeCheck(self._scope, target, held)
+    def _check_runtime(self, target: Target, held: ExitStack) -> CheckResult:
+        runtime = RuntimeCheck(self._scope, target, held)
         if self._is_left_out(target):
             return CheckResult()
         try:
-            survey = self._survey(target)
+            inventory = self._inventory(target)
         except FindingError:
-            survey = GpuInventory([], [], [])  # the count reports it
-        usable = survey.usable(target.arch)
+            inventory = GpuInventory([], [], [])  # the count reports it
+        usable = inventory.usable(target.arch)
         if not usable and _vendor(target) in ("amd", "nvidia"):
             return CheckResult()
         with (
             self._turns[target.name],
-            lease_among(survey, target.arch, least=0, most=len(usable), wait=0) as free,
+            lease_among(inventory, target.arch, least=0, most=len(usable), wait=0) as free,
         ):
-            outcome = place.run(free, with_pytest=True)
+            outcome = runtime.run(free, with_pytest=True)
             held.close()
             busy: defaultdict[str, list[str]] = defaultdict(list)
             for gpu in (gpu for gpu in usable if gpu not in free):
@@ -129,8 +128,5 @@ def _kind(target: Target) -> str:
 
 
 def _unfit(gpu: Gpu, reason: str) -> Finding:
-    evidence = [Evidence("doctor", 0, reason)]
     action = "Machine owner: check this GPU. Jobs use the host's others meanwhile."
-    return warning(
-        make_finding("infra", "gpu-hardware", reason, evidence=evidence, action=action, key=gpu.id)
-    )
+    return warning(host_finding("gpu-hardware", reason, action=action, key=gpu.id))

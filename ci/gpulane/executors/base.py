@@ -10,18 +10,11 @@ from typing import Protocol, runtime_checkable
 
 from gpulane.model.findings import Finding, Verdict
 from gpulane.model.gpus import Gpu
-from gpulane.model.images import Image, Mount
+from gpulane.model.images import Mount, PinnedImage
 from gpulane.util.processes import KILLED, Completed, OnOutput, Variables
 
 WORKER_FOLDER = Path(__file__).parents[1] / "worker"
 WORKER_MOUNT = Mount(source=str(WORKER_FOLDER), target="/opt/gpulane/worker", read_only=True)
-
-
-@dataclass(frozen=True)
-class PinnedImage:
-    image: Image
-    reference: str  # name@digest
-    may_pull: bool
 
 
 @dataclass(frozen=True, kw_only=True)

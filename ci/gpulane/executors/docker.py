@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from gpulane.clients.docker.container import Container, running
-from gpulane.clients.docker.engine import DockerEngine, LocalImage
+from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.ownership import reap
 from gpulane.clients.docker.settings import ContainerRequest
 from gpulane.clients.docker.terminal import interact
@@ -98,7 +98,7 @@ def open_executor(request: ExecutorRequest) -> Iterator[Executor]:
             engine = DockerEngine()
             for name in reap(engine):
                 say(f"removed the container {name}, which a killed run left behind")
-            local = _obtain(request, engine)
+            local = obtain(request.image, request.root, engine)
             wanted = ContainerRequest(
                 image=local.id,
                 purpose=request.purpose,
@@ -122,11 +122,6 @@ def open_executor(request: ExecutorRequest) -> Iterator[Executor]:
 
 
 def prefetch(request: ExecutorRequest) -> None:
+    assert request.image
     with as_findings():
-        _obtain(request, DockerEngine())
-
-
-def _obtain(request: ExecutorRequest, engine: DockerEngine) -> LocalImage:
-    pinned = request.image
-    assert pinned
-    return obtain(pinned.image, pinned.reference, may_pull=pinned.may_pull, root=request.root, engine=engine)
+        obtain(request.image, request.root, DockerEngine())

@@ -77,10 +77,6 @@ def open_executor(request: ExecutorRequest) -> closing[HostExecutor]:
     return closing(HostExecutor(request))
 
 
-def prefetch(request: ExecutorRequest) -> None:
-    """Does nothing, since the host has nothing to fetch."""
-
-
 def out_of_memory_kills() -> int | None:
     """How many processes the kernel has killed for memory in this control group, or else on this host."""
     counters = []

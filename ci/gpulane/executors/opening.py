@@ -1,45 +1,34 @@
 """Chooses and opens the executor for a request."""
 
-import importlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol, cast
 
 from gpulane.engines.trust import withheld_variables
-from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest, PinnedImage
+from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest
 from gpulane.model.findings import Evidence, FindingError
 from gpulane.model.gpus import Gpu
-from gpulane.model.images import Image, Mount, ResolvedImage
+from gpulane.model.images import Image, Mount, PinnedImage, ResolvedImage
 from gpulane.model.plan import Job, Plan
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.images import build_of, image_of
 from gpulane.results.handoffs import read_handoff
 
-# By `ExecutorRequest.kind`. Each is imported when it is needed, since the Docker client is slow to load.
+# By `ExecutorRequest.kind`. Each module defines `open_executor`, and `prefetch` if it runs images.
+# It is imported when it is needed, since the Docker client is slow to load.
 EXECUTORS = {"host": "gpulane.executors.host", "docker": "gpulane.executors.docker"}
 
 
-class ExecutorModule(Protocol):
-    """What each module in EXECUTORS defines. Both functions raise FindingError."""
-
-    def open_executor(self, request: ExecutorRequest) -> AbstractContextManager[Executor]:
-        """Opens the executor. Nothing that it started is left once it is closed."""
-
-    def prefetch(self, request: ExecutorRequest) -> None:
-        """Does the slow part of opening, such as a pull, so that no GPU is held meanwhile."""
-
-
 def open_executor(request: ExecutorRequest) -> AbstractContextManager[Executor]:
-    return _module(request).open_executor(request)
+    """Opens an executor. Nothing that it started is left once it is closed. Raises FindingError."""
+    opened: AbstractContextManager[Executor] = import_module(EXECUTORS[request.kind]).open_executor(request)
+    return opened
 
 
 def prefetch(request: ExecutorRequest) -> None:
-    _module(request).prefetch(request)
-
-
-def _module(request: ExecutorRequest) -> ExecutorModule:
-    return cast(ExecutorModule, importlib.import_module(EXECUTORS[request.kind]))
+    """Pulls the request's image, so that no GPU is held meanwhile. Raises FindingError."""
+    import_module(EXECUTORS[request.kind]).prefetch(request)
 
 
 def job_request(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu] = ()) -> ExecutorRequest:

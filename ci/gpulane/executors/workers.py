@@ -46,9 +46,9 @@ class WorkerProcess:
         self._input.close()
 
     def finish(self, deadline: float) -> None:
-        self.close()
         wait_for(self.process, deadline - time.monotonic())
         self.process.kill()
+        wait_for(self.process, EXIT_SECONDS / 10)
         self._output.close()
         self._errors.close()
 
@@ -86,7 +86,5 @@ class Workers:
             worker.close()
         for worker in self._workers:
             worker.finish(deadline)
-        for worker in self._workers:
-            wait_for(worker.process, EXIT_SECONDS / 10)
         self._workers.clear()
         self.kill_orphans()

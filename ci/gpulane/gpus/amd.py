@@ -26,7 +26,7 @@ ROCM_SMI_ARGS = ("--showbus", "--showuniqueid", "--showproductname", "--showdriv
 
 @dataclass(frozen=True)
 class Card:
-    """What a tool says of one GPU. Tools number GPUs otherwise than the runtime, so the index is no use."""
+    """What a tool says of one GPU. It has no index, since tools and the runtime number GPUs differently."""
 
     pci: str | None = None
     uuid: str | None = None
@@ -47,14 +47,14 @@ def discover() -> tuple[list[Gpu], list[str]]:
         raise ToolHang(f"the amdgpu driver gave no answer in {check_timeout():g} s") from None
     except OSError as error:
         raise ToolError(f"the KFD topology cannot be read: {error}") from None
-    cards, complaints = _ask_tools() if gpus else ([], ())
-    return [with_card(gpu, cards, complaints) for gpu in gpus], closed
+    cards, concerns = _ask_tools() if gpus else ([], ())
+    return [with_card(gpu, cards, concerns) for gpu in gpus], closed
 
 
 def _ask_tools() -> tuple[list[Card], tuple[str, ...]]:
-    """A broken tool is only a concern: both are Python scripts, which fail for reasons other than the GPU."""
+    """Asks amd-smi, then rocm-smi. A broken one only warns: Python scripts fail for reasons besides GPUs."""
     readers: dict[str, Callable[[str], list[Card]]] = {"amd-smi": _amd_smi, "rocm-smi": _rocm_smi}
-    complaints = []
+    concerns = []
     for name, read in readers.items():
         if tool := find_tool(name, "/opt/rocm/bin"):
             try:
@@ -62,8 +62,8 @@ def _ask_tools() -> tuple[list[Card], tuple[str, ...]]:
             except ToolHang:
                 raise
             except ToolError as error:
-                complaints.append(f"{name} failed: {error}")
-    return [], tuple(complaints)
+                concerns.append(f"{name} failed: {error}")
+    return [], tuple(concerns)
 
 
 def _amd_smi(tool: str) -> list[Card]:
@@ -106,7 +106,7 @@ def parse_amd_smi(static: Any, metric: Any) -> list[Card]:
 
 
 def _entries(document: Any) -> list[Any]:
-    """ROCm 7 wraps the list."""
+    """The GPUs' entries in amd-smi's output. ROCm 7 wraps the list."""
     entries = document.get("gpu_data", [document]) if isinstance(document, dict) else document
     return entries if isinstance(entries, list) else []
 
@@ -128,12 +128,12 @@ def parse_rocm_smi(document: Any) -> list[Card]:
     return cards
 
 
-def with_card(gpu: Gpu, cards: list[Card], complaints: tuple[str, ...] = ()) -> Gpu:
+def with_card(gpu: Gpu, cards: list[Card], concerns: tuple[str, ...] = ()) -> Gpu:
     same = [card for card in cards if (card.pci == gpu.pci if card.pci else card.uuid == gpu.id)]
     card, health = same[0] if same else Card(), gpu.health
     health = replace(
         health,
-        concerns=health.concerns + complaints,
+        concerns=health.concerns + concerns,
         memory_used=_known(health.memory_used, card.memory_used),
         uncorrected_errors=_known(health.uncorrected_errors, card.uncorrected_errors),
     )
@@ -142,7 +142,7 @@ def with_card(gpu: Gpu, cards: list[Card], complaints: tuple[str, ...] = ()) -> 
 
 
 def _field(document: Any, *path: str) -> str | None:
-    """Releases differ in the case of keys, and in whether a number comes with its unit."""
+    """Reads a nested field. Releases differ in the case of keys, and in whether a number has its unit."""
     for key in path:
         fields = document if isinstance(document, dict) else {}
         document = {name.lower(): value for name, value in fields.items()}.get(key)

@@ -1,4 +1,4 @@
-"""Marks that keep a faulty GPU from every job on the host. They lie beside the locks."""
+"""Stores the entries that keep a faulty GPU from every job on the host, in the lock folder."""
 
 import os
 import time
@@ -8,30 +8,30 @@ from pathlib import Path
 import msgspec
 
 from gpulane.gpus.locks import LockFile, file_name, lock_folder, make_lock_folder
-from gpulane.model.gpus import SetAside
+from gpulane.model.gpus import BlocklistEntry
 
 SUFFIX = ".aside"
 
 
-def mark_path(gpu_id: str) -> Path:
+def entry_path(gpu_id: str) -> Path:
     return lock_folder() / file_name(gpu_id, SUFFIX)
 
 
-def write_mark(mark: SetAside) -> None:
+def write_entry(entry: BlocklistEntry) -> None:
     with LockFile(make_lock_folder() / f"{os.urandom(8).hex()}.partial") as partial:
         try:
-            partial.write(msgspec.json.encode(mark))
-            partial.path.replace(mark_path(mark.gpu))
+            partial.write(msgspec.json.encode(entry))
+            partial.path.replace(entry_path(entry.gpu))
         finally:
             partial.path.unlink(missing_ok=True)
 
 
-def read_marks() -> dict[str, SetAside]:
-    """Those still in force, by GPU id."""
-    marks = []
+def read_entries() -> dict[str, BlocklistEntry]:
+    """The entries that have not expired, by GPU id."""
+    entries = []
     with suppress(OSError):
         for path in lock_folder().glob(f"*{SUFFIX}"):
             with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
                 if path.is_file():
-                    marks.append(msgspec.json.decode(path.read_bytes(), type=SetAside))
-    return {mark.gpu: mark for mark in marks if mark.until > time.time()}
+                    entries.append(msgspec.json.decode(path.read_bytes(), type=BlocklistEntry))
+    return {entry.gpu: entry for entry in entries if entry.until > time.time()}

@@ -39,7 +39,7 @@ def check_timeout() -> float:
 
 
 def system_path(path: str) -> Path:
-    """Where /sys, /dev or /etc is to be read."""
+    """The path at which to read a file of /sys, /dev or /etc, which GPULANE_SYSROOT can move."""
     return Path(os.environ.get("GPULANE_SYSROOT") or "/", path.lstrip("/"))
 
 
@@ -76,7 +76,7 @@ def error_line(done: Completed) -> str:
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, since an executor's would keep gpulane from exiting while `work` hangs."""
+    """Runs `work` on a daemon thread. A thread pool would keep gpulane from exiting while it hangs."""
     future: Future[T] = Future()
 
     def run() -> None:

@@ -5,15 +5,15 @@ import time
 from gpulane.gpus import blocklist
 from gpulane.gpus.survey import discover
 from gpulane.model.findings import Evidence, Finding, FindingError
-from gpulane.model.gpus import Gpu, SetAside
+from gpulane.model.gpus import BlocklistEntry, Gpu
 from gpulane.model.root_causes import make_finding
 from gpulane.util.console import say
 
-ASIDE_SECONDS = 3600.0
+BLOCK_SECONDS = 3600.0
 
 
 def find_fault(gpu: Gpu) -> Finding | None:
-    """Asks the driver now. Memory errors count only if they came after `gpu` was discovered."""
+    """Asks the driver whether the GPU is faulty now. Memory errors from before its discovery do not count."""
     try:
         present, _ = discover(gpu.vendor)
     except FindingError as error:
@@ -41,16 +41,16 @@ def fault_since(before: Gpu, present: list[Gpu]) -> Finding | None:
 
 
 def find_again(before: Gpu, present: list[Gpu]) -> Gpu | None:
-    """A lost GPU is known only by its PCI address."""
+    """Finds the same GPU in a newer listing. A lost GPU is known only by its PCI address."""
     same = [gpu for gpu in present if gpu.id == before.id]
     lost = [gpu for gpu in present if gpu.pci == before.pci and gpu.health.faults]
     return next(iter(same + lost), None)
 
 
 def set_aside(gpu: Gpu, reason: str) -> None:
-    """No job on this host gets the GPU for an hour. Failing to say so does not fail this job."""
+    """Keeps the GPU from every job on this host for an hour. A failure to record that is only a warning."""
     line = " ".join(reason.split())[:300].encode(errors="replace").decode()
     try:
-        blocklist.write_mark(SetAside(gpu=gpu.id, reason=line, until=time.time() + ASIDE_SECONDS))
+        blocklist.write_entry(BlocklistEntry(gpu=gpu.id, reason=line, until=time.time() + BLOCK_SECONDS))
     except OSError as error:
         say(f"{gpu.label} could not be set aside: {error}")

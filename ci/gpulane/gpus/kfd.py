@@ -36,7 +36,7 @@ def read_topology() -> tuple[list[Gpu], list[str]]:
 
 
 def target_name(version: int) -> str:
-    """90010 is gfx90a."""
+    """The compiler target for a KFD version number: 90010 is gfx90a."""
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else ""
 
 
@@ -87,7 +87,7 @@ def _processes(gpu_id: str | None) -> tuple[str, ...]:
 
 
 def _without_shared_uuids(gpus: list[Gpu]) -> list[Gpu]:
-    """The runtime rejects a UUID that names several devices. An id must not do so either."""
+    """Drops each UUID that names several devices, which the runtime rejects, and makes ids unique."""
     uuids, ids = Counter(gpu.uuid for gpu in gpus), Counter(gpu.id for gpu in gpus)
     return [
         replace(

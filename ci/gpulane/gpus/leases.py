@@ -19,7 +19,7 @@ from gpulane.util.data import Data
 
 # A waiter that has not looked for this long is suspended, and is passed over until it wakes.
 SILENCE_LIMIT = 30.0
-TURN_PATIENCE = 2.0
+QUEUE_LOCK_SECONDS = 2.0
 
 
 class Ticket(Data, frozen=True):
@@ -29,7 +29,7 @@ class Ticket(Data, frozen=True):
 
 
 class LeaseRequest:
-    """Holds its place in the queue, then its GPUs, until it is closed."""
+    """A request for GPUs. It holds its position in the queue, then its GPUs, until it is closed."""
 
     def __init__(self, *, least: int, most: int) -> None:
         self.obstacles: list[str] = []  # who was in the way at the last try
@@ -45,10 +45,10 @@ class LeaseRequest:
         self._held.close()
 
     def try_take(self, wanted: Sequence[str]) -> list[str]:
-        """Some of `wanted`, or else none and a place in the queue."""
-        with LockFile(self._folder / "queue.lock") as turn:
-            if not _wait_briefly(turn):
-                self.obstacles = [f"a suspended process that has locked {turn.path}"]
+        """Locks enough of `wanted` and returns them, or else joins the queue and returns none."""
+        with LockFile(self._folder / "queue.lock") as queue_lock:
+            if not _wait_briefly(queue_lock):
+                self.obstacles = [f"a suspended process that has locked {queue_lock.path}"]
                 return []
             ahead = self._tickets_ahead()
             self.obstacles = [
@@ -110,15 +110,15 @@ class LeaseRequest:
 
 
 def holder(gpu_id: str) -> str | None:
-    """Who has this GPU now."""
+    """Describes the process that has leased this GPU; None if it is free."""
     folder = make_lock_folder()
-    with LockFile(folder / "queue.lock") as turn, LockFile(folder / file_name(gpu_id, ".lock")) as lock:
-        _wait_briefly(turn)  # or a request could take this look for a lease
+    with LockFile(folder / "queue.lock") as queue_lock, LockFile(folder / file_name(gpu_id, ".lock")) as lock:
+        _wait_briefly(queue_lock)  # or a request could take this look for a lease
         return None if lock.try_lock() else lock.read().decode(errors="replace") or "another process"
 
 
 def _wait_briefly(lock: LockFile) -> bool:
-    deadline = time.monotonic() + TURN_PATIENCE
+    deadline = time.monotonic() + QUEUE_LOCK_SECONDS
     while not lock.try_lock():
         if time.monotonic() > deadline:
             return False
@@ -127,7 +127,7 @@ def _wait_briefly(lock: LockFile) -> bool:
 
 
 def _read_ticket(path: Path) -> tuple[Ticket, float] | None:
-    """With the seconds since its owner last wrote it. A dead owner's ticket is removed."""
+    """Reads a ticket, and the seconds since its owner last wrote it. Removes a dead owner's ticket."""
     with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError), LockFile(path) as file:
         if not file.try_lock():
             return msgspec.json.decode(file.read(), type=Ticket), time.time() - path.stat().st_mtime

@@ -1,18 +1,19 @@
 """Waits for a job's GPUs, and holds them while it runs."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from gpulane.gpus.leases import LeaseRequest
 from gpulane.gpus.locks import lock_folder
-from gpulane.gpus.survey import GpuInventory, survey_host
+from gpulane.gpus.survey import GpuInventory, take_inventory
 from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.phrases import plural
 from gpulane.model.project import Architecture
 from gpulane.model.root_causes import make_finding
+from gpulane.util.console import say
+from gpulane.util.escape import one_line
 
 POLL = 0.1
 REMINDER = 60.0  # CI engines end a step that stays silent
@@ -20,7 +21,7 @@ REMINDER = 60.0  # CI engines end a step that stays silent
 
 @contextmanager
 def lease(arch: Architecture | None, *, least: int, most: int, wait: float) -> Iterator[list[Gpu]]:
-    """At least `least` GPUs or none, and up to `most` if they are free. A cpu target gets none.
+    """Leases at least `least` GPUs, and up to `most` if they are free. A cpu target gets none.
 
     Raises FindingError at once if this host cannot serve the request, or after `wait` seconds.
     """
@@ -28,56 +29,52 @@ def lease(arch: Architecture | None, *, least: int, most: int, wait: float) -> I
     if most < 1 or (arch and arch.vendor == "cpu"):
         yield []
         return
-    survey = survey_host(arch.vendor if arch else None)
-    with lease_among(survey, arch, least=least, most=most, wait=wait) as gpus:
+    inventory = take_inventory(arch.vendor if arch else None)
+    with lease_among(inventory, arch, least=least, most=most, wait=wait) as gpus:
         yield gpus
 
 
 @contextmanager
 def lease_among(
-    survey: GpuInventory, arch: Architecture | None, *, least: int, most: int, wait: float
+    inventory: GpuInventory, arch: Architecture | None, *, least: int, most: int, wait: float
 ) -> Iterator[list[Gpu]]:
-    if not survey.candidates(arch, least):
+    if not inventory.candidates(arch, least):
         yield []
         return
     with ExitStack() as held:
         try:
             request = held.enter_context(closing(LeaseRequest(least=least, most=most)))
-            gpus = _wait_for(request, survey, arch, least=least, wait=wait)
+            gpus = _wait_for(request, inventory, arch, least=least, wait=wait)
         except OSError as error:
             raise FindingError(_lock_folder_finding(error)) from None
         yield gpus
 
 
 def _wait_for(
-    request: LeaseRequest, survey: GpuInventory, arch: Architecture | None, *, least: int, wait: float
+    request: LeaseRequest, inventory: GpuInventory, arch: Architecture | None, *, least: int, wait: float
 ) -> list[Gpu]:
     started = time.monotonic()
     next_reminder = 0.0
     while True:
-        # Asked each time, since another job may set a GPU aside meanwhile.
-        candidates = survey.candidates(arch, least)
+        # Asked each time, since another job may blocklist a GPU meanwhile.
+        candidates = inventory.candidates(arch, least)
         taken = request.try_take([gpu.id for gpu in _idle_first(candidates)])
         if taken or not least:
             return [gpu for gpu in candidates if gpu.id in taken]
         waited = time.monotonic() - started
         need = f"{least} of this host's {plural(len(candidates), 'GPU')}"
-        obstacles = _printable("; ".join(dict.fromkeys(request.obstacles)))
+        obstacles = one_line("; ".join(dict.fromkeys(request.obstacles)), 1000)
         if waited >= wait:
             raise FindingError(_gave_up(need, obstacles, wait))
         if waited >= next_reminder:
-            print(f"gpulane: waiting for {need}, behind {obstacles}", file=sys.stderr, flush=True)
+            say(f"waiting for {need}, behind {obstacles}")
             next_reminder = waited + REMINDER
         time.sleep(POLL)
 
 
 def _idle_first(gpus: list[Gpu]) -> list[Gpu]:
-    """Programs that take no lease may be using some."""
+    """Sorts idle GPUs first, since programs that take no lease may be using some."""
     return sorted(gpus, key=lambda gpu: gpu.crowded)
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text[:1000])
 
 
 def _gave_up(need: str, obstacles: str, wait: float) -> Finding:

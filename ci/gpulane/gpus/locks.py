@@ -1,4 +1,4 @@
-"""File locks in a folder that all of the host's users share. The kernel frees them when a process dies."""
+"""Keeps file locks in a folder that all of the host's users share. They are freed when a process dies."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
-LARGEST_NOTE = 1 << 16
+LARGEST_CONTENT = 1 << 16
 
 # A flock outlives its owner in any child that shares the descriptor, so forked children close these.
 _open_descriptors: set[int] = set()
@@ -24,7 +24,7 @@ os.register_at_fork(after_in_child=_close_inherited)
 
 
 def lock_folder() -> Path:
-    """The default depends on the host alone, so that root and other users agree on it."""
+    """The folder of locks. Its default depends on the host alone, so that all users agree on it."""
     if configured := os.environ.get("GPULANE_LOCK_DIR"):
         return Path(configured).absolute()
     with suppress(OSError):
@@ -34,7 +34,7 @@ def lock_folder() -> Path:
 
 
 def make_lock_folder() -> Path:
-    """Not sticky: each user must be able to clear what another's killed job left."""
+    """Creates the lock folder. It is not sticky, so that any user can clear what a killed job left."""
     folder = lock_folder()
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
@@ -64,7 +64,7 @@ def _open_shared(path: Path) -> int:
 
 
 class LockFile:
-    """A lock, and a note that anyone can read."""
+    """A file that one process can lock, and whose content anyone can read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -91,11 +91,11 @@ class LockFile:
         return True
 
     def read(self) -> bytes:
-        return os.pread(self.fileno(), LARGEST_NOTE, 0)
+        return os.pread(self.fileno(), LARGEST_CONTENT, 0)
 
-    def write(self, note: bytes) -> None:
+    def write(self, content: bytes) -> None:
         os.ftruncate(self.fileno(), 0)
-        os.pwrite(self.fileno(), note, 0)
+        os.pwrite(self.fileno(), content, 0)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None

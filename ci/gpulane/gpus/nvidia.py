@@ -37,13 +37,13 @@ def _has_device_nodes() -> bool:
 
 
 def _query_survivors(tool: str) -> list[Gpu]:
-    """Older drivers answer no query about all GPUs while one is lost, but still list the others."""
+    """Queries the GPUs that are not lost. Older drivers then refuse a query of all, but list the rest."""
     uuids = list(nvidia_output.parse_listing(run_tool(tool, "-L").text))
     return nvidia_output.parse_query(run_tool(tool, *QUERY, "-i", ",".join(uuids)).text) if uuids else []
 
 
 def _with_details(tool: str, gpus: list[Gpu], selection: tuple[str, ...]) -> list[Gpu]:
-    """Health comes from the XML report, since a query fails whole on a field that the driver lacks."""
+    """Adds health from the XML report, since a query fails whole on a field that the driver lacks."""
     answer = run_tool(tool, "-q", "-x", *selection)
     details = nvidia_output.parse_report(answer.text)
     unknown = nvidia_output.Details(

@@ -19,7 +19,7 @@ _BROKEN = re.compile(r"GPU is lost|GPU requires reset", re.IGNORECASE)
 _LISTED = re.compile(r"(?:GPU \d+:|MIG (?P<profile>\S+) +Device +(?P<number>\d+):).*\(UUID: (?P<uuid>\S+)\)")
 
 # Sound GPUs give errors for some lesser readings.
-_VITAL_SIGNS = ("performance_state", "temperature", "fb_memory_usage")
+_ESSENTIAL_READINGS = ("performance_state", "temperature", "fb_memory_usage")
 
 # Where in the report, which values, and what they mean.
 _FAULTS = (
@@ -101,7 +101,7 @@ def parse_lost(text: str) -> list[Lost]:
 
 
 def with_lost(gpus: list[Gpu], lost: list[Lost]) -> list[Gpu]:
-    """Lost GPUs keep their places, so that the indices of an allotment keep their meaning."""
+    """Adds the lost GPUs at their own indices, so that the indices of an allotment keep their meaning."""
     gpus = list(gpus)
     for entry in lost:
         taken = {gpu.index for gpu in gpus}
@@ -115,10 +115,11 @@ def with_lost(gpus: list[Gpu], lost: list[Lost]) -> list[Gpu]:
 
 
 def mark_unsafe_indices(gpus: list[Gpu]) -> list[Gpu]:
-    """CUDA's numbering is nvidia-smi's only while all GPUs are whole, sound, and listed in bus order."""
+    """Sets `by_uuid` unless all GPUs are whole, sound and in bus order: only then are indices CUDA's."""
     addresses = [gpu.pci or "" for gpu in gpus]
     plain = all(
-        gpu.index == place and not gpu.parent and not gpu.health.faults for place, gpu in enumerate(gpus)
+        gpu.index == position and not gpu.parent and not gpu.health.faults
+        for position, gpu in enumerate(gpus)
     )
     if plain and addresses == sorted(addresses):
         return gpus
@@ -164,7 +165,7 @@ def _details(gpu: Element) -> Details:
     counters = [(node.text or "").strip() for node in _uncorrected_counters(gpu)]
     counts = [int(counter) for counter in counters if counter.isdecimal()]
     processes = gpu.findall("processes/process_info")
-    readings = " ".join(text for part in gpu if part.tag in _VITAL_SIGNS for text in part.itertext())
+    readings = " ".join(text for part in gpu if part.tag in _ESSENTIAL_READINGS for text in part.itertext())
     health = Health(
         faults=_broken(readings) + _meanings(gpu, _FAULTS),
         concerns=_meanings(gpu, _CONCERNS),

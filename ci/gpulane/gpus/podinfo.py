@@ -1,4 +1,4 @@
-"""The files in which ROCm's Kubernetes runners say which of the node's GPUs are this job's."""
+"""Reads the files in which ROCm's Kubernetes runners say which of the node's GPUs are this job's."""
 
 import re
 
@@ -9,7 +9,7 @@ ISOLATION_SETTINGS = "/etc/podinfo/gha-gpu-isolation-settings"
 
 
 def render_nodes() -> frozenset[str] | None:
-    """The file holds Docker flags. None where it is missing or names no single device."""
+    """The render nodes in the file of Docker flags. None where it is missing or names no single device."""
     flags = read_optional(system_path(RENDER_DEVICES)) or ""
     return frozenset(re.findall(r"/dev/dri/renderD\d+", flags)) or None
 

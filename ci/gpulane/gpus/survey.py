@@ -1,4 +1,4 @@
-"""What GPUs this host has, which of them this job may use, and why not the others."""
+"""Lists the GPUs that this host has, which of them this job may use, and why not the others."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from gpulane.gpus import amd, blocklist, nvidia, podinfo
 from gpulane.gpus.discovery import ToolError, ToolHang
 from gpulane.gpus.visibility import NVIDIA, allotted, describe, hides_all, of_architecture, runtime_filters
 from gpulane.model.findings import Evidence, Finding, FindingError
-from gpulane.model.gpus import Gpu, SetAside
+from gpulane.model.gpus import BlocklistEntry, Gpu
 from gpulane.model.project import Architecture, Vendor
 from gpulane.model.root_causes import make_finding
 
@@ -30,17 +30,17 @@ class GpuInventory:
         return bool(lost or of_architecture(self.allotted, arch))
 
     def unfit(self) -> dict[Gpu, str]:
-        """The allotted GPUs that are faulty or set aside, with a sentence on each."""
-        marks, reasons = blocklist.read_marks(), {}
+        """The allotted GPUs that are faulty or blocklisted, with a sentence on each."""
+        entries, reasons = blocklist.read_entries(), {}
         for gpu in self.allotted:
             if gpu.health.faults:
                 reasons[gpu] = f"{gpu.label} is faulty: {'; '.join(gpu.health.faults)}"
-            elif gpu.id in marks:
-                reasons[gpu] = _explain_mark(gpu, marks[gpu.id])
+            elif gpu.id in entries:
+                reasons[gpu] = _explain_entry(gpu, entries[gpu.id])
         return reasons
 
     def candidates(self, arch: Architecture | None, least: int) -> list[Gpu]:
-        """Raises FindingError where there are fewer than `least`."""
+        """The GPUs that a lease may choose from. Raises FindingError if there are fewer than `least`."""
         # A process can use only one MIG instance.
         gpus = [gpu for gpu in self.usable(arch) if least <= 1 or not gpu.parent]
         if len(gpus) < least:
@@ -78,11 +78,11 @@ def discover(vendor: Vendor) -> tuple[list[Gpu], list[str]]:
         raise FindingError(finding) from None
 
 
-def survey_host(vendor: Vendor | None) -> GpuInventory:
-    """None: every vendor."""
+def take_inventory(vendor: Vendor | None) -> GpuInventory:
+    """Discovers one vendor's GPUs, or with None every vendor's, and which of them are allotted to this job."""
     env = podinfo.variables() | dict(os.environ)
     render_nodes = podinfo.render_nodes()
-    survey = GpuInventory([], [], [])
+    inventory = GpuInventory([], [], [])
     vendors: tuple[Vendor, ...] = ("nvidia", "amd")
     for each in vendors:
         if vendor not in (None, each):
@@ -90,16 +90,16 @@ def survey_host(vendor: Vendor | None) -> GpuInventory:
         hidden = hides_all(each, env)
         gpus, closed = ([], []) if hidden else discover(each)
         ours = allotted(gpus, env, render_nodes)
-        survey.present.extend(gpus)
-        survey.allotted.extend(ours)
+        inventory.present.extend(gpus)
+        inventory.allotted.extend(ours)
         limits = [f"{', '.join(closed)} cannot be opened by this user"] if closed else []
         if hidden or len(ours) < len(gpus):
             names = runtime_filters(each, env) + ([NVIDIA] if each == "nvidia" and NVIDIA in env else [])
             limits += [f"{name} is {env[name]!r}" for name in names]
             if each == "amd" and render_nodes:
                 limits.append(f"{podinfo.RENDER_DEVICES} allows {', '.join(sorted(render_nodes))}")
-        survey.limits.extend(limit for limit in limits if limit not in survey.limits)
-    return survey
+        inventory.limits.extend(limit for limit in limits if limit not in inventory.limits)
+    return inventory
 
 
 def usable_gpus(arch: Architecture | None) -> list[Gpu]:
@@ -108,11 +108,11 @@ def usable_gpus(arch: Architecture | None) -> list[Gpu]:
     Raises FindingError if the vendor's tool is broken or hangs. So it does without an architecture when every
     GPU is unfit: taken for a machine with none, this one would skip its GPU tests and pass.
     """
-    survey = survey_host(arch.vendor if arch else None)
-    return survey.candidates(arch, least=1 if arch is None and survey.allotted else 0)
+    inventory = take_inventory(arch.vendor if arch else None)
+    return inventory.candidates(arch, least=1 if arch is None and inventory.allotted else 0)
 
 
-def _explain_mark(gpu: Gpu, mark: SetAside) -> str:
-    minutes = max(1, round((mark.until - time.time()) / 60))
-    clear = shlex.join(["rm", str(blocklist.mark_path(gpu.id))])
-    return f"{gpu.label} is set aside for {minutes} more min ({mark.reason}); to use it now: {clear}"
+def _explain_entry(gpu: Gpu, entry: BlocklistEntry) -> str:
+    minutes = max(1, round((entry.until - time.time()) / 60))
+    clear = shlex.join(["rm", str(blocklist.entry_path(gpu.id))])
+    return f"{gpu.label} is set aside for {minutes} more min ({entry.reason}); to use it now: {clear}"

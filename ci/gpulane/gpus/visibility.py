@@ -1,4 +1,4 @@
-"""Which GPUs a job may use, and how to show a process just those."""
+"""Reads the variables that say which GPUs a job may use, and sets them to show a process just those."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ def runtime_filters(vendor: Vendor, env: Mapping[str, str]) -> list[str]:
 
 
 def hides_all(vendor: Vendor, env: Mapping[str, str]) -> bool:
-    """Whether that is plain without asking the driver."""
+    """Whether the variables plainly hide every GPU, so that the driver need not be asked."""
     return any(env[name].strip() in ("", "-1", "NoDevFiles") for name in runtime_filters(vendor, env))
 
 
@@ -36,7 +36,7 @@ def allotted(gpus: Sequence[Gpu], env: Mapping[str, str], render_nodes: Collecti
 
 
 def _select(gpus: Sequence[Gpu], value: str) -> list[Gpu]:
-    """Like the runtimes, stops at the first entry that names no GPU."""
+    """The GPUs that a variable's value names. Like the runtimes, stops at the first entry that names none."""
     selected: dict[str, Gpu] = {}
     for entry in value.split(","):
         named = _named(gpus, entry.strip())
@@ -47,7 +47,7 @@ def _select(gpus: Sequence[Gpu], value: str) -> list[Gpu]:
 
 
 def _named(gpus: Sequence[Gpu], entry: str) -> list[Gpu]:
-    """An index, or the start of one UUID. A GPU in MIG mode stands for its instances."""
+    """The GPUs that an index, or the start of one UUID, names. A GPU in MIG mode stands for its instances."""
     wholes = list(dict.fromkeys(gpu.parent or gpu.id for gpu in gpus))
     if re.fullmatch(r"[0-9]{1,6}", entry):
         ids = set(wholes[int(entry) : int(entry) + 1])
@@ -60,9 +60,9 @@ def _named(gpus: Sequence[Gpu], entry: str) -> list[Gpu]:
 
 
 def _granted_to_container(gpus: Sequence[Gpu], value: str) -> Sequence[Gpu]:
-    """NVIDIA_VISIBLE_DEVICES is for the container runtime, and must not be applied twice.
+    """Applies NVIDIA_VISIBLE_DEVICES, unless the container runtime has applied it already.
 
-    More GPUs show than it lists only where it was not: on a bare host, or in a privileged container.
+    More GPUs show than it lists only where the runtime has not: on a bare host, or in a privileged container.
     """
     named = [_named(gpus, entry.strip()) for entry in value.split(",")]
     if len(named) >= len(gpus) or not all(named):
@@ -75,13 +75,13 @@ def matches(gpu: Gpu, arch: Architecture) -> bool:
 
 
 def base_target(target: str) -> str:
-    """Without features: gfx942:xnack+ is gfx942, and 9.0a+PTX is 9.0."""
+    """Strips a compiler target's features: gfx942:xnack+ is gfx942, and 9.0a+PTX is 9.0."""
     capability = re.match(r"\d+\.\d+", target)
     return capability[0] if capability else target.partition(":")[0]
 
 
 def of_architecture(gpus: Sequence[Gpu], arch: Architecture | None) -> list[Gpu]:
-    """Without an architecture, the kind with the most memory: an integrated GPU is not for tests."""
+    """The GPUs of `arch`. Without one, the kind with the most memory: an integrated GPU is not for tests."""
     if arch:
         return [gpu for gpu in gpus if matches(gpu, arch)]
     best = max(gpus, key=lambda gpu: gpu.memory or 0, default=None)
@@ -114,7 +114,7 @@ def visibility(chosen: Sequence[Gpu], leased: Sequence[Gpu], *, in_container: bo
 
 
 def describe(gpus: Sequence[Gpu]) -> str:
-    """Such as "8 x AMD Instinct MI300X (gfx942)"."""
+    """Counts the GPUs by kind, such as "8 x AMD Instinct MI300X (gfx942)"."""
     kinds = Counter(
         f"{gpu.name or gpu.vendor.upper() + ' GPU'} ({gpu.compiler_target or 'architecture unknown'})"
         for gpu in gpus

@@ -18,9 +18,9 @@ from gpulane.util.retry import ServiceError
 def registry_of(
     image: Image, root: Path, engine: DockerEngine | None, timeout: float = 20
 ) -> Registry | None:
-    """None for an image that never leaves this machine."""
+    """The client for the image's registry; None for an image that never leaves this machine."""
     name = image.spec.ref or image.spec.repository
-    if name is None or (image.spec.ref and engine and is_homemade(engine, name)):
+    if name is None or (image.spec.ref and engine and is_local_only(engine, name)):
         return None
     reference = parse_reference(name)
     credentials = credentials_for(reference.registry, image.spec.login, root)
@@ -31,15 +31,15 @@ def registry_of(
 def digest_through_engine(
     engine: DockerEngine, registry: Registry, reference: Reference, direct: NoRouteError
 ) -> str | None:
-    """The engine may have a proxy, mirror or certificate that we lack. If it fails too, `direct` says why."""
+    """Asks the engine for a digest, after the error `direct`. It may have a proxy, mirror or certificate."""
     try:
         return transfers.remote_digest(engine, reference, registry.credentials)
     except ServiceError as error:
         raise (error if error.cause in ("registry-auth", "rate-limit") else direct) from None
 
 
-def is_homemade(engine: DockerEngine, name: str) -> bool:
-    """Whether the image is here under a name that it got here, and not from a registry."""
+def is_local_only(engine: DockerEngine, name: str) -> bool:
+    """Whether the image was built or tagged on this machine, and did not get its name from a registry."""
     local = engine.find_image(name)
     return local is not None and local.digest_in(parse_reference(name)) is None
 

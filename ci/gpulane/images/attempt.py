@@ -1,4 +1,4 @@
-"""An attempt at the image or build stage: its log, and a Fault for whatever goes wrong."""
+"""Records an attempt at the image or build stage, with a Fault for whatever goes wrong."""
 
 import errno
 from collections.abc import Callable, Iterable
@@ -21,7 +21,7 @@ from gpulane.util.secrets import mask
 
 
 class CommandFailedError(Exception):
-    """Only triage can say why, from the output."""
+    """A build command failed. Only triage can say why, from the output."""
 
     def __init__(self, failure: Failure, repro: str | None = None) -> None:
         super().__init__(failure.message)
@@ -39,7 +39,7 @@ def manifest_for(stage: Stage, name: str, plan: Plan, serves: Iterable[Job]) -> 
 
 
 def attempt(manifest: Manifest, out: Path, work: Callable[[AttemptWriter], None]) -> bool:
-    """Whether `work` succeeded."""
+    """Runs `work` as a recorded attempt, and returns whether it succeeded."""
     writer, stage = AttemptWriter(out, manifest), manifest.stage
     fault = None
     try:

@@ -13,9 +13,9 @@ _CHECK_BASE = "Author: correct the Dockerfile's FROM, or the image's `base` or `
 
 
 def blame_base(finding: Finding) -> Finding:
-    """For a base that could not be pulled. Its name is part of the change, and no retry brings it."""
+    """Blames the project for a base image that is missing. The change names it, and no retry brings it."""
     if finding.cause == "image-missing":
-        return _projects_own(finding, _CHECK_BASE)
+        return _blame_project(finding, _CHECK_BASE)
     # A registry answers a misspelt repository as it does a private one.
     text = " ".join([finding.summary, *(line.text for line in finding.evidence)])
     if finding.cause == "registry-auth" and "does not exist" in text and "expired" not in text:
@@ -27,15 +27,15 @@ def blame_base(finding: Finding) -> Finding:
 def blame_dockerfile(finding: Finding, output: str, network: str | None) -> Finding:
     unexplained = finding.cause == "container-runtime" or finding.verdict == "unknown"
     if unexplained and _CANNOT_EXECUTE.search(output):
-        return _projects_own(finding, "Author: correct the Dockerfile's SHELL, RUN or WORKDIR.")
+        return _blame_project(finding, "Author: correct the Dockerfile's SHELL, RUN or WORKDIR.")
     return blame_offline(finding, network) if _COMMAND_FAILED.search(output) else blame_base(finding)
 
 
 def blame_offline(finding: Finding, network: str | None) -> Finding:
     if finding.cause == "network" and network == "none":
-        return _projects_own(finding, 'Author: `container.network` is "none", so nothing can be fetched.')
+        return _blame_project(finding, 'Author: `container.network` is "none", so nothing can be fetched.')
     return finding
 
 
-def _projects_own(finding: Finding, action: str) -> Finding:
+def _blame_project(finding: Finding, action: str) -> Finding:
     return make_finding("build", "configure", finding.summary, evidence=finding.evidence, action=action)

@@ -1,4 +1,4 @@
-"""An image with a Dockerfile: its tag, and its build."""
+"""Computes the tag of an image that has a Dockerfile, and builds it."""
 
 import contextlib
 import os
@@ -10,13 +10,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.clients.docker import transfers
-from gpulane.clients.docker.builders import BuildOrder, build_image, failed_step, uses_buildkit
+from gpulane.clients.docker.builders import BuildRequest, build_image, failed_step, uses_buildkit
 from gpulane.clients.docker.dockerfile import read_dockerfile
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.recipe import Recipe, bundled_dockerfile, recipe_hash
 from gpulane.clients.registry.credentials import Credentials, credentials_for
 from gpulane.engines.detect import is_untrusted
-from gpulane.images.access import is_homemade, service_finding
+from gpulane.images.access import is_local_only, service_finding
 from gpulane.images.attempt import CommandFailedError
 from gpulane.images.blame import blame_base, blame_dockerfile
 from gpulane.images.log import BuildLog
@@ -47,23 +47,23 @@ class ImageDefinition:
     untrusted: bool = False
 
     def for_a_fork(self) -> "ImageDefinition":
-        """Made without the secrets, so under a name that no trusted run looks for or pushes."""
+        """The same image under a name that no trusted run uses, since it is built without secrets."""
         name = parse_reference(f"{LOCAL_REPOSITORY}:{self.reference.tag}-fork")
         return ImageDefinition(self.image, self.recipe, name, untrusted=True)
 
     @property
     def cache_tag(self) -> str:
-        """Moves to each new build, for the next to take layers from."""
+        """The tag that moves to each new build, for the next to take layers from."""
         return f"{self.image.name}-cache"
 
 
-def blueprint(image: Image, engine: DockerEngine, root: Path, out: Path) -> ImageDefinition:
+def define_image(image: Image, engine: DockerEngine, root: Path, out: Path) -> ImageDefinition:
     spec = image.spec
     recipe = _recipe(spec, root)
     facts = {"machine": engine.info.machine}
     for base in _references(recipe.parsed.images):
         # A base from a registry counts by name, or its publisher would decide when we rebuild.
-        if is_homemade(engine, str(base)) and (local := engine.find_image(str(base))):
+        if is_local_only(engine, str(base)) and (local := engine.find_image(str(base))):
             facts[str(base)] = local.id
     inputs = recipe_hash(recipe, facts, out)
     period = [time.strftime(_PERIODS[spec.refresh], time.gmtime())] if spec.refresh else []
@@ -105,54 +105,54 @@ def _recipe(spec: ImageSpec, root: Path) -> Recipe:
     )
 
 
-def build(design: ImageDefinition, engine: DockerEngine, root: Path, writer: AttemptWriter) -> None:
-    spec, recipe = design.image.spec, design.recipe
+def build(definition: ImageDefinition, engine: DockerEngine, root: Path, writer: AttemptWriter) -> None:
+    spec, recipe = definition.image.spec, definition.recipe
     # The older builder would ignore this list, and put other files under the same tag.
     own_list = Path(f"{recipe.path}.dockerignore")
     if (recipe.secrets or own_list.is_file()) and not uses_buildkit(engine):
-        needy = f"image.{spec.name}.secrets" if recipe.secrets else own_list.name
+        feature = f"image.{spec.name}.secrets" if recipe.secrets else own_list.name
         raise ServiceError(
             "container-runtime",
-            f"{needy} needs BuildKit, and this machine does not have buildx",
+            f"{feature} needs BuildKit, and this machine does not have buildx",
             action="Machine owner: install Docker's buildx plugin.",
         )
     try:
-        for base in _bases_to_pull(design, engine):
+        for base in _bases_to_pull(definition, engine):
             fetch(base, engine, credentials_of(spec, base, root))
     except ServiceError as error:
         raise FindingError(blame_base(service_finding(error))) from None
     used = [*_references([spec.repository or ""]), *_references(recipe.parsed.images)]
-    order = BuildOrder(
+    request = BuildRequest(
         recipe=recipe,
-        tag=str(design.reference),
+        tag=str(definition.reference),
         credentials={
             reference.registry: credentials_of(spec, reference, root).current() for reference in used
         },
-        cache_from=f"{spec.repository}:{design.cache_tag}" if spec.repository else None,
+        cache_from=f"{spec.repository}:{definition.cache_tag}" if spec.repository else None,
         fresh=spec.refresh is not None,
-        apart=design.untrusted and bool(spec.secrets),
+        isolated=definition.untrusted and bool(spec.secrets),
     )
-    say(f"building {design.reference}")
-    retrying(lambda: _build_once(order, engine, writer, spec.timeout))
+    say(f"building {definition.reference}")
+    retrying(lambda: _build_once(request, engine, writer, spec.timeout))
 
 
-def _bases_to_pull(design: ImageDefinition, engine: DockerEngine) -> list[Reference]:
-    """Of the other stages' bases, the builder pulls those that are missing, if it needs them at all."""
-    parsed = design.recipe.parsed
+def _bases_to_pull(definition: ImageDefinition, engine: DockerEngine) -> list[Reference]:
+    """The base images to pull first. The builder pulls other stages' missing bases, if it needs them."""
+    parsed = definition.recipe.parsed
     missing = [base for base in _references([parsed.final_base or ""]) if not engine.find_image(str(base))]
-    if not design.image.spec.refresh:
+    if not definition.image.spec.refresh:
         return missing
     here = [base for base in _references(parsed.bases) if engine.find_image(str(base))]
-    return missing + [base for base in here if not is_homemade(engine, str(base))]
+    return missing + [base for base in here if not is_local_only(engine, str(base))]
 
 
 def _build_once(
-    order: BuildOrder, engine: DockerEngine, writer: AttemptWriter, timeout: float | None
+    request: BuildRequest, engine: DockerEngine, writer: AttemptWriter, timeout: float | None
 ) -> None:
-    log = BuildLog(writer, (os.environ[name] for name in order.recipe.secrets))
+    log = BuildLog(writer, (os.environ[name] for name in request.recipe.secrets))
     try:
         with time_limit(timeout):
-            built = build_image(engine, order, log.write)
+            built = build_image(engine, request, log.write)
     except OutOfTimeError:
         summary = f"The image {writer.manifest.job} was not built within its {timeout:g} s"
         action = "Author: see in the log which step hung, or raise the image's `timeout`."
@@ -164,7 +164,7 @@ def _build_once(
     failure = log.failure(f"The image {writer.manifest.job} could not be built")
     failure = replace(failure, output=failed_step(failure.output))
     finding = explain_failure(failure, source=failure.log, stage="build")
-    if (blamed := blame_dockerfile(finding, failure.output, order.recipe.network)) != finding:
+    if (blamed := blame_dockerfile(finding, failure.output, request.recipe.network)) != finding:
         raise FindingError(blamed)
     if finding.verdict == "infra" and finding.cause in ("network", "rate-limit"):
         raise ServiceError(
@@ -175,18 +175,18 @@ def _build_once(
 
 def fetch(reference: Reference, engine: DockerEngine, credentials: Credentials) -> None:
     say(f"pulling {reference}")
-    retrying(lambda: transfers.pull(engine, reference, credentials, say), renew=credentials.renew)
+    retrying(lambda: transfers.pull(engine, reference, credentials), renew=credentials.renew)
 
 
 def credentials_of(spec: ImageSpec, reference: Reference, root: Path) -> Credentials:
-    """The image's login is for its own registry, and is sent to no other."""
+    """The credentials for `reference`. The image's login is sent only to the image's own registry."""
     home = spec.ref or spec.repository
     own = home is not None and parse_reference(home).registry == reference.registry
     return credentials_for(reference.registry, spec.login if own else None, root)
 
 
 def _references(names: Iterable[str]) -> list[Reference]:
-    """What is not a name is left for the builder to refuse."""
+    """Parses image names. One that is not valid is left for the builder to refuse."""
     references = []
     for name in names:
         with contextlib.suppress(ValueError):

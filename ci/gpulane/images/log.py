@@ -1,4 +1,4 @@
-"""The output of a build, of an image or of the project."""
+"""Logs the output of a build, whether of an image or of the project."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""Settles which bytes an image is: looks on this machine, asks the registry, and only then builds."""
+"""Resolves an image to a digest: looks on this machine, asks the registry, and only then builds."""
 
 import time
 from pathlib import Path
@@ -31,11 +31,13 @@ class Resolver:
     def resolve(self) -> ResolvedImage:
         if self._image.spec.ref:
             return self._existing(parse_reference(self._image.spec.ref))
-        return self._made(docker_build.blueprint(self._image, self._engine, self._root, self._out))
+        return self._found_or_built(
+            docker_build.define_image(self._image, self._engine, self._root, self._out)
+        )
 
     def _existing(self, reference: Reference) -> ResolvedImage:
         local = self._engine.find_image(str(reference))
-        if self._registry and (digest := self._ask(self._registry, reference, local)):
+        if self._registry and (digest := self._registry_digest(self._registry, reference, local)):
             return self._resolved(reference, digest, in_registry=True)
         if local:
             if self._registry:
@@ -46,10 +48,10 @@ class Resolver:
             return self._resolved(reference, local.id, in_registry=False)
         raise ServiceError("image-missing", f"the image {reference} does not exist")
 
-    def _made(self, design: docker_build.ImageDefinition) -> ResolvedImage:
-        reference, registry = design.reference, self._registry
+    def _found_or_built(self, definition: docker_build.ImageDefinition) -> ResolvedImage:
+        reference, registry = definition.reference, self._registry
         local = self._engine.find_image(str(reference))
-        if registry and (digest := self._ask(registry, reference, local)):
+        if registry and (digest := self._registry_digest(registry, reference, local)):
             return self._resolved(reference, digest, in_registry=True)
         if registry and not self._may_push:
             note(
@@ -60,19 +62,21 @@ class Resolver:
         if registry and not self._only_engine_connects:
             retrying(registry.check_push, renew=registry.credentials.renew)
         if local is None and is_untrusted():
-            design = design.for_a_fork()
-            reference, local = design.reference, self._engine.find_image(str(design.reference))
+            definition = definition.for_a_fork()
+            reference, local = definition.reference, self._engine.find_image(str(definition.reference))
         if local is None:
-            docker_build.build(design, self._engine, self._root, self._writer)
+            docker_build.build(definition, self._engine, self._root, self._writer)
             local = self._engine.find_image(str(reference))
         if local is None:
             raise ServiceError("container-runtime", f"{reference} was built, but the engine does not have it")
         if registry is None:
             return self._resolved(reference, local.id, in_registry=False)
-        return self._resolved(reference, self._push(registry, design), in_registry=True)
+        return self._resolved(reference, self._push(registry, definition), in_registry=True)
 
-    def _ask(self, registry: Registry, reference: Reference, local: LocalImage | None) -> str | None:
-        """The registry is asked even about an image that is here, since other machines will need it."""
+    def _registry_digest(
+        self, registry: Registry, reference: Reference, local: LocalImage | None
+    ) -> str | None:
+        """Asks the registry for the digest, even of an image that is here, since other machines need it."""
         known = local.digest_in(reference) if local else None
         try:
             return retrying(
@@ -81,11 +85,11 @@ class Resolver:
                 patience=0 if known else None,
             )
         except ServiceError as error:
-            refused_stranger = error.cause == "registry-auth" and registry.credentials.was_absent
-            if known and (error.passing or refused_stranger):
+            refused_anonymous = error.cause == "registry-auth" and registry.credentials.was_absent
+            if known and (error.passing or refused_anonymous):
                 note(self._writer, f"Using this machine's copy of {reference}: {error.summary}.")
                 return known
-            if refused_stranger and not self._may_push and not self._image.spec.ref:
+            if refused_anonymous and not self._may_push and not self._image.spec.ref:
                 return None
             raise
 
@@ -97,19 +101,19 @@ class Resolver:
         self._only_engine_connects = True
         return digest
 
-    def _push(self, registry: Registry, design: docker_build.ImageDefinition) -> str:
-        reference, credentials = design.reference, registry.credentials
+    def _push(self, registry: Registry, definition: docker_build.ImageDefinition) -> str:
+        reference, credentials = definition.reference, registry.credentials
         say(f"pushing {reference}")
         digest = retrying(
-            lambda: transfers.push(self._engine, reference, credentials, say), renew=credentials.renew
+            lambda: transfers.push(self._engine, reference, credentials), renew=credentials.renew
         )
         digest = digest or retrying(lambda: self._digest(registry, reference), renew=credentials.renew)
         if digest is None:
             raise ServiceError("image-missing", f"{reference} was pushed, but the registry does not have it")
         if uses_buildkit(self._engine):
             try:
-                self._engine.tag(str(reference), reference.repository, design.cache_tag)
-                transfers.push(self._engine, replace(reference, tag=design.cache_tag), credentials, say)
+                self._engine.tag(str(reference), reference.repository, definition.cache_tag)
+                transfers.push(self._engine, replace(reference, tag=definition.cache_tag), credentials)
             except ServiceError as error:
                 # Some registries let no tag move.
                 note(self._writer, f"The layer cache of {self._image.name} was not updated: {error.summary}.")

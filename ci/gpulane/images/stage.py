@@ -12,7 +12,7 @@ from gpulane.images import docker_build
 from gpulane.images.attempt import CommandFailedError, attempt, manifest_for
 from gpulane.images.resolving import Resolver
 from gpulane.model.findings import FindingError
-from gpulane.model.images import FinishedBuild, Image, ResolvedImage
+from gpulane.model.images import FinishedBuild, Image, PinnedImage, ResolvedImage
 from gpulane.model.plan import Job, Plan
 from gpulane.model.references import parse_reference
 from gpulane.plan.images import build_of, image_of
@@ -26,10 +26,10 @@ from gpulane.util.retry import ServiceError
 def ensure_images(
     plan: Plan, jobs: Iterable[Job], *, root: Path, out: Path, recheck: bool = False, for_tests: bool = True
 ) -> set[str]:
-    """Returns the ids of the jobs that cannot start.
+    """Resolves the images that `jobs` need, and returns the ids of the jobs that cannot start.
 
-    What `out` records for this plan stands, unless `recheck` is set. Without `for_tests`, only the images
-    that builds run in are needed.
+    An image that `out` records for this plan is reused, unless `recheck` is set. Without `for_tests`, only
+    the images that builds run in are needed.
     """
     root, out = root.absolute(), out.absolute()
     needed: dict[str, dict[str, Job]] = defaultdict(dict)
@@ -41,7 +41,7 @@ def ensure_images(
             needed[build.image][job.id] = job
     blocked: set[str] = set()
     for name, served in needed.items():
-        if recheck or not _is_settled(plan, name, out):
+        if recheck or not _is_resolved(plan, name, out):
             forget_handoff(out, ResolvedImage, name)
             manifest = manifest_for("image", name, plan, served.values())
             if not attempt(manifest, out, partial(_resolve, plan.images[name], root)):
@@ -49,10 +49,11 @@ def ensure_images(
     return blocked
 
 
-def obtain(image: Image, name: str, *, may_pull: bool, root: Path, engine: DockerEngine) -> LocalImage:
-    """Pulls `name` unless it is here. Raises ServiceError."""
+def obtain(pinned: PinnedImage, root: Path, engine: DockerEngine) -> LocalImage:
+    """Pulls the image unless it is here. Raises ServiceError."""
+    image, name = pinned.image, pinned.reference
     local = engine.find_image(name)
-    if local is None and may_pull:
+    if local is None and pinned.may_pull:
         reference = parse_reference(name)
         docker_build.fetch(reference, engine, docker_build.credentials_of(image.spec, reference, root))
         local = engine.find_image(name)
@@ -66,7 +67,7 @@ def obtain(image: Image, name: str, *, may_pull: bool, root: Path, engine: Docke
 
 
 def resolve_unrecorded(image: Image, *, root: Path, out: Path) -> ResolvedImage:
-    """Outside any plan, and pushing nothing. Raises ServiceError or FindingError."""
+    """Resolves an image outside any plan, and pushes nothing. Raises ServiceError or FindingError."""
     with tempfile.TemporaryDirectory(prefix="gpulane-") as scratch:
         writer = AttemptWriter(Path(scratch), new_manifest("image", "", image.name, None))
         try:
@@ -77,7 +78,7 @@ def resolve_unrecorded(image: Image, *, root: Path, out: Path) -> ResolvedImage:
             writer.end()
 
 
-def _is_settled(plan: Plan, name: str, out: Path) -> bool:
+def _is_resolved(plan: Plan, name: str, out: Path) -> bool:
     record = read_handoff(out, ResolvedImage, name, plan.id)
     try:
         # One that was never pushed has to be built again on each machine.

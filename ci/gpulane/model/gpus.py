@@ -7,7 +7,7 @@ CROWDED_SHARE = 0.1
 
 
 class Health(Data, frozen=True, kw_only=True):
-    """What was true when the GPU was discovered. None: the driver does not say."""
+    """A GPU's state when it was discovered. None: the driver does not say."""
 
     faults: tuple[str, ...] = ()  # each makes the GPU unfit for tests
     concerns: tuple[str, ...] = ()  # worth a warning
@@ -40,12 +40,12 @@ class Gpu(Data, frozen=True, kw_only=True):
 
     @property
     def crowded(self) -> bool:
-        """More of its memory is in use than a driver or a desktop takes."""
+        """Whether more of its memory is in use than a driver or a desktop takes."""
         return bool(self.memory) and (self.health.memory_used or 0) > CROWDED_SHARE * (self.memory or 0)
 
 
-class SetAside(Data, frozen=True, kw_only=True):
-    """Keeps a GPU from every job on the host for a while."""
+class BlocklistEntry(Data, frozen=True, kw_only=True):
+    """A record that keeps a GPU from every job on the host for a while."""
 
     gpu: str  # its id
     reason: str

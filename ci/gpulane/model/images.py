@@ -34,7 +34,7 @@ class Mount(Data, frozen=True, kw_only=True):
 
 
 class ContainerOptions(Data, frozen=True, kw_only=True, omit_defaults=True):
-    """Sizes are in bytes."""
+    """An image's `container` table. Sizes are in bytes."""
 
     shm_size: int = 8 << 30
     memory: int | None = None
@@ -99,7 +99,7 @@ class Build(Data, frozen=True, kw_only=True):
 
 
 class ResolvedImage(Data, frozen=True, kw_only=True):
-    """What the image stage hands on, so that every job of a plan runs the same bytes."""
+    """An image's digest, which the image stage hands on so that every job of a plan runs the same bytes."""
 
     schema_version: int = SCHEMA_VERSION
     plan: str
@@ -107,6 +107,12 @@ class ResolvedImage(Data, frozen=True, kw_only=True):
     reference: str  # repository:tag@digest
     in_registry: bool  # if not, the digest is the image's id on the machine that has it
     created: float
+
+
+class PinnedImage(Data, frozen=True):
+    image: Image
+    reference: str  # name@digest
+    may_pull: bool
 
 
 class Artifact(Data, frozen=True, kw_only=True, omit_defaults=True):
@@ -117,7 +123,7 @@ class Artifact(Data, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class FinishedBuild(Data, frozen=True, kw_only=True):
-    """What the build stage hands on."""
+    """A build's artifacts, which the build stage hands on to the jobs."""
 
     schema_version: int = SCHEMA_VERSION
     plan: str

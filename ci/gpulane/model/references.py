@@ -1,4 +1,4 @@
-"""The names of images, as Docker reads them."""
+"""Parses the names of images, as Docker does."""
 
 import re
 
@@ -22,7 +22,7 @@ class Reference(Data, frozen=True, kw_only=True):
 
     @property
     def version(self) -> str:
-        """What to ask the registry for."""
+        """The digest or tag to ask the registry for."""
         return self.digest or self.tag or "latest"
 
     def __str__(self) -> str:
@@ -31,7 +31,7 @@ class Reference(Data, frozen=True, kw_only=True):
 
 
 def parse_reference(text: str) -> Reference:
-    """Raises ValueError, with a message for the user that does not repeat a password."""
+    """Parses an image's name. Raises ValueError, with a message for the user that repeats no password."""
     match = _REFERENCE.fullmatch(text)
     name = match["name"] if match else ""
     first, slash, rest = name.partition("/")

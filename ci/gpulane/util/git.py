@@ -28,8 +28,7 @@ def run_git(folder: Path, *args: str, env: Variables | None = None, timeout: flo
 
 
 def head_commit(folder: Path) -> str | None:
-    answer = _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
-    return answer.strip() if answer else _recorded_head(folder)
+    return resolve_commit(folder, "HEAD") or _recorded_head(folder)
 
 
 def current_branch(folder: Path) -> str | None:
@@ -38,13 +37,13 @@ def current_branch(folder: Path) -> str | None:
 
 
 def commit_parents(folder: Path, commit: str) -> tuple[str, ...]:
-    """Read from the commit itself, so a shallow clone will do. Empty if git does not have it."""
+    """The parents, read from the commit itself so that a shallow clone will do. Empty if git lacks it."""
     header = (_git(folder, "cat-file", "commit", "--end-of-options", commit) or "").partition("\n\n")[0]
     return tuple(line.removeprefix("parent ") for line in header.split("\n") if line.startswith("parent "))
 
 
 def changed_paths(folder: Path, bases: Sequence[str]) -> tuple[str, ...] | None:
-    """What differs under `folder` since it parted from the first usable base, uncommitted work included."""
+    """The paths under `folder` changed since the first usable base, uncommitted work included."""
     revisions = [revision for base in bases for revision in (f"refs/remotes/origin/{base}", base)]
     for revision in revisions:
         if fork_point := _git(folder, "merge-base", "--end-of-options", revision, "HEAD"):
@@ -111,7 +110,7 @@ def _git(folder: Path, *args: str) -> str | None:
 
 
 def _recorded_head(folder: Path) -> str | None:
-    """For test images without git: the commit is part of the plan's id, which all hosts must agree on."""
+    """Reads HEAD without git, which an image may lack: all hosts must agree on the plan's commit."""
     folder = folder.absolute()
     try:
         store = next(above / ".git" for above in (folder, *folder.parents) if (above / ".git").exists())

@@ -45,7 +45,7 @@ class Repository:
             raise InputError(f"{self.top} has no commit {revision!r}{hint}") from None
 
     def parents_between(self, good: str, bad: str) -> dict[str, list[str]]:
-        """Parents come before their children."""
+        """The commits after `good` up to `bad`, each with its parents, which come before it."""
         lines = self.git("rev-list", "--topo-order", "--reverse", "--parents", bad, f"^{good}", "--")
         return {commit: parents for commit, *parents in map(str.split, lines.splitlines())}
 
@@ -76,7 +76,7 @@ class Worktree:
         self._share_promisors()
 
     def check_out(self, commit: str) -> None:
-        """Leaves nothing of an earlier commit, since stale bytecode or objects would mislead."""
+        """Checks out a commit, and removes all else, since stale bytecode or objects would mislead."""
         for module, _ in self._submodules():
             shutil.rmtree(self.folder / module, ignore_errors=True)
         _git(self.folder, "clean", "-ffdxq")
@@ -95,7 +95,7 @@ class Worktree:
         return [(path, facts.split()[1]) for facts, _, path in entries if facts.startswith(_SUBMODULE_MODE)]
 
     def _share_promisors(self) -> None:
-        """A partial clone fetches the contents of old commits when they are needed."""
+        """Copies a partial clone's remotes, so that old commits' contents can be fetched when needed."""
         settings = dict(entry.partition("\n")[::2] for entry in _entries(self.source.git("config", "-lz")))
         for remote in (key.removesuffix("promisor") for key in settings if key.endswith(".promisor")):
             for key in filter(settings.get, (f"{remote}{name}" for name in ("url", "promisor"))):
@@ -103,7 +103,7 @@ class Worktree:
 
 
 def visible_files(folder: Path) -> list[str] | None:
-    """Those under `folder` that git tracks or would track, outside submodules. None without git."""
+    """The files under `folder` that git tracks or would track, outside submodules. None without git."""
     try:
         return _entries(_git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")) or None
     except GitError:

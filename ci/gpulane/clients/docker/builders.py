@@ -23,13 +23,13 @@ from gpulane.util.processes import OnOutput, run_process
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildOrder:
+class BuildRequest:
     recipe: Recipe
     tag: str
     credentials: Mapping[str, Credential | None]  # by registry
     cache_from: str | None = None  # an image whose layers may be reused
     fresh: bool = False  # reuse no layer
-    apart: bool = False  # share no RUN step's layer with ordinary builds
+    isolated: bool = False  # share no RUN step's layer with ordinary builds
 
 
 @cache
@@ -47,13 +47,13 @@ def uses_buildkit(engine: DockerEngine) -> bool:
     return not engine.info.podman and os.environ.get("DOCKER_BUILDKIT") != "0" and find_buildx() is not None
 
 
-def build_image(engine: DockerEngine, order: BuildOrder, on_output: OnOutput) -> bool:
-    """Whether it succeeded; if not, the output says why. Raises ServiceError if the engine is lost."""
+def build_image(engine: DockerEngine, request: BuildRequest, on_output: OnOutput) -> bool:
+    """Builds, and returns whether it succeeded. Raises ServiceError if the engine is lost."""
     if uses_buildkit(engine):
-        return _with_buildx(order, on_output)
+        return _with_buildx(request, on_output)
     with engine_errors("build an image"):
         try:
-            return _with_engine(engine, order, on_output)
+            return _with_engine(engine, request, on_output)
         except docker.errors.APIError as error:
             on_output(f"ERROR: {api_message(error)}\n".encode())
             return False
@@ -65,7 +65,7 @@ def build_image(engine: DockerEngine, order: BuildOrder, on_output: OnOutput) ->
 
 
 def failed_step(output: str) -> str:
-    """Leaves out the steps that passed: errors that they got over explain nothing."""
+    """The output of the step that failed. Errors that other steps got over explain nothing."""
     if starts := list(re.finditer(r"^Step \d+/\d+ : ", output, re.MULTILINE)):
         return output[starts[-1].start() :]
     failed = set(re.findall(r"^#(\d+) ERROR\b", output, re.MULTILINE))
@@ -75,21 +75,21 @@ def failed_step(output: str) -> str:
     return "\n".join(line for line, step in lines if step is None or step[1] in failed)
 
 
-def _with_engine(engine: DockerEngine, order: BuildOrder, on_output: OnOutput) -> bool:
-    recipe = order.recipe
+def _with_engine(engine: DockerEngine, request: BuildRequest, on_output: OnOutput) -> bool:
+    recipe = request.recipe
     # The docker package has no argument for these, and would ask every helper about every registry.
     auths = {
         docker_config_key(name): found.for_engine() if found else {}
-        for name, found in order.credentials.items()
+        for name, found in request.credentials.items()
     }
     vars(engine.api)["_auth_configs"] = docker.auth.AuthConfig({"auths": auths})
     events = engine.api.build(
         path=str(recipe.context),
         dockerfile=str(recipe.path),
-        tag=order.tag,
+        tag=request.tag,
         buildargs=dict(recipe.args),
         network_mode=recipe.network,
-        nocache=order.fresh,
+        nocache=request.fresh,
         rm=True,
         forcerm=True,
         decode=True,
@@ -102,14 +102,14 @@ def _with_engine(engine: DockerEngine, order: BuildOrder, on_output: OnOutput) -
     return True
 
 
-def _with_buildx(order: BuildOrder, on_output: OnOutput) -> bool:
-    recipe = order.recipe
+def _with_buildx(request: BuildRequest, on_output: OnOutput) -> bool:
+    recipe = request.recipe
     argv = [
         *(find_buildx() or ()),
         "build",
         "--load",
         "--progress=plain",
-        f"--tag={order.tag}",
+        f"--tag={request.tag}",
         f"--file={recipe.path}",
     ]
     # The image then carries what lets another machine reuse its layers.
@@ -119,14 +119,14 @@ def _with_buildx(order: BuildOrder, on_output: OnOutput) -> bool:
     argv += [f"--secret=id={name},env={name}" for name in recipe.secrets]
     if recipe.network in ("host", "none"):
         argv.append(f"--network={recipe.network}")
-    if order.apart:
+    if request.isolated:
         # The key of a layer holds the names of hosts, but not whether a secret was given.
         argv.append("--add-host=untrusted.gpulane.invalid:127.0.0.1")
-    if order.fresh:
+    if request.fresh:
         argv.append("--no-cache")
-    elif order.cache_from:
-        argv.append(f"--cache-from={order.cache_from}")
-    with _docker_config(order.credentials) as folder:
+    elif request.cache_from:
+        argv.append(f"--cache-from={request.cache_from}")
+    with _docker_config(request.credentials) as folder:
         env = {
             "BUILDX_CONFIG": str(docker_config_folder() / "buildx"),
             **os.environ,
@@ -138,7 +138,7 @@ def _with_buildx(order: BuildOrder, on_output: OnOutput) -> bool:
 
 @contextlib.contextmanager
 def _docker_config(credentials: Mapping[str, Credential | None]) -> Iterator[str]:
-    """A private copy of the user's, so that a login from variables is never written into theirs."""
+    """Makes a private copy of Docker's config, so that a login is never written into the user's own."""
     own = docker_config_folder().absolute()
     config = {}
     with contextlib.suppress(OSError, ValueError, TypeError):
@@ -154,13 +154,13 @@ def _docker_config(credentials: Mapping[str, Credential | None]) -> Iterator[str
         for name in ("cli-plugins", "contexts"):
             if (own / name).exists():
                 Path(folder, name).symlink_to(own / name)
-        with _fleeting(Path(folder, "config.json"), json.dumps(config).encode()):
+        with _in_memory_file(Path(folder, "config.json"), json.dumps(config).encode()):
             yield folder
 
 
 @contextlib.contextmanager
-def _fleeting(path: Path, content: bytes) -> Iterator[None]:
-    """On Linux, `path` only links to a file in this process's memory, so not even SIGKILL leaves it."""
+def _in_memory_file(path: Path, content: bytes) -> Iterator[None]:
+    """Makes `path` hold `content`. On Linux it links to this process's memory, so no kill leaves it behind."""
     if sys.platform != "linux":
         path.write_bytes(content)
         yield

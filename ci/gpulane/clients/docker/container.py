@@ -1,4 +1,4 @@
-"""One container, from creation to removal. Raises ServiceError."""
+"""Creates a container, runs commands in it and removes it. Raises ServiceError."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ from gpulane.util.processes import Completed, OnOutput
 from gpulane.util.retry import ServiceError
 
 # Waits for the end of its input, which comes when gpulane ends, however that happens.
-_KEEPER = ["/bin/sh", "-c", "while read -r _; do :; done"]
+_KEEP_ALIVE = ["/bin/sh", "-c", "while read -r _; do :; done"]
 # Holds a command back until we listen: the docker package loses output that comes with the HTTP headers.
 _GATE = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh"]
 _OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
@@ -53,7 +53,7 @@ class Container:
         variables = gpu_variables(request, self.engine.info)
         config = {
             "Image": request.image,
-            "Entrypoint": _KEEPER,
+            "Entrypoint": _KEEP_ALIVE,
             "Cmd": [],
             "User": "0:0",
             "WorkingDir": str(request.root or "/"),
@@ -71,7 +71,7 @@ class Container:
             api.start(self.name)
 
     def remove(self) -> None:
-        """Never raises. The engine goes on with a slow removal after we have stopped waiting."""
+        """Removes the container, and never raises. The engine finishes a slow removal by itself."""
         for channel in self._channels:
             channel.release()
         api = self.engine.api
@@ -85,7 +85,7 @@ class Container:
     def execute(
         self, argv: Sequence[str], env: Mapping[str, str], *, user: str | None = None, tty: bool = False
     ) -> ExecChannel:
-        """Variables go with each command, which keeps them out of `docker inspect`."""
+        """Starts a command. Variables go with each command, which keeps them out of `docker inspect`."""
         api = self.engine.api
         with engine_errors("start a process in the container"):
             exec_id = api.exec_create(
@@ -124,7 +124,7 @@ class Container:
         return Completed(self.exit_status(channel) if finished else None, tail, channel.take_errors())
 
     def exit_status(self, channel: ExecChannel) -> int:
-        """Of a process whose output has ended."""
+        """The exit status of a process whose output has ended."""
         with engine_errors("tell how a process ended"):
             for _ in range(100):
                 process = self.engine.api.exec_inspect(channel.exec_id)
@@ -173,7 +173,7 @@ def running(engine: DockerEngine, request: ContainerRequest) -> Iterator[Contain
         try:
             container.start()
         except ServiceError as error:
-            if _settings_are_why(error, engine, request):
+            if _caused_by_settings(error, engine, request):
                 raise ServiceError(None, error.summary, detail=error.detail, action=CHECK_SETTINGS) from None
             raise
         yield container
@@ -181,8 +181,8 @@ def running(engine: DockerEngine, request: ContainerRequest) -> Iterator[Contain
         container.remove()
 
 
-def _settings_are_why(error: ServiceError, engine: DockerEngine, request: ContainerRequest) -> bool:
-    """They may come from the change under test, and the engine words most refusals as its own failure."""
+def _caused_by_settings(error: ServiceError, engine: DockerEngine, request: ContainerRequest) -> bool:
+    """Whether the container's settings, which a change may break, caused what the engine calls its fault."""
     if error.cause == "workspace":
         return request.root is not None and _lacks_own_source(request)
     plain = ContainerOptions(cdi=request.options.cdi)

@@ -1,4 +1,4 @@
-"""The connection to the engine, and the images that it holds. Raises ServiceError."""
+"""Connects to the container engine, and looks up the images that it holds. Raises ServiceError."""
 
 import os
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class LocalImage:
     env: dict[str, str]
 
     def digest_in(self, repository: Reference) -> str | None:
-        """None if it neither came from there nor went there."""
+        """The image's digest in `repository`; None if it neither came from there nor went there."""
         for origin in map(parse_reference, self.digests):
             if (origin.registry, origin.path) == (repository.registry, repository.path):
                 return origin.digest
@@ -54,7 +54,7 @@ class DockerEngine:
         _limit_every_wait(self.api)
 
     def find_image(self, name: str) -> LocalImage | None:
-        """With a digest, only that counts: the registry's, or the id of an image that was never pushed."""
+        """Finds a local image. A digest in `name` decides: a registry's, or an unpushed image's id."""
         reference = parse_reference(name)
         names = (
             [f"{reference.repository}@{reference.digest}", reference.digest] if reference.digest else [name]
@@ -79,7 +79,7 @@ class DockerEngine:
 
 
 def _limit_every_wait(api: docker.APIClient) -> None:
-    """The docker package attaches and lists events with no time limit. Builds and transfers may be silent."""
+    """Gives attaching and listing events the time limit that they lack. Builds and pulls may be silent."""
     send = api.send
 
     def send_with_limit(request: requests.PreparedRequest, **options: Any) -> requests.Response:

@@ -43,7 +43,7 @@ _ACTIONS = {
 
 
 def transfer_cause(message: str) -> str | None:
-    """Why a pull or push failed."""
+    """The cause of a failed pull or push, read from the engine's message."""
     return _first_match(_TRANSFER_CAUSES, message)
 
 

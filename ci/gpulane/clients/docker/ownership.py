@@ -1,4 +1,4 @@
-"""Labels that say which process owns a container, and the removal of those whose owner is gone."""
+"""Labels each container with the process that owns it, and removes those whose owner is gone."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from gpulane.clients.docker.errors import engine_errors
 
 OWNER_LABEL = "gpulane.owner"
 
-_STRANGERS_GRACE_SECONDS = 600
+_UNKNOWN_OWNER_GRACE_SECONDS = 600
 
 
 def owner_labels() -> dict[str, str]:
@@ -42,11 +42,11 @@ def _is_abandoned(container: dict[str, Any]) -> bool:
     if container["State"] in ("running", "paused"):
         # It stops by itself when its owner dies, so an owner that cannot be seen from here is alive.
         return space == _process_space() and pid.isdigit() and not psutil.pid_exists(int(pid))
-    return space == _process_space() or time.time() - container["Created"] > _STRANGERS_GRACE_SECONDS
+    return space == _process_space() or time.time() - container["Created"] > _UNKNOWN_OWNER_GRACE_SECONDS
 
 
 def _process_space() -> str:
-    """Process ids mean the same only within one boot and one namespace."""
+    """Names the boot and the namespace, within which alone a process id has one meaning."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}/{os.getuid()}"
@@ -55,7 +55,7 @@ def _process_space() -> str:
 
 
 def _start_time(pid: int) -> str | None:
-    """Tells a process from a later one with its id. Setting the clock does not change it."""
+    """When a process started, to tell it from a later one with its id. Setting the clock has no effect."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

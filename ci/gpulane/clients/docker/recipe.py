@@ -1,4 +1,4 @@
-"""All that goes into building an image, and a hash of it."""
+"""Describes all that goes into building an image, and hashes it."""
 
 import hashlib
 import json
@@ -27,20 +27,20 @@ class Recipe:
 
 
 class _ExactPattern(Pattern):
-    """The library ignores letter case, which would hide BUILD or kernel.S behind `build` or `*.s`."""
+    """Matches with letter case. The library's would hide BUILD or kernel.S behind `build` or `*.s`."""
 
     def match(self, filepath: str) -> bool:
         return bool(fnmatchcase(filepath, self.cleaned_pattern))
 
 
 def bundled_dockerfile(name: str) -> Path:
-    """The folder is inside the installed package, and beside the source root in a checkout."""
+    """The path of a bundled Dockerfile: inside the installed package, or beside a checkout's source root."""
     installed = _PACKAGE / "dockerfiles"
     return (installed if installed.is_dir() else _PACKAGE.parents[1] / "dockerfiles") / f"{name}.Dockerfile"
 
 
 def recipe_hash(recipe: Recipe, facts: Mapping[str, str], results: Path) -> str:
-    """Rests on contents alone, so that every checkout agrees. The folder of `results` is left out."""
+    """Hashes the recipe by contents alone, so that every checkout agrees. Leaves out the `results` folder."""
     files = [(name, _describe(recipe.context / name)) for name in sorted(_copied_files(recipe, results))]
     inputs = [recipe.text, sorted(recipe.args.items()), sorted(facts.items()), files]
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""What to ask the engine for: a container's mounts, limits and GPUs."""
+"""Turns a container's mounts, limits and GPUs into the engine's settings."""
 
 import os
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ def host_config(request: ContainerRequest, engine: EngineInfo) -> dict[str, Any]
 
 
 def gpu_variables(request: ContainerRequest, engine: EngineInfo) -> dict[str, str]:
-    """NVIDIA's images ask for every GPU, and get them wherever NVIDIA's runtime is the default one."""
+    """Limits NVIDIA's runtime to the leased GPUs. Where it is the default, NVIDIA's images would get all."""
     ids = () if _uses_cdi(request, engine) else _nvidia_ids(request.gpus)
     return {"NVIDIA_VISIBLE_DEVICES": ",".join(ids) or "void"}
 
@@ -89,7 +89,7 @@ def _device(text: str) -> dict[str, str]:
 
 
 def _device_groups(devices: Sequence[str], engine: EngineInfo) -> list[str]:
-    """By number, since "render" and "video" are other groups in the image, or none."""
+    """The devices' groups, by number, since "render" and "video" are other groups in the image, or none."""
     if devices and engine.podman and engine.rootless:
         return ["keep-groups"]
     groups = {os.stat(device).st_gid for device in devices if os.path.exists(device)}

@@ -1,4 +1,4 @@
-"""The input and output of a process in a container."""
+"""Carries the input and output of a process in a container."""
 
 import contextlib
 import socket
@@ -12,7 +12,7 @@ _ERROR_TAIL = 16 << 10
 
 
 def raw_socket(stream: Any) -> socket.socket:
-    """The docker package hands out a socket, or a file around one."""
+    """The socket of a stream. The docker package hands out either a socket or a file around one."""
     raw: socket.socket = getattr(stream, "_sock", stream)
     raw.settimeout(None)
     return raw
@@ -27,17 +27,16 @@ def hang_up(stream: Any) -> None:
 
 
 class ExecChannel:
-    """A Channel. The engine sends both outputs down one socket, in frames."""
+    """The Channel of a process in a container. The engine sends both outputs down one socket, in frames."""
 
     def __init__(self, exec_id: str, stream: Any, *, framed: bool = True) -> None:
-        """A terminal has one output, so it is not `framed`."""
+        """Wraps the stream. A terminal's is not `framed`, since it has one output."""
         self.exec_id = exec_id
         self._framed = framed
         self._stream = stream
         self._socket = raw_socket(stream)
         self._unread = bytearray()
         self._errors = b""
-        self._closed = False
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -78,16 +77,14 @@ class ExecChannel:
         return self._errors[-_ERROR_TAIL:].decode(errors="replace")
 
     def take_errors(self) -> bytes:
-        """Nothing is lost if this follows each `receive`."""
+        """Returns and clears the standard error. Nothing is lost if this follows each `receive`."""
         errors, self._errors = self._errors, b""
         return errors
 
     def close(self) -> None:
-        """Output can still be received, to the end."""
+        """Ends the input. Output can still be received, to the end."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
     def release(self) -> None:
-        if not self._closed:
-            self._closed = True
-            hang_up(self._stream)
+        hang_up(self._stream)

@@ -16,7 +16,7 @@ _STDIN, _STDOUT = 0, 1
 
 
 def interact(container: Container, argv: Sequence[str], env: Mapping[str, str]) -> int:
-    """The exit status."""
+    """Runs a command on gpulane's own input and output, and returns its exit status."""
     terminal = os.isatty(_STDIN) and os.isatty(_STDOUT)
     term = {"TERM": os.environ.get("TERM", "xterm")} if terminal else {}
     channel = container.execute(argv, {**term, **env}, tty=terminal)

@@ -15,23 +15,23 @@ from gpulane.clients.docker.errors import api_message, engine_errors, transfer_c
 from gpulane.clients.registry.client import explain_refusal
 from gpulane.clients.registry.credentials import Credentials
 from gpulane.model.references import Reference
+from gpulane.util.console import say
 from gpulane.util.retry import ServiceError
 
 Event = dict[str, Any]
-Say = Callable[[str], None]
 
 _SILENCE_SECONDS = 900
 _PROGRESS_SECONDS = 10
 _LAYER_DONE = ("Pull complete", "Already exists", "Pushed", "Layer already exists", "Mounted from")
 
 
-def pull(engine: DockerEngine, reference: Reference, credentials: Credentials, say: Say) -> None:
-    _transfer(engine, "pull", reference, credentials, say)
+def pull(engine: DockerEngine, reference: Reference, credentials: Credentials) -> None:
+    _transfer(engine, "pull", reference, credentials)
 
 
-def push(engine: DockerEngine, reference: Reference, credentials: Credentials, say: Say) -> str | None:
-    """The digest, where the engine tells it."""
-    return _transfer(engine, "push", reference, credentials, say)
+def push(engine: DockerEngine, reference: Reference, credentials: Credentials) -> str | None:
+    """Pushes the image, and returns its digest if the engine tells it."""
+    return _transfer(engine, "push", reference, credentials)
 
 
 def remote_digest(engine: DockerEngine, reference: Reference, credentials: Credentials) -> str | None:
@@ -48,15 +48,13 @@ def remote_digest(engine: DockerEngine, reference: Reference, credentials: Crede
     return str(answer["Descriptor"]["digest"])
 
 
-def _transfer(
-    engine: DockerEngine, verb: str, reference: Reference, credentials: Credentials, say: Say
-) -> str | None:
+def _transfer(engine: DockerEngine, verb: str, reference: Reference, credentials: Credentials) -> str | None:
     auth = credentials.for_engine()
     request = getattr(engine.api, verb)
     start = partial(
         request, reference.repository, reference.version, stream=True, decode=True, auth_config=auth
     )
-    progress, digest = _Progress(verb, say), None
+    progress, digest = _Progress(verb), None
     with engine_errors(f"{verb} {reference}"):
         for event in _with_deadline(start):
             if message := event.get("error") or (event.get("errorDetail") or {}).get("message"):
@@ -72,7 +70,7 @@ def _transfer(
 
 
 def _with_deadline(start: Callable[[], Iterable[Event]]) -> Iterator[Event]:
-    """The docker package gives these streams no time limit, so a thread reads them."""
+    """Yields events until the stream stalls. A thread reads it, as the docker package sets no time limit."""
     events: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
 
     def read() -> None:
@@ -99,11 +97,10 @@ def _with_deadline(start: Callable[[], Iterable[Event]]) -> Iterator[Event]:
 
 
 class _Progress:
-    """A line now and then, which suits a CI log as well as a terminal."""
+    """Prints a line of progress now and then, which suits a CI log as well as a terminal."""
 
-    def __init__(self, verb: str, say: Say) -> None:
+    def __init__(self, verb: str) -> None:
         self._verb = verb
-        self._say = say
         self._bytes: dict[str, int] = {}
         self._done: set[str] = set()
         self._last = time.monotonic()
@@ -120,6 +117,4 @@ class _Progress:
         if time.monotonic() - self._last >= _PROGRESS_SECONDS:
             self._last = time.monotonic()
             megabytes = sum(self._bytes.values()) / 1e6
-            self._say(
-                f"{self._verb}: {len(self._done)} of {len(self._bytes)} layers, {megabytes:,.0f} MB so far"
-            )
+            say(f"{self._verb}: {len(self._done)} of {len(self._bytes)} layers, {megabytes:,.0f} MB so far")

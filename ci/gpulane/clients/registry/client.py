@@ -31,7 +31,7 @@ class NoRouteError(ServiceError):
 
 
 class _Bearer(AuthBase):
-    """Also stands for no credential at all, which keeps requests from taking one from ~/.netrc."""
+    """Sends a token, or no credential at all, which keeps requests from taking one from ~/.netrc."""
 
     def __init__(self, token: str | None = None) -> None:
         self._token = token
@@ -46,7 +46,7 @@ class Registry:
     def __init__(
         self, reference: Reference, credentials: Credentials, *, insecure: bool = False, timeout: float = 20
     ) -> None:
-        """`insecure`: the engine allows plain HTTP for it. Loopback addresses always may."""
+        """Makes a client. It may use plain HTTP if `insecure`, or for a loopback address."""
         self.reference = reference
         self.credentials = credentials
         self._name = reference.registry
@@ -74,7 +74,7 @@ class Registry:
         return f"sha256:{hashlib.sha256(response.content).hexdigest()}"
 
     def check_push(self) -> None:
-        """Starts an upload and drops it, since a token is issued even to those who may not push."""
+        """Proves the right to push by starting an upload: even those who may not push get a token."""
         base, auth = self._sign_in("pull,push")
         url = f"{base}/v2/{self.reference.path}/blobs/uploads/"
         response = self._send("POST", url, auth)
@@ -88,11 +88,11 @@ class Registry:
                 self._send("DELETE", upload, auth)
 
     def _sign_in(self, actions: str) -> tuple[str, AuthBase]:
-        base, greeting = self._greet()
-        scheme, _, rest = greeting.headers.get("WWW-Authenticate", "").partition(" ")
-        if greeting.status_code != 401:
-            self._check(greeting, "pull")
-        # Some registries greet anyone, and ask for a password only later.
+        base, ping = self._ping()
+        scheme, _, rest = ping.headers.get("WWW-Authenticate", "").partition(" ")
+        if ping.status_code != 401:
+            self._check(ping, "pull")
+        # Some registries answer anyone's ping, and ask for a password only later.
         credential = self.credentials.current()
         if scheme.lower() != "bearer":
             return base, _basic(credential)
@@ -106,16 +106,16 @@ class Registry:
         }
         return base, _Bearer(self._token(realm, query, credential))
 
-    def _greet(self) -> tuple[str, requests.Response]:
+    def _ping(self) -> tuple[str, requests.Response]:
         try:
             return f"https://{self._host}", self._send("GET", f"https://{self._host}/v2/", _Bearer())
         except NoRouteError:
             if not self._insecure:
                 raise
-            greeting = self._send("GET", f"http://{self._host}/v2/", _Bearer())
-            if greeting.status_code == 400:  # it does want TLS
+            ping = self._send("GET", f"http://{self._host}/v2/", _Bearer())
+            if ping.status_code == 400:  # it does want TLS
                 raise
-        return f"http://{self._host}", greeting
+        return f"http://{self._host}", ping
 
     def _token(self, realm: str, query: dict[str, str], credential: Credential | None) -> str:
         if credential and credential.is_identity_token:
@@ -182,7 +182,7 @@ class Registry:
 
 
 def explain_refusal(reference: Reference, credentials: Credentials, right: str | None) -> str:
-    """`right` is what was denied; None where signing in failed."""
+    """Says why a registry refused. `right` is what was denied; None where signing in failed."""
     credential = credentials.current()
     if credential is None:
         return (

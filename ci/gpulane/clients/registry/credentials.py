@@ -31,7 +31,7 @@ class Credential:
 
     @property
     def expires(self) -> float | None:
-        """Unix time, where the password is a JSON Web Token or one of Amazon ECR's."""
+        """The Unix time of expiry, where the password is a JSON Web Token or one of Amazon ECR's."""
         parts = self.password.split(".")
         encoded, key = (parts[1], "exp") if len(parts) == 3 else (self.password, "expiration")
         try:
@@ -71,7 +71,7 @@ class Credentials:
         return self._known and self._current is None
 
     def renew(self) -> bool:
-        """Whether there is another credential to try."""
+        """Looks the credential up again, and returns whether there is another to try."""
         if not self._known:
             return False
         refused, self._current = self._current, self._look_up(fresh=True)
@@ -80,14 +80,16 @@ class Credentials:
     def _look_up(self, *, fresh: bool) -> Credential | None:
         login = self.login
         if login is None:
-            return _dockers_own(self.registry)
+            return _from_docker_config(self.registry)
         username = login.username or _variable(login.username_env)
         password, source = _variable(login.password_env), f"${login.password_env}"
         if username and login.password_command and (fresh or not password):
             password, source = self._ask_command(login.password_command), "password_command"
         # Without the variables, as on a laptop or in a fork's pull request, Docker's own may still do.
         return (
-            Credential(username, password, source) if username and password else _dockers_own(self.registry)
+            Credential(username, password, source)
+            if username and password
+            else _from_docker_config(self.registry)
         )
 
     def _ask_command(self, command: str) -> str:
@@ -107,7 +109,7 @@ class Credentials:
 
 @cache
 def credentials_for(registry: str, login: Login | None, root: Path | None = None) -> Credentials:
-    """Shared within the process, so that a renewal serves every later step."""
+    """The credentials for a registry, shared within the process so that a renewal serves every later step."""
     return Credentials(registry, login, root)
 
 
@@ -123,7 +125,7 @@ def _variable(name: str | None) -> str:
     return os.environ.get(name, "").strip() if name else ""
 
 
-def _dockers_own(registry: str) -> Credential | None:
+def _from_docker_config(registry: str) -> Credential | None:
     try:
         config = docker.auth.load_config()
     except (docker.errors.DockerException, ValueError, TypeError, AttributeError):
