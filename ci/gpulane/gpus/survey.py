@@ -79,7 +79,7 @@ def discover(vendor: Vendor) -> tuple[list[Gpu], list[str]]:
 
 
 def take_inventory(vendor: Vendor | None) -> GpuInventory:
-    """Discovers one vendor's GPUs, or with None every vendor's, and which of them are allotted to this job."""
+    """Discovers one vendor's GPUs, or with None every vendor's, and which are allotted to this job."""
     env = podinfo.variables() | dict(os.environ)
     render_nodes = podinfo.render_nodes()
     inventory = GpuInventory([], [], [])

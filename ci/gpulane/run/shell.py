@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpulane.builds.install import Installation, put_in_place
+from gpulane.builds.install import Installation, restore_build
 from gpulane.config.project import load_project
-from gpulane.executors.base import WORKER_MOUNT, ExecutorRequest, Interactive, PinnedImage
+from gpulane.executors.base import WORKER_MOUNT, ExecutorRequest, Interactive
 from gpulane.executors.opening import open_executor
 from gpulane.gpus.leasing import lease
 from gpulane.images.access import as_findings
@@ -16,7 +16,7 @@ from gpulane.images.docker_build import LOCAL_REPOSITORY
 from gpulane.images.stage import resolve_unrecorded
 from gpulane.model.config import Project
 from gpulane.model.findings import EXIT_CODES, FindingError
-from gpulane.model.images import Build, FinishedBuild, Image, Mount
+from gpulane.model.images import Build, FinishedBuild, Image, Mount, PinnedImage
 from gpulane.model.project import Suite, Target
 from gpulane.model.references import parse_reference
 from gpulane.model.report import Report
@@ -124,7 +124,7 @@ def _install(build: Build | None, root: Path, out: Path) -> Installation:
     if record is None:
         say(f"{out} does not hold the build {build.name}, so it is not installed; `gpulane build` makes it")
         return Installation()
-    return put_in_place(build, record, root, out)
+    return restore_build(build, record, root, out)
 
 
 def _script(steps: Sequence[str], command: str | None) -> str:

@@ -160,7 +160,7 @@ def _docker_config(credentials: Mapping[str, Credential | None]) -> Iterator[str
 
 @contextlib.contextmanager
 def _in_memory_file(path: Path, content: bytes) -> Iterator[None]:
-    """Makes `path` hold `content`. On Linux it links to this process's memory, so no kill leaves it behind."""
+    """Makes `path` hold `content`. On Linux it links to memory, so no kill leaves it behind."""
     if sys.platform != "linux":
         path.write_bytes(content)
         yield
