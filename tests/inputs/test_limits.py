@@ -23,7 +23,7 @@ from gpulane.model.history import Origin, RunRecord, RunSummary
 from gpulane.model.images import Artifact
 from gpulane.model.plan import MAX_SHARDS
 from gpulane.plan.pytest_settings import read_settings
-from gpulane.plan.shard_command import ShardRequest, shard_files
+from gpulane.plan.shard_command import shard_files
 from gpulane.publish.reading import read_report
 from gpulane.results.junit.reader import read_junit
 from gpulane.results.junit.stream import DEPTH_LIMIT
@@ -77,7 +77,7 @@ def sparse(path, size):
         ("gpulane.toml", limits.CONFIG, load_project),
         ("pytest.ini", limits.CONFIG, lambda path: read_settings(path.parent, [path.parent], [])),
         ("gpulane-quarantine.toml", limits.QUARANTINE, load_quarantine),
-        ("files", limits.DATA_FILE, lambda path: shard_files(ShardRequest(path, [], 1))),
+        ("files", limits.DATA_FILE, lambda path: shard_files(path, [], 1)),
         ("times.json", limits.DATA_FILE, read_timings),
         ("metrics.json", limits.DATA_FILE, partial(read_metrics, shown="metrics.json")),
         ("plan.json", limits.DATA_FILE, read_plan),

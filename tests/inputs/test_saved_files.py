@@ -10,7 +10,7 @@ import pytest
 from gpulane.config.project import load_project
 from gpulane.history.quarantine import load_quarantine
 from gpulane.plan.command import plan_paths
-from gpulane.plan.shard_command import ShardRequest, shard_files
+from gpulane.plan.shard_command import shard_files
 from gpulane.results.junit.reader import read_junit
 from gpulane.results.junit.stream import NotJUnitError
 from gpulane.results.metrics import read_metrics
@@ -41,7 +41,7 @@ def quarantined(path):
 
 
 def listed(path):
-    return sorted(item.file for item in shard_files(ShardRequest(path, [], 1)).shards[0].items)
+    return sorted(item.file for item in shard_files(path, [], 1).shards[0].items)
 
 
 def timed(path):

@@ -4,16 +4,16 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import to_builtins
 
 from gpulane.builds import artifacts
-from gpulane.builds.checkout import uncommitted_files
 from gpulane.model.images import Build, ResolvedImage
 from gpulane.model.plan import Plan
 from gpulane.results.handoffs import read_handoff
-from gpulane.util.git import tracked_files
+from gpulane.util.git import changed_paths, tracked_files
 
 Stamps = dict[str, list[int]]
 
@@ -21,6 +21,7 @@ Stamps = dict[str, list[int]]
 _BUILD_VARIABLES = re.compile(
     r"CC|CXX|DEBUG|VIRTUAL_ENV|CONDA_PREFIX|\w*FLAGS|(CMAKE|USE)_\w+|(CUDA|ROCM|HIP)_(HOME|PATH)"
 )
+_WRITTEN_BY_TOOLS = ("__pycache__", ".pytest_cache", ".git", ".venv")
 
 
 def image_reference(plan: Plan, build: Build, out: Path) -> str | None:
@@ -69,3 +70,18 @@ def record_outputs(before: Stamps, root: Path, out: Path) -> list[str]:
     changed = {name for name in {*before, *after} if before.get(name) != after.get(name)}
     outputs.add(changed - before.keys() - tracked_files(root) - outputs.names())
     return sorted(changed - outputs.names())
+
+
+def uncommitted_files(root: Path) -> list[str]:
+    """The changed and untracked files: all files outside git, and all those of a changed submodule."""
+    changed = changed_paths(root, ["HEAD"])
+    names: list[str] = []
+    for name in (".",) if changed is None else changed:
+        names += _walk(root, name) if (root / name).is_dir() else [name]
+    return sorted(name for name in names if set(Path(name).parts).isdisjoint(_WRITTEN_BY_TOOLS))
+
+
+def _walk(root: Path, start: str) -> Iterator[str]:
+    for folder, folders, files in os.walk(root / start):
+        folders[:] = [name for name in folders if name not in _WRITTEN_BY_TOOLS]
+        yield from (os.path.relpath(os.path.join(folder, name), root) for name in files)

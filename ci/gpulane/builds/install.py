@@ -1,12 +1,12 @@
 """Puts a build's artifacts back into the checkout, verified, for a job to install."""
 
 import shlex
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpulane.builds import artifacts
-from gpulane.builds.wheels import compiled_packages, is_wheel
 from gpulane.images.attempt import file_finding
 from gpulane.model.findings import FindingError
 from gpulane.model.images import Build, FinishedBuild
@@ -65,3 +65,16 @@ def artifact_files(build: Build, root: Path, out: Path) -> list[str]:
     return sorted(
         {name for glob in build.spec.artifacts for name in artifacts.matching_files(root, glob, out)}
     )
+
+
+def is_wheel(path: Path) -> bool:
+    return path.suffix == ".whl" and zipfile.is_zipfile(path)
+
+
+def compiled_packages(wheel: Path) -> set[str]:
+    """The top-level folders that hold a shared library. A damaged wheel is left for pip to refuse."""
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            return {name.partition("/")[0] for name in archive.namelist() if name.endswith(".so")}
+    except (OSError, zipfile.BadZipFile):
+        return set()

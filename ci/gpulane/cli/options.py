@@ -3,13 +3,22 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gpulane.util.durations import to_seconds
 
 DEFAULT_OUT = Path("gpulane-results")
+
+
+def option(metavar: str, text: str, *names: str, **settings: Any) -> object:
+    """An option that takes a value. Without `names`, it is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
+
+
+def argument(metavar: str, text: str) -> object:
+    return typer.Argument(metavar=metavar, help=text)
 
 
 def _seconds(text: str) -> float:
@@ -34,25 +43,13 @@ def _interpreter(python: str | None) -> str | None:
 Json = Annotated[
     bool, typer.Option("--json", help="Print one JSON document; progress goes to standard error.")
 ]
-Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The results folder.")]
-Config = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="The config file.  [default: gpulane.toml]")
-]
-PlanFile = Annotated[
-    Path | None,
-    typer.Option("--plan", metavar="FILE", help="Follow this plan.json instead of making a plan."),
-]
-Targets = Annotated[
-    list[str] | None, typer.Option("--target", metavar="NAME", help="Only this target. May be repeated.")
-]
-Suites = Annotated[
-    list[str] | None, typer.Option("--suite", metavar="NAME", help="Only this suite. May be repeated.")
-]
+Out = Annotated[Path, option("DIR", "The results folder.", "--out")]
+Config = Annotated[Path | None, option("FILE", "The config file.  [default: gpulane.toml]", "--config")]
+PlanFile = Annotated[Path | None, option("FILE", "Follow this plan.json instead of making a plan.", "--plan")]
+Targets = Annotated[list[str] | None, option("NAME", "Only this target. May be repeated.", "--target")]
+Suites = Annotated[list[str] | None, option("NAME", "Only this suite. May be repeated.", "--suite")]
 Python = Annotated[
-    str | None,
-    typer.Option(
-        "--python", metavar="PATH", callback=_interpreter, help="The interpreter that runs the tests."
-    ),
+    str | None, option("PATH", "The interpreter that runs the tests.", "--python", callback=_interpreter)
 ]
 Timeout = Annotated[
     float | None, time_option("--timeout", "The limit per test: seconds, or such as 1h30m.  [default: 15m]")
@@ -60,49 +57,30 @@ Timeout = Annotated[
 
 # For the commands that make a plan.
 Timings = Annotated[
-    list[Path] | None,
-    typer.Option("--timings", metavar="FILE", help="One run's test times. Repeat it for older runs."),
+    list[Path] | None, option("FILE", "One run's test times. Repeat it for older runs.", "--timings")
 ]
-Branch = Annotated[
-    str | None, typer.Option("--branch", metavar="NAME", help="The branch being tested, for triggers.")
-]
+Branch = Annotated[str | None, option("NAME", "The branch being tested, for triggers.", "--branch")]
 Labels = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--label", metavar="NAME", help="A label of the pull request, for triggers. May be repeated."
-    ),
+    list[str] | None, option("NAME", "A label of the pull request, for triggers. May be repeated.", "--label")
 ]
 Base = Annotated[
     str | None,
-    typer.Option(
-        "--base",
-        metavar="BRANCH",
-        help="The branch that the change is for: its paths and failures are compared with it.",
+    option(
+        "BRANCH", "The branch that the change is for: its paths and failures are compared with it.", "--base"
     ),
 ]
 History = Annotated[
     str | None,
-    typer.Option(
-        "--history",
-        metavar="H",
-        help="Earlier runs: a folder, an fsspec URL, github:OWNER/NAME or jenkins:JOB_URL.",
-    ),
+    option("H", "Earlier runs: a folder, an fsspec URL, github:OWNER/NAME or jenkins:JOB_URL.", "--history"),
 ]
 JUnitTarget = Annotated[
-    str | None,
-    typer.Option(
-        "--target", metavar="NAME", help="The target of other tools' JUnit, for history and quarantine."
-    ),
+    str | None, option("NAME", "The target of other tools' JUnit, for history and quarantine.", "--target")
 ]
 
 # Where `bisect` and `pollution` run their test.
 SearchTarget = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="Where to run it; cpu needs no config.  [default: one that fits this host]"
-    ),
+    str | None, option("NAME", "Where to run it; cpu needs no config.  [default: one that fits this host]")
 ]
 SearchSuite = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="Whose settings to use.  [default: the first that has the test]"),
+    str | None, option("NAME", "Whose settings to use.  [default: the first that has the test]")
 ]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from gpulane.doctor.checks import Check, CheckResult, host_finding, size_text, warning
@@ -15,13 +16,8 @@ LOW_BYTES = 2 << 30
 
 def disk_check(root: Path, out: Path | None, serves: tuple[str, ...]) -> Check:
     folders = [out or root, root, Path(os.environ.get("TMPDIR") or "/tmp")]
-    return Check(
-        name="disk",
-        run=lambda: free_space(folders),
-        seconds=check_timeout(),
-        hang_cause="workspace",
-        serves=serves,
-    )
+    run = partial(free_space, folders)
+    return Check(name="disk", run=run, seconds=check_timeout(), hang_cause="workspace", serves=serves)
 
 
 def free_space(folders: Sequence[Path], low: int = LOW_BYTES) -> CheckResult:

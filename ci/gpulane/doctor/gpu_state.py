@@ -34,22 +34,20 @@ def judge_driver(gpu: Gpu, arch: Architecture | None, toolkit: str | None) -> Ch
 
 
 def judge_health(gpus: Sequence[Gpu]) -> CheckResult:
-    outcome = CheckResult()
+    outcome, action = CheckResult(), "Machine owner: look into it before it spoils a run."
     for gpu in gpus:
         concerns = list(gpu.health.concerns)
         if gpu.health.uncorrected_errors:
             concerns.append(
                 f"uncorrected ECC errors since the driver was loaded: {gpu.health.uncorrected_errors}"
             )
-        outcome.findings += [_concern(gpu, concern) for concern in concerns]
+        outcome.findings += [
+            warning(host_finding("gpu-hardware", f"{gpu.label}: {concern}", action=action, key=concern))
+            for concern in concerns
+        ]
     if not any(gpu.health.uncorrected_errors for gpu in gpus):
         outcome.notes.append(f"ECC: {_ecc_state(gpus)}")
     return outcome
-
-
-def _concern(gpu: Gpu, concern: str) -> Finding:
-    action = "Machine owner: look into it before it spoils a run."
-    return warning(host_finding("gpu-hardware", f"{gpu.label}: {concern}", action=action, key=concern))
 
 
 def _ecc_state(gpus: Sequence[Gpu]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from gpulane.doctor import records
@@ -46,14 +47,8 @@ def before_job(
     checks = [disk_check(root, out, (job.id,))]
     if gpus:
         runtime = RuntimeCheck(scope, plan.targets[job.target], ExitStack(), image)
-        checks.append(
-            Check(
-                name="the GPUs",
-                run=lambda: _check_leased(runtime, gpus),
-                seconds=runtime_seconds(),
-                held=runtime.held,
-            )
-        )
+        run = partial(_check_leased, runtime, gpus)
+        checks.append(Check(name="the GPUs", run=run, seconds=runtime_seconds(), held=runtime.held))
     outcome = merged(outcome for _, outcome in run_checks(checks))
     for gpu, reason in outcome.faulty.items():
         set_aside(gpu, reason)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from gpulane.doctor.checks import CheckResult, failed, warning
+from gpulane.doctor.checks import CheckResult, failed, merged, warning
 from gpulane.doctor.gpu_state import judge_driver, judge_health, judge_memory
 from gpulane.doctor.kernel import MAX_PROBES, Expectation, check_kernel
 from gpulane.doctor.probing import Prober, probe_seconds
@@ -42,8 +42,12 @@ class RuntimeCheck:
 
     def run(self, gpus: Sequence[Gpu], *, with_pytest: bool) -> CheckResult:
         """Checks with `gpus`, which are leased and freshly read. Without any, the kernel runs on the CPU."""
-        outcome = self._judge_state(gpus) if gpus else CheckResult()
         image = image_of(self.scope.plan.images, self.target.name)
+        outcome = CheckResult()
+        if gpus:
+            toolkit = image.spec.args.get("TOOLKIT_VERSION") if image else None
+            driver = judge_driver(gpus[0], self.target.arch, toolkit)
+            outcome = merged([driver, judge_health(gpus), judge_memory(gpus)])
         executor = self._open(image, gpus)
         where = f"image {image.name}" if image else ""
         if executor is None:
@@ -62,15 +66,6 @@ class RuntimeCheck:
             where=where, needs_torch=binding and bool(image), binding=binding, replaced=replaced
         )
         outcome.add(check_kernel(prober, expect))
-        return outcome
-
-    def _judge_state(self, gpus: Sequence[Gpu]) -> CheckResult:
-        image = image_of(self.scope.plan.images, self.target.name)
-        outcome = judge_driver(
-            gpus[0], self.target.arch, image.spec.args.get("TOOLKIT_VERSION") if image else None
-        )
-        outcome.add(judge_health(gpus))
-        outcome.add(judge_memory(gpus))
         return outcome
 
     def _open(self, image: Image | None, gpus: Sequence[Gpu]) -> Executor | None:

@@ -56,9 +56,8 @@ def attempt(manifest: Manifest, out: Path, work: Callable[[AttemptWriter], None]
     except OSError as error:
         fault = Fault(step=stage, finding=file_finding(error))
     except InputError as error:
-        writer.append(
-            Fault(step=stage, finding=make_finding("build", "configure", one_line(str(error), 600)))
-        )
+        finding = make_finding("build", "configure", one_line(str(error), 600))
+        writer.append(Fault(step=stage, finding=finding))
         writer.end()
         raise
     if fault:

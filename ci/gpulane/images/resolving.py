@@ -1,6 +1,7 @@
 """Resolves an image to a digest: looks on this machine, asks the registry, and only then builds."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ class Resolver:
     def __init__(self, image: Image, root: Path, out: Path, writer: AttemptWriter, *, may_push: bool) -> None:
         self._image, self._root, self._out, self._writer = image, root, out, writer
         self._may_push = may_push
+        self._note = partial(note, writer)
         self._only_engine_connects = False
         self._engine = DockerEngine()
         self._registry = registry_of(image, root, self._engine)
@@ -41,10 +43,7 @@ class Resolver:
             return self._resolved(reference, digest, in_registry=True)
         if local:
             if self._registry:
-                note(
-                    self._writer,
-                    f"Using this machine's copy of {reference}, which its registry does not have.",
-                )
+                self._note(f"Using this machine's copy of {reference}, which its registry does not have.")
             return self._resolved(reference, local.id, in_registry=False)
         raise ServiceError("image-missing", f"the image {reference} does not exist")
 
@@ -54,10 +53,7 @@ class Resolver:
         if registry and (digest := self._registry_digest(registry, reference, local)):
             return self._resolved(reference, digest, in_registry=True)
         if registry and not self._may_push:
-            note(
-                self._writer,
-                f"The image {self._image.name} is not in the registry, and stays on this machine.",
-            )
+            self._note(f"The image {self._image.name} is not in the registry, and stays on this machine.")
             registry = None
         if registry and not self._only_engine_connects:
             retrying(registry.check_push, renew=registry.credentials.renew)
@@ -87,7 +83,7 @@ class Resolver:
         except ServiceError as error:
             refused_anonymous = error.cause == "registry-auth" and registry.credentials.was_absent
             if known and (error.passing or refused_anonymous):
-                note(self._writer, f"Using this machine's copy of {reference}: {error.summary}.")
+                self._note(f"Using this machine's copy of {reference}: {error.summary}.")
                 return known
             if refused_anonymous and not self._may_push and not self._image.spec.ref:
                 return None
@@ -116,7 +112,7 @@ class Resolver:
                 transfers.push(self._engine, replace(reference, tag=definition.cache_tag), credentials)
             except ServiceError as error:
                 # Some registries let no tag move.
-                note(self._writer, f"The layer cache of {self._image.name} was not updated: {error.summary}.")
+                self._note(f"The layer cache of {self._image.name} was not updated: {error.summary}.")
         return digest
 
     def _resolved(self, reference: Reference, digest: str, *, in_registry: bool) -> ResolvedImage:

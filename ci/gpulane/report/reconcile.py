@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpulane.model.attempts import Attempt, Collection, Failure, Manifest, Note
+from gpulane.model.attempts import Attempt, Collection, Environment, Failure, Manifest, Measurements, Note
 from gpulane.model.findings import Finding
+from gpulane.model.measures import Measurement
 from gpulane.model.plan import Item, Job, Plan
 from gpulane.model.project import Suite
 from gpulane.model.report import Case
@@ -15,7 +16,6 @@ from gpulane.report import problems
 from gpulane.report.builder import JobResults, ReportBuilder
 from gpulane.report.coverage import FileCoverage
 from gpulane.report.faults import Stages, attempt_findings, damage_findings, earlier_failures
-from gpulane.report.measured import latest_metrics, latest_versions
 from gpulane.report.merged_attempts import MergedAttempts
 from gpulane.report.regressions import compare_variants
 from gpulane.results.rounds import in_order
@@ -163,3 +163,17 @@ class Reconciler:
 def _seconds(attempts: Iterable[Attempt]) -> float:
     spans = (attempt.end.ended - attempt.manifest.started for attempt in attempts if attempt.end)
     return round(sum((max(span, 0.0) for span in spans), 0.0), 3)
+
+
+def latest_metrics(attempts: Sequence[Attempt]) -> tuple[Measurement, ...]:
+    records = (record for attempt in reversed(attempts) for record in reversed(attempt.records))
+    return next((record.metrics for record in records if isinstance(record, Measurements)), ())
+
+
+def latest_versions(attempts: Sequence[Attempt]) -> dict[str, str]:
+    for attempt in reversed(attempts):
+        for record in attempt.records:
+            if isinstance(record, Environment):
+                others = {"python": record.python, "driver": record.driver, "image": attempt.manifest.image}
+                return {**record.packages, **{name: value for name, value in others.items() if value}}
+    return {}

@@ -2,6 +2,7 @@
 
 import re
 
+ANSI_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 ANSI_ESCAPE = re.compile(
     r"\x1b(?:\[8mha:[^\x1b\n]*"  # Jenkins' hidden notes
     r"|\[[0-?]*+[ -/]*+[@-~]"  # colours and cursor moves

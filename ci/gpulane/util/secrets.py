@@ -11,6 +11,10 @@ _NAME = (
 _VALUE = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"'&]+)"""
 
 _NAMES = ("token", "secret", "passw", "_pass", "_psw", "credential", "key")
+_TOKEN_PREFIXES = (
+    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_"),  # GitHub
+    *("glpat-", "xox", "nvapi-", "pypi-", "bkua_", "aiza"),
+)
 
 # Each pattern keeps its first group and hides the rest. Repeats before a possible mismatch are bounded.
 # It is tried only on text that holds, in lower case, one of the signs before it.
@@ -40,20 +44,7 @@ _PATTERNS = (
     (("login ",), rf"(\blogin [^\n]{{0,200}}?-p ){_VALUE}"),
     (("curl ",), r"(\bcurl [^\n]{0,200}?(?:-u|--user) [\"']?[^\s:]{1,100}:)[^\s\"']+"),
     (
-        (
-            "ghp_",
-            "gho_",
-            "ghu_",
-            "ghs_",
-            "ghr_",
-            "_pat_",
-            "glpat-",
-            "xox",
-            "nvapi-",
-            "pypi-",
-            "bkua_",
-            "aiza",
-        ),
+        _TOKEN_PREFIXES,
         r"()\b(?:gh[pousr]_|github_pat_|glpat-|dckr_pat_|xox[abprs]-|nvapi-|pypi-AgE|bkua_|AIza)[\w-]{16,}",
     ),
     (

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument, option
 from gpulane.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,36 +14,29 @@ if TYPE_CHECKING:
 DEFAULT_OUT = Path("gpulane-bisect")
 
 
-def _text(metavar: str, text: str) -> object:
-    return typer.Option(metavar=metavar, help=text)
-
-
 def bisect(
-    test: Annotated[
-        str | None, typer.Argument(metavar="TEST", help="A node id, a test file, or a suite's script.")
-    ] = None,
-    good: Annotated[str | None, _text("A", "Where it passes.  [default: the first of a list]")] = None,
-    bad: Annotated[str | None, _text("B", "Where it fails.  [default: HEAD, or the last of a list]")] = None,
-    checkout: Annotated[Path | None, _text("DIR", "Bisect this checkout of a dependency.")] = None,
+    test: Annotated[str | None, argument("TEST", "A node id, a test file, or a suite's script.")] = None,
+    good: Annotated[str | None, option("A", "Where it passes.  [default: the first of a list]")] = None,
+    bad: Annotated[str | None, option("B", "Where it fails.  [default: HEAD, or the last of a list]")] = None,
+    checkout: Annotated[Path | None, option("DIR", "Bisect this checkout of a dependency.")] = None,
     overlay: Annotated[
-        str | None, _text("PACKAGE", "Lay each commit's sources over this installed package; build nothing.")
+        str | None, option("PACKAGE", "Lay each commit's sources over this installed package; build nothing.")
     ] = None,
     keep: Annotated[
-        list[str] | None, _text("PATH", "Use today's copy of this at every commit. May be repeated.")
+        list[str] | None, option("PATH", "Use today's copy of this at every commit. May be repeated.")
     ] = None,
-    package: Annotated[str | None, _text("NAME", "The package whose --versions are bisected.")] = None,
-    versions: Annotated[str | None, _text("V1,V2,...", "Bisect these versions, oldest first.")] = None,
-    images: Annotated[str | None, _text("I1,I2,...", "Bisect these images, oldest first.")] = None,
+    package: Annotated[str | None, option("NAME", "The package whose --versions are bisected.")] = None,
+    versions: Annotated[str | None, option("V1,V2,...", "Bisect these versions, oldest first.")] = None,
+    images: Annotated[str | None, option("I1,I2,...", "Bisect these images, oldest first.")] = None,
     repeat: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Passes that make a step good.  [default: by how flaky it is]"),
+        int | None, option("N", "Passes that make a step good.  [default: by how flaky it is]", min=1)
     ] = None,
     target: options.SearchTarget = None,
     suite: options.SearchSuite = None,
     python: options.Python = None,
     timeout: options.Timeout = None,
-    out: Annotated[Path, _text("DIR", "The folder for each step's results.")] = DEFAULT_OUT,
-    resume: Annotated[Path | None, _text("DIR", "Go on with the bisection in this folder.")] = None,
+    out: Annotated[Path, option("DIR", "The folder for each step's results.")] = DEFAULT_OUT,
+    resume: Annotated[Path | None, option("DIR", "Go on with the bisection in this folder.")] = None,
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:

@@ -1,13 +1,3 @@
-from gpulane.cli import options
-from gpulane.cli.preparing import run_preparation
+from gpulane.cli.preparing import preparing_command
 
-
-def build(
-    target: options.Targets = None,
-    config: options.Config = None,
-    plan: options.PlanFile = None,
-    out: options.Out = options.DEFAULT_OUT,
-    json: options.Json = False,
-) -> None:
-    """Run the project's builds, and keep their artifacts."""
-    run_preparation(targets=target or (), config=config, plan=plan, out=out, json=json, with_builds=True)
+build = preparing_command("Run the project's builds, and keep their artifacts.", with_builds=True)

@@ -4,11 +4,12 @@ from typing import Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument
 
 
 def compare(
-    old: Annotated[Path, typer.Argument(metavar="OLD", help="A results folder, or a TORCH_LOGS file.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="Another of the same kind.")],
+    old: Annotated[Path, argument("OLD", "A results folder, or a TORCH_LOGS file.")],
+    new: Annotated[Path, argument("NEW", "Another of the same kind.")],
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:

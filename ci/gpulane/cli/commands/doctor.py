@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import option
 
 
 def doctor(
@@ -16,10 +17,7 @@ def doctor(
         bool,
         typer.Option("--no-gpus", help="Check only what images and builds need: engine, registry, disk."),
     ] = False,
-    out: Annotated[
-        Path | None,
-        typer.Option("--out", metavar="DIR", help="Leave the findings here, for `gpulane report`."),
-    ] = None,
+    out: Annotated[Path | None, option("DIR", "Leave the findings here, for `gpulane report`.")] = None,
     json: options.Json = False,
 ) -> None:
     """Check that this machine can run the jobs.

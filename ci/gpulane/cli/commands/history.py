@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli.options import Config, History, Json, JUnitTarget
+from gpulane.cli.options import Config, History, Json, JUnitTarget, argument, option
 from gpulane.util.errors import InputError
 
 history = typer.Typer(
@@ -13,12 +13,11 @@ history = typer.Typer(
 )
 
 _WHERE = "A folder, an fsspec URL, github:OWNER/NAME or jenkins:JOB_URL."
-_Readable = Annotated[str, typer.Option("--history", metavar="H", help=_WHERE)]
-_Writable = Annotated[str, typer.Option("--history", metavar="H", help="A folder, or an fsspec URL.")]
-_Top = Annotated[int, typer.Option("--top", metavar="N", min=1, help="The most rows of each list.")]
+_Readable = Annotated[str, option("H", _WHERE, "--history")]
+_Writable = Annotated[str, option("H", "A folder, or an fsspec URL.", "--history")]
+_Top = Annotated[int, option("N", "The most rows of each list.", "--top", min=1)]
 _ListedBranch = Annotated[
-    str | None,
-    typer.Option("--branch", metavar="NAME", help="Whose tests to list.  [default: the busiest trusted one]"),
+    str | None, option("NAME", "Whose tests to list.  [default: the busiest trusted one]", "--branch")
 ]
 
 
@@ -44,16 +43,10 @@ def _overview(
 
 @history.command()
 def add(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH", help="One run's results folders, or any tool's JUnit.")
-    ],
+    paths: Annotated[list[Path], argument("PATH", "One run's results folders, or any tool's JUnit.")],
     location: _Writable,
-    commit: Annotated[
-        str | None, typer.Option(metavar="SHA", help="What was tested.  [default: the results', or HEAD]")
-    ] = None,
-    branch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Its branch.  [default: the CI engine's, or git's]")
-    ] = None,
+    commit: Annotated[str | None, option("SHA", "What was tested.  [default: the results', or HEAD]")] = None,
+    branch: Annotated[str | None, option("NAME", "Its branch.  [default: the CI engine's, or git's]")] = None,
     target: JUnitTarget = None,
     config: Config = None,
     json: Json = False,
@@ -70,10 +63,8 @@ def add(
 @history.command()
 def fetch(
     location: _Readable,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to copy the records to.")],
-    base: Annotated[
-        str | None, typer.Option(metavar="BRANCH", help="Whose runs to ask a CI engine for.")
-    ] = None,
+    out: Annotated[Path, option("DIR", "The folder to copy the records to.")],
+    base: Annotated[str | None, option("BRANCH", "Whose runs to ask a CI engine for.")] = None,
     config: Config = None,
 ) -> None:
     """Copy recent records, for steps with no credentials."""
@@ -85,12 +76,8 @@ def fetch(
 @history.command()
 def prune(
     location: _Writable,
-    days: Annotated[
-        int, typer.Option("--older-than", metavar="DAYS", min=0, max=100_000, help="The age to remove.")
-    ],
-    keep: Annotated[
-        int, typer.Option(metavar="N", min=0, help="How many records each trusted branch keeps, however old.")
-    ] = 10,
+    days: Annotated[int, option("DAYS", "The age to remove.", "--older-than", min=0, max=100_000)],
+    keep: Annotated[int, option("N", "How many records each trusted branch keeps, however old.", min=0)] = 10,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     config: Config = None,
 ) -> None:
@@ -103,10 +90,8 @@ def prune(
 @history.command()
 def issues(
     location: _Readable,
-    repo: Annotated[str, typer.Option(metavar="OWNER/NAME", help="The repository. Reads GITHUB_TOKEN.")],
-    branch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A trusted branch.  [default: the CI engine's]")
-    ] = None,
+    repo: Annotated[str, option("OWNER/NAME", "The repository. Reads GITHUB_TOKEN.")],
+    branch: Annotated[str | None, option("NAME", "A trusted branch.  [default: the CI engine's]")] = None,
     config: Config = None,
 ) -> None:
     """Keep a GitHub issue for each cause of a red branch."""
@@ -117,14 +102,11 @@ def issues(
 
 @history.command("import-disabled")
 def import_disabled(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="PyTorch's disabled-tests JSON.")],
+    file: Annotated[Path, argument("FILE", "PyTorch's disabled-tests JSON.")],
     platform: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Also take tests disabled there, such as inductor. May be repeated."
-        ),
+        list[str] | None, option("NAME", "Also take tests disabled there, such as inductor. May be repeated.")
     ] = None,
-    days: Annotated[int, typer.Option(metavar="N", min=1, max=3650, help="Until the entries expire.")] = 30,
+    days: Annotated[int, option("N", "Until the entries expire.", min=1, max=3650)] = 30,
     config: Config = None,
 ) -> None:
     """Add PyTorch's disabled tests to gpulane-quarantine.toml."""

@@ -1,13 +1,3 @@
-from gpulane.cli import options
-from gpulane.cli.preparing import run_preparation
+from gpulane.cli.preparing import preparing_command
 
-
-def image(
-    target: options.Targets = None,
-    config: options.Config = None,
-    plan: options.PlanFile = None,
-    out: options.Out = options.DEFAULT_OUT,
-    json: options.Json = False,
-) -> None:
-    """Find each target's image, or build and push it."""
-    run_preparation(targets=target or (), config=config, plan=plan, out=out, json=json, with_builds=False)
+image = preparing_command("Find each target's image, or build and push it.", with_builds=False)

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from gpulane.cli.options import option
+
 
 class EngineName(StrEnum):
     github = "github"
@@ -13,23 +15,15 @@ def init(
     ci: Annotated[EngineName, typer.Option("--ci", help="The CI engine to write a pipeline for.")],
     target: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="ARCH", help="An architecture for a new gpulane.toml. May be repeated.  [default: cpu]"
-        ),
+        option("ARCH", "An architecture for a new gpulane.toml. May be repeated.  [default: cpu]"),
     ] = None,
     runner: Annotated[
         str | None,
-        typer.Option(
-            metavar="LABEL",
-            help="Where to plan, build and report.  [default: ubuntu-latest, or any Jenkins agent]",
-        ),
+        option("LABEL", "Where to plan, build and report.  [default: ubuntu-latest, or any Jenkins agent]"),
     ] = None,
     source: Annotated[
         str | None,
-        typer.Option(
-            metavar="URL|WHEEL",
-            help="The gpulane to install: git+URL@REF, or a wheel.  [default: this gpulane]",
-        ),
+        option("URL|WHEEL", "The gpulane to install: git+URL@REF, or a wheel.  [default: this gpulane]"),
     ] = None,
     rerun: Annotated[
         bool, typer.Option("--rerun", help="Run a job once more if only passing faults stopped it.")

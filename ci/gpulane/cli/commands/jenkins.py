@@ -5,6 +5,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument, option
 from gpulane.model.findings import EXIT_CODES
 from gpulane.model.report import Report
 
@@ -19,10 +20,8 @@ _Wait = Annotated[
 
 @jenkins.command()
 def build(
-    job: Annotated[str, typer.Argument(metavar="JOB", help="Its URL, or its full name under JENKINS_URL.")],
-    parameters: Annotated[
-        list[str] | None, typer.Option("--param", metavar="NAME=VALUE", help="May be repeated.")
-    ] = None,
+    job: Annotated[str, argument("JOB", "Its URL, or its full name under JENKINS_URL.")],
+    parameters: Annotated[list[str] | None, option("NAME=VALUE", "May be repeated.", "--param")] = None,
     wait: _Wait = None,
     as_json: options.Json = False,
 ) -> None:
@@ -35,7 +34,7 @@ def build(
 
 @jenkins.command()
 def follow(
-    url: Annotated[str, typer.Argument(metavar="URL", help="The build's URL.")],
+    url: Annotated[str, argument("URL", "The build's URL.")],
     wait: _Wait = None,
     as_json: options.Json = False,
 ) -> None:
@@ -47,7 +46,7 @@ def follow(
 
 @jenkins.command()
 def offline(
-    paths: Annotated[list[Path], typer.Argument(metavar="DIR", help="The results of all the run's jobs.")],
+    paths: Annotated[list[Path], argument("DIR", "The results of all the run's jobs.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")] = False,
     as_json: options.Json = False,
 ) -> None:

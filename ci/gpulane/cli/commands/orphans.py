@@ -4,12 +4,12 @@ from typing import Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument
 
 
 def orphans(
     results: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="RESULTS", help="Results folders, to list what every target skipped too."),
+        list[Path] | None, argument("RESULTS", "Results folders, to list what every target skipped too.")
     ] = None,
     config: options.Config = None,
     json: options.Json = False,

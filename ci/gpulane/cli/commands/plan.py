@@ -2,9 +2,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from gpulane.cli.options import Base, Branch, Config, History, Json, Labels, Suites, Targets, Timings
+from gpulane.cli.options import Base, Branch, Config, History, Json, Labels, Suites, Targets, Timings, option
 
 
 def plan(
@@ -16,12 +14,8 @@ def plan(
     label: Labels = None,
     base: Base = None,
     history: History = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="Also write plan.json into this folder.")
-    ] = None,
-    matrix: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="With --out: write the jobs for a CI engine here.")
-    ] = None,
+    out: Annotated[Path | None, option("DIR", "Also write plan.json into this folder.")] = None,
+    matrix: Annotated[Path | None, option("FILE", "With --out: write the jobs for a CI engine here.")] = None,
     json: Json = False,
 ) -> None:
     """Show the jobs that gpulane.toml calls for. Needs no GPU or torch."""

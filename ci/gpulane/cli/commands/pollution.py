@@ -5,21 +5,19 @@ from typing import Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument, option
 
 
 def pollution(
-    test: Annotated[str, typer.Argument(metavar="TEST", help="The node id or file that fails after others.")],
+    test: Annotated[str, argument("TEST", "The node id or file that fails after others.")],
     paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="PATH", help="The files and folders to suspect.  [default: its suite]"),
+        list[str] | None, argument("PATH", "The files and folders to suspect.  [default: its suite]")
     ] = None,
     target: options.SearchTarget = None,
     suite: options.SearchSuite = None,
     python: options.Python = None,
     timeout: options.Timeout = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for each run's log.")] = Path(
-        "gpulane-pollution"
-    ),
+    out: Annotated[Path, option("DIR", "The folder for each run's log.")] = Path("gpulane-pollution"),
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:

@@ -6,22 +6,16 @@ from typing import Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument, option
 
 
 def publish(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that holds report.json.")],
-    repo: Annotated[
-        str | None, typer.Option("--repo", metavar="OWNER/NAME", help="The repository.  [default: the CI's]")
-    ] = None,
-    pr: Annotated[
-        int | None, typer.Option("--pr", metavar="N", min=1, help="The pull request.  [default: the CI's]")
-    ] = None,
-    commit: Annotated[
-        str | None,
-        typer.Option("--commit", metavar="SHA", help="The commit tested.  [default: the report's]"),
-    ] = None,
+    folder: Annotated[Path, argument("DIR", "The folder that holds report.json.")],
+    repo: Annotated[str | None, option("OWNER/NAME", "The repository.  [default: the CI's]")] = None,
+    pr: Annotated[int | None, option("N", "The pull request.  [default: the CI's]", min=1)] = None,
+    commit: Annotated[str | None, option("SHA", "The commit tested.  [default: the report's]")] = None,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="The check's name. Each name keeps its own comment.")
+        str, option("NAME", "The check's name. Each name keeps its own comment.", "--name")
     ] = "gpulane",
     rerun: Annotated[
         bool, typer.Option("--rerun", help="Rerun the Actions jobs whose findings are all retryable.")

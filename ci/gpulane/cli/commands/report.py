@@ -4,12 +4,11 @@ from typing import Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument
 
 
 def report(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH", help="Results folders, or any tool's JUnit files.")
-    ],
+    paths: Annotated[list[Path], argument("PATH", "Results folders, or any tool's JUnit files.")],
     out: options.Out = options.DEFAULT_OUT,
     config: options.Config = None,
     history: options.History = None,

@@ -6,22 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli.options import (
-    DEFAULT_OUT,
-    Base,
-    Branch,
-    Config,
-    History,
-    Json,
-    Labels,
-    PlanFile,
-    Python,
-    Suites,
-    Targets,
-    Timeout,
-    Timings,
-    time_option,
-)
+from gpulane.cli import options
+from gpulane.cli.options import DEFAULT_OUT, argument, option, time_option
 from gpulane.util.errors import InputError
 
 
@@ -33,47 +19,41 @@ class Isolation(StrEnum):
 def run(
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="PATH",
-            help="Folders, files or node ids to run on this machine, and after -- any arguments for pytest. "
+        argument(
+            "PATH",
+            "Folders, files or node ids to run on this machine, and after -- any arguments for pytest. "
             "None: the jobs of gpulane.toml.",
         ),
     ] = None,
-    target: Targets = None,
-    suite: Suites = None,
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only shard I of N, from 1.")] = None,
-    job: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Only this job. May be repeated.")
-    ] = None,
+    target: options.Targets = None,
+    suite: options.Suites = None,
+    shard: Annotated[str | None, option("I/N", "Only shard I of N, from 1.")] = None,
+    job: Annotated[list[str] | None, option("ID", "Only this job. May be repeated.")] = None,
     workers: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Files at a time.  [default: one per GPU, or 1]")
+        int | None, option("N", "Files at a time.  [default: one per GPU, or 1]", min=1)
     ] = None,
-    timeout: Timeout = None,
+    timeout: options.Timeout = None,
     job_timeout: Annotated[float | None, time_option("--job-timeout", "The limit per job.")] = None,
     silence_timeout: Annotated[
         float | None, time_option("--silence-timeout", "The limit on printing nothing.")
     ] = None,
-    retries: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="More tries for a failed test.  [default: 1]")
-    ] = None,
+    retries: Annotated[int | None, option("N", "More tries for a failed test.  [default: 1]", min=0)] = None,
     isolation: Annotated[
         Isolation | None, typer.Option(help="Fork a process per file, or start a fresh one.  [default: fork]")
     ] = None,
-    python: Python = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help=f"The results folder.  [default: {DEFAULT_OUT}]")
-    ] = None,
+    python: options.Python = None,
+    out: Annotated[Path | None, option("DIR", f"The results folder.  [default: {DEFAULT_OUT}]")] = None,
     resume: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Run only what has no result in this results folder.")
+        Path | None, option("DIR", "Run only what has no result in this results folder.")
     ] = None,
-    config: Config = None,
-    plan: PlanFile = None,
-    timings: Timings = None,
-    branch: Branch = None,
-    label: Labels = None,
-    base: Base = None,
-    history: History = None,
-    json: Json = False,
+    config: options.Config = None,
+    plan: options.PlanFile = None,
+    timings: options.Timings = None,
+    branch: options.Branch = None,
+    label: options.Labels = None,
+    base: options.Base = None,
+    history: options.History = None,
+    json: options.Json = False,
 ) -> None:
     """Run tests, and say what happened to each."""
     from gpulane.model.planning import PlanRequest

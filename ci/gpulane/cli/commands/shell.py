@@ -3,25 +3,20 @@ from typing import Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import option
 
 
 def shell(
     target: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Whose container.  [default: the only one with an image]"),
+        str | None, option("NAME", "Whose container.  [default: the only one with an image]")
     ] = None,
-    suite: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Set this suite's variables, and run its set-up.")
-    ] = None,
-    image: Annotated[
-        str | None, typer.Option(metavar="NAME@DIGEST", help="This very image.  [default: the target's]")
-    ] = None,
+    suite: Annotated[str | None, option("NAME", "Set this suite's variables, and run its set-up.")] = None,
+    image: Annotated[str | None, option("NAME@DIGEST", "This very image.  [default: the target's]")] = None,
     gpus: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=0, help="How many GPUs to lease.  [default: 1, if there is one]"),
+        int | None, option("N", "How many GPUs to lease.  [default: 1, if there is one]", min=0)
     ] = None,
     command: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Run this shell command, and exit with its status.")
+        str | None, option("TEXT", "Run this shell command, and exit with its status.")
     ] = None,
     config: options.Config = None,
     out: options.Out = options.DEFAULT_OUT,

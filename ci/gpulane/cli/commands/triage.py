@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpulane.cli import options
+from gpulane.cli.options import argument, option
 from gpulane.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,20 +16,16 @@ if TYPE_CHECKING:
 def triage(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="PATH|URL",
-            help="Logs, JUnit files, folders or archives; - is standard input. "
+        argument(
+            "PATH|URL",
+            "Logs, JUnit files, folders or archives; - is standard input. "
             "Or the URL of a Jenkins build, or of a run, job or pull request on GitHub.",
         ),
     ] = None,
     as_json: options.Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
-    junit: Annotated[
-        Path | None, typer.Option("--junit", metavar="FILE", help="Also write the findings as JUnit.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="Also write the report there, for `publish`.")
-    ] = None,
+    junit: Annotated[Path | None, option("FILE", "Also write the findings as JUnit.")] = None,
+    out: Annotated[Path | None, option("DIR", "Also write the report there, for `publish`.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say how the verdict was reached.")] = False,
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with the verdict's code, rather than 0.")

@@ -104,14 +104,8 @@ def _with_engine(engine: DockerEngine, request: BuildRequest, on_output: OnOutpu
 
 def _with_buildx(request: BuildRequest, on_output: OnOutput) -> bool:
     recipe = request.recipe
-    argv = [
-        *(find_buildx() or ()),
-        "build",
-        "--load",
-        "--progress=plain",
-        f"--tag={request.tag}",
-        f"--file={recipe.path}",
-    ]
+    argv = [*(find_buildx() or ()), "build", "--load", "--progress=plain"]
+    argv += [f"--tag={request.tag}", f"--file={recipe.path}"]
     # The image then carries what lets another machine reuse its layers.
     argv += [
         f"--build-arg={name}={value}" for name, value in {"BUILDKIT_INLINE_CACHE": 1, **recipe.args}.items()

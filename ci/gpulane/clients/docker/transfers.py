@@ -25,15 +25,6 @@ _PROGRESS_SECONDS = 10
 _LAYER_DONE = ("Pull complete", "Already exists", "Pushed", "Layer already exists", "Mounted from")
 
 
-def pull(engine: DockerEngine, reference: Reference, credentials: Credentials) -> None:
-    _transfer(engine, "pull", reference, credentials)
-
-
-def push(engine: DockerEngine, reference: Reference, credentials: Credentials) -> str | None:
-    """Pushes the image, and returns its digest if the engine tells it."""
-    return _transfer(engine, "push", reference, credentials)
-
-
 def remote_digest(engine: DockerEngine, reference: Reference, credentials: Credentials) -> str | None:
     """Asks the registry through the engine, which may have a proxy, mirror or certificate that we lack."""
     auth = credentials.for_engine()
@@ -48,7 +39,8 @@ def remote_digest(engine: DockerEngine, reference: Reference, credentials: Crede
     return str(answer["Descriptor"]["digest"])
 
 
-def _transfer(engine: DockerEngine, verb: str, reference: Reference, credentials: Credentials) -> str | None:
+def _transfer(verb: str, engine: DockerEngine, reference: Reference, credentials: Credentials) -> str | None:
+    """Pulls or pushes the image, and returns its digest if the engine tells it."""
     auth = credentials.for_engine()
     request = getattr(engine.api, verb)
     start = partial(
@@ -67,6 +59,10 @@ def _transfer(engine: DockerEngine, verb: str, reference: Reference, credentials
                 digest = told[1]
             progress.update(event)
     return digest
+
+
+pull = partial(_transfer, "pull")
+push = partial(_transfer, "push")
 
 
 def _with_deadline(start: Callable[[], Iterable[Event]]) -> Iterator[Event]:

@@ -85,12 +85,10 @@ class Credentials:
         password, source = _variable(login.password_env), f"${login.password_env}"
         if username and login.password_command and (fresh or not password):
             password, source = self._ask_command(login.password_command), "password_command"
+        if username and password:
+            return Credential(username, password, source)
         # Without the variables, as on a laptop or in a fork's pull request, Docker's own may still do.
-        return (
-            Credential(username, password, source)
-            if username and password
-            else _from_docker_config(self.registry)
-        )
+        return _from_docker_config(self.registry)
 
     def _ask_command(self, command: str) -> str:
         name = f"the password_command for {self.registry}"

@@ -12,11 +12,11 @@ from gpulane.model.attempts import Failure
 from gpulane.model.report import Case, Report, count_outcomes, stand_in_cases
 from gpulane.results.junit.elements import TestCase, TestSuite, TestSuites
 from gpulane.results.junit.names import OWN_NAME, split_node_id
+from gpulane.util.escape import ANSI_COLOUR
 from gpulane.util.files import replacing
 
 _Group = tuple[str, str]  # target and suite
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MESSAGE_LIMIT = 2000
 _BATCH = 200  # test cases serialised in one call, which is twice as fast as a call for each
@@ -117,7 +117,7 @@ def _testcase(case: Case, prefix: str) -> TestCase:
 
 def _description(failure: Failure) -> tuple[str, str]:
     kind = "" if failure.kind == "raised" else failure.kind
-    message = _COLOUR.sub("", failure.message)[:_MESSAGE_LIMIT]
+    message = ANSI_COLOUR.sub("", failure.message)[:_MESSAGE_LIMIT]
     return _legal(": ".join(filter(None, (kind, failure.type)))), _legal(message)
 
 
@@ -132,7 +132,7 @@ def _body(failure: Failure, repro: str | None) -> str:
 
 def _text(text: str) -> str:
     # Jenkins attaches the file that such a line names, wherever on the agent it is.
-    return _legal(_COLOUR.sub("", text).replace("[[ATTACHMENT|", "[[ATTACHMENT |"))
+    return _legal(ANSI_COLOUR.sub("", text).replace("[[ATTACHMENT|", "[[ATTACHMENT |"))
 
 
 def _legal(text: str) -> str:
