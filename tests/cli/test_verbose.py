@@ -78,6 +78,14 @@ def test_secrets_are_masked(logger, monkeypatch, capsys, spell):
     assert re.search(r"sent '?\*\*\*'? to https://\*\*\*@git.example/\n$", capsys.readouterr().err)
 
 
+@pytest.mark.parametrize("form", ["%.10r", "%r"])
+def test_a_secret_is_masked_before_it_is_cut_or_escaped(logger, monkeypatch, capsys, form):
+    monkeypatch.setenv("HUB_TOKEN", "hunter's two")
+    show_diagnostics()
+    logger.getChild("a").debug(form, shlex.join(["a", "hunter's two"]))
+    assert capsys.readouterr().err.endswith("gpulane.a: \"a '***'\"\n")
+
+
 def test_quoted_text_stays_inert_and_libraries_stay_quiet(logger, capsys):
     show_diagnostics()
     capsys.readouterr()

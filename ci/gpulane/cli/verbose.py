@@ -21,6 +21,8 @@ class _SafeFormatter(logging.Formatter):
             for value in secret_values(os.environ)
             for spelling in (value.strip(), repr(value)[1:-1], value.replace("'", "'\"'\"'"))
         ]
+        if isinstance(record.args, tuple):  # before the format cuts or escapes them
+            record.args = tuple(mask(arg, secrets) if isinstance(arg, str) else arg for arg in record.args)
         return one_line(mask(super().format(record), secrets), 4000)
 
 
