@@ -34,8 +34,12 @@ def run(head):
     [
         ("", "no"),
         ("CI=false", "no"),
-        ("CI=true BRANCH_NAME=main", "no"),
+        ("CI=true BUILD_TAG=b BRANCH_NAME=main", "no"),
         ("CI=true CHANGE_ID=7 BRANCH_NAME=PR-7", "no"),
+        ("BUILD_TAG=b GIT_BRANCH=upstream/pr/7/merge", "unknown"),
+        ("BUILD_TAG=b GIT_BRANCH=refs/remotes/origin-pull/pull/7/head", "unknown"),
+        ("BUILD_TAG=b GIT_BRANCH=origin/pull-requests/7/from", "unknown"),
+        ("BUILD_TAG=b GIT_BRANCH=origin/fix/pr/7", "no"),
         ("CI=true GITLAB_CI=true", "no"),
         ("CI=true BUILDKITE=true BUILDKITE_PULL_REQUEST=false", "no"),
         ("CHANGE_ID=7 CHANGE_FORK=someone", "yes"),
@@ -129,3 +133,11 @@ def test_only_the_engines_read_a_variable_that_describes_the_build():
     }
     assert readers == {"engines"}
     assert build_variables_in('os.environ.get("CHANGE_ID")') == {"CHANGE_ID"}
+
+
+@pytest.mark.parametrize("name", ["BRANCH_NAME", "GIT_BRANCH", "TAG_NAME"])
+def test_a_branch_s_name_does_not_make_an_unknown_engine_trusted(name):
+    assert is_untrusted({"CI": "true", name: "main"})
+    assert not is_untrusted({name: "main"})
+    for known in ("BUILD_TAG", "GITHUB_ACTIONS", "GITLAB_CI"):
+        assert not is_untrusted({"CI": "true", name: "main", known: "true"})

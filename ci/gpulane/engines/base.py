@@ -42,12 +42,14 @@ class Engine:
     """Reads one CI engine's variables. A subclass overrides what its engine offers."""
 
     markers: ClassVar[tuple[str, ...]] = ()  # any of these shows that the engine runs this process
+    weak_markers: ClassVar[tuple[str, ...]] = ()  # those of them that other engines and users set too
     variables: ClassVar[tuple[str, ...]] = ("CI", "NODE_NAME", "RUNNER_NAME")  # all the others that it reads
 
     def __init__(self, env: Mapping[str, str]) -> None:
         # A variable that is not declared raises KeyError, so the lists cannot fall behind the code.
         self.env = {name: env.get(name, "") for name in (*Engine.variables, *self.markers, *self.variables)}
         self.is_active = any(self.env[name] for name in self.markers)
+        self.is_certain = any(self.env[name] for name in self.markers if name not in self.weak_markers)
         self.in_ci = self.env["CI"].lower() not in ("", "0", "false")
         self.node = self.env["NODE_NAME"] or self.env["RUNNER_NAME"] or socket.gethostname()
 

@@ -30,7 +30,10 @@ def is_untrusted(env: Mapping[str, str] = os.environ) -> bool:
 
     One engine can start another, so each that has left its marks must agree that it is not.
     """
-    forks = {type(engine).__name__: engine.context().fork for engine in _active_engines(env)}
+    engines = _active_engines(env)
+    if not any(engine.is_certain for engine in engines):
+        engines.append(Local(env))
+    forks = {type(engine).__name__: engine.context().fork for engine in engines}
     logging.getLogger(__name__).debug("is the code a fork's? %s", forks)
     return set(forks.values()) != {"no"}
 

@@ -8,7 +8,10 @@ from gpulane.model.planning import Change
 
 _PULL_URL = re.compile(r"https?://[^/]+/([^/]+/[^/]+)/pull/\d+/?")
 _GIT_URL = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/:]+)(?::\d+)?[:/]([^/]+/[^/]+?)(?:\.git)?/?")
-_PULL_BRANCH = re.compile(r"[PM]R-\d+(-head|-merge)?|(refs/)?(pr|pull|merge-requests)/\d+(/head|/merge)?")
+_PULL_BRANCH = re.compile(
+    r"[PM]R-\d+(-head|-merge)?|(refs/)?(pr|pull|merge-requests)/\d+"
+    r"|(.+/)?(pr|pull|pull-requests|merge-requests)/\d+/(head|merge|from)"  # of a remote of any name
+)
 
 
 class Jenkins(Engine):
@@ -16,6 +19,7 @@ class Jenkins(Engine):
         *("BUILD_URL", "BUILD_TAG", "BRANCH_NAME", "TAG_NAME", "GIT_BRANCH"),
         *("CHANGE_ID", "CHANGE_FORK", "ghprbPullId", "ghprbPullLink", "ghprbTargetBranch"),
     )
+    weak_markers = ("BRANCH_NAME", "TAG_NAME", "GIT_BRANCH")
     variables = (
         *("JOB_NAME", "BUILD_NUMBER", "CHANGE_TARGET", "CHANGE_URL"),
         *("GIT_URL", "GIT_COMMIT", "GIT_PREVIOUS_SUCCESSFUL_COMMIT"),
