@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpulane.history.analysis.baseline import Base, Lineage, trusted_runs
 from gpulane.history.analysis.flakes import Flakes
-from gpulane.history.analysis.labels import FailingTest, rule_on_test
+from gpulane.history.analysis.labels import FailingTest, label_test
 from gpulane.history.analysis.suspects import find_suspects
 from gpulane.model.history import (
     ABSENT,
@@ -91,7 +91,7 @@ def test_a_failure_is_excused_only_on_evidence_from_its_base(history, merge_base
     on_main = trusted_runs(runs, HistoryPolicy()).get("main", [])
     lineage = Lineage({f"{commit:040}": merge_base - commit for commit in range(merge_base + 1)}, whole=True)
     failing = FailingTest(GROUP, "t", "x", 1, touched)
-    label = rule_on_test(failing, Base("main", on_main, lineage), Flakes(on_main, []), []).label
+    label = label_test(failing, Base("main", on_main, lineage), Flakes(on_main, []), []).label
 
     main = [past for past in history if past.kind == "main"]
     before = [past for past in main if past.complete and past.commit <= merge_base]

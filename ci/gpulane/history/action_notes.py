@@ -13,7 +13,7 @@ _MOST_SENTENCES = 5
 
 
 class ActionNotes(ReportHook):
-    """Comes after the reviewers that call `add`. Their sentences lead the finding's action."""
+    """Puts reviewers' sentences before each finding's action. It must come after those that call `add`."""
 
     def __init__(self) -> None:
         self._pending: list[str] = []
@@ -23,7 +23,7 @@ class ActionNotes(ReportHook):
         self._labels: dict[tuple[str, str, str], tuple[str, ...]] = {}
 
     def add(self, sentence: str, *, replaces_advice: bool = False) -> None:
-        """`replaces_advice`: the failure is not the author's to fix."""
+        """Adds a sentence. With `replaces_advice`, the failure is not the author's to fix."""
         self._pending.append(sentence)
         self._replaces |= replaces_advice
 

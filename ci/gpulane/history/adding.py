@@ -1,4 +1,4 @@
-"""`gpulane history add`."""
+"""`gpulane history add`: records a run's results."""
 
 import re
 from collections.abc import Sequence
@@ -54,9 +54,8 @@ def add(request: AddRequest, *, as_json: bool) -> str:
     tests = plural(sum(sheet.tests for sheet in summary.sheets), "test")
     origin = summary.origin
     where = f" on {origin.branch}" if origin.branch else ""
-    said = (
-        f"{'Recorded' if added else 'Already on record:'} {tests} of {short(origin.commit)}{where} as {file}."
-    )
+    done = "Recorded" if added else "Already on record:"
+    said = f"{done} {tests} of {short(origin.commit)}{where} as {file}."
     caveat, is_baseline = _standing(summary, policy)
     return _output(f"{said} {caveat}".rstrip(), as_json, added=added, record=file, baseline=is_baseline)
 
@@ -88,10 +87,7 @@ def _commit(given: str | None, recorded: Sequence[str], root: Path) -> str | Non
         raise InputError(
             f"the results are of several commits ({', '.join(map(short, recorded))}); add each alone"
         )
-    if given is None:
-        commit = recorded[0] if recorded else None
-    else:
-        commit = git.resolve_commit(root, given) or given.lower()
+    commit = next(iter(recorded), None) if given is None else git.resolve_commit(root, given) or given.lower()
     if commit is not None and not re.fullmatch(r"[0-9a-f]{4,64}", commit):
         raise InputError(
             f"{one_line(commit, 80)!r} is not a commit; give --commit a hash, or a name that git knows here"
@@ -102,7 +98,7 @@ def _commit(given: str | None, recorded: Sequence[str], root: Path) -> str | Non
 
 
 def _standing(summary: RunSummary, policy: HistoryPolicy) -> tuple[str, bool]:
-    """Why the run is no baseline, or only partly, and whether any of it is."""
+    """Says why the run is no baseline, or only partly, and whether any of it is."""
     origin, sheets = summary.origin, summary.sheets
     partial = [place(sheet.group) for sheet in sheets if not sheet.complete]
     if origin.pull_request:
@@ -116,9 +112,8 @@ def _standing(summary: RunSummary, policy: HistoryPolicy) -> tuple[str, bool]:
     elif len(partial) == len(sheets):
         why = "not every test has a result"
     else:
-        return (
-            f"It is no baseline{listing(partial, 3)}, where results are missing." if partial else ""
-        ), True
+        caveat = f"It is no baseline{listing(partial, 3)}, where results are missing." if partial else ""
+        return caveat, True
     return f"It is no baseline: {why}.", False
 
 

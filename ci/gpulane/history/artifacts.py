@@ -1,4 +1,4 @@
-"""The artifacts of recent Actions and Jenkins runs, as a shelf that can only be read.
+"""Reads history from the artifacts of recent Actions and Jenkins runs.
 
 A pull request can upload any file, so a record counts as a branch's only if the CI engine agrees.
 """
@@ -111,9 +111,8 @@ def _from_github(repo: str, policy: HistoryPolicy, branch: str | None) -> Iterat
             continue
         is_base = run.head_branch == branch if branch else policy.trusts(run.head_branch)
         taken[run.head_branch] += 1
-        if taken[run.head_branch] <= (
-            RUNS_PER_BRANCH if is_base else RUNS_OF_THIS_CHANGE * (run.head_branch == own)
-        ):
+        most = RUNS_PER_BRANCH if is_base else RUNS_OF_THIS_CHANGE * (run.head_branch == own)
+        if taken[run.head_branch] <= most:
             download = partial(artifacts.read_files, client, artifact, limit=HISTORY_ARTIFACT)
             yield _Upload(str(artifact.id), download, partial(_is_at, run.head_branch, run.head_sha))
         if branch and taken[branch] >= RUNS_PER_BRANCH:
@@ -136,7 +135,7 @@ def _from_jenkins(url: str, policy: HistoryPolicy, branch: str | None) -> Iterat
     siblings = [own.sibling(name) for name in branches] if len(own.job) > 1 else []
 
     def vouches(address: Address, origin: Origin) -> bool:
-        """A plain job may build any branch."""
+        """Tells whether the job builds the record's branch. A plain job may build any branch."""
         return address.job[-1] == branch_job(origin.branch) or (address.job == own.job and not is_multibranch)
 
     def download(address: Address, number: int, paths: list[str]) -> dict[str, bytes]:
@@ -146,7 +145,6 @@ def _from_jenkins(url: str, policy: HistoryPolicy, branch: str | None) -> Iterat
     for address in {one.job: one for one in (*siblings, own)}.values():
         for build in recent_builds(controller, address, RUNS_PER_BRANCH):
             if paths := [path for path in build.artifacts if path.endswith(SUFFIX)][:RUNS_PER_BRANCH]:
-                key = re.sub(
-                    r"\W", "_", f"{address.job[-1][:80]}_{build.number}_{build.started:.0f}_{len(paths)}"
-                )
+                name = f"{address.job[-1][:80]}_{build.number}_{build.timestamp / 1000:.0f}_{len(paths)}"
+                key = re.sub(r"\W", "_", name)
                 yield _Upload(key, partial(download, address, build.number, paths), partial(vouches, address))

@@ -45,7 +45,7 @@ def overview(location: str, config: Path | None, branch: str | None, top: int, *
 
 
 def fetch(location: str, out: Path, config: Path | None, base: str | None) -> str:
-    """Gets nothing rather than fail, since it is a step of a pipeline."""
+    """Copies history to a folder. It warns and does not fail, since it is a step of a pipeline."""
     policy = load_checkout(config).policy
     branch = wanted_branch(policy, base)
     history = load_history(location, policy, branch)
@@ -74,7 +74,7 @@ def prune(location: str, config: Path | None, *, days: float, keep: int, dry_run
 def _expendable(
     names: Sequence[RecordName], policy: HistoryPolicy, before: float, keep: int
 ) -> Iterator[RecordName]:
-    """A quiet release branch keeps its baseline."""
+    """Yields the old records, but not the newest of a trusted branch, so a quiet one keeps its baseline."""
     patterns = [
         "*".join(slug(part) if part else "" for part in re.split(r"\*|\?|\[.*?\]", one))
         for one in policy.branches

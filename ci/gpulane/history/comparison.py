@@ -37,7 +37,7 @@ class BaseComparison:
 
     @cached_property
     def _changed_modules(self) -> frozenset[str]:
-        """Each tail of each path, since other tools' class names may start from any folder."""
+        """Lists each tail of each changed path, since other tools' class names may start in any folder."""
         names = [dotted(path).split(".") for path in self.changed if path.endswith(".py")]
         return frozenset(".".join(parts[start:]) for parts in names for start in range(len(parts)))
 

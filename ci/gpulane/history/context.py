@@ -35,14 +35,14 @@ def branch_name(text: str) -> str:
 
 
 def wanted_branch(policy: HistoryPolicy, given: str | None) -> str | None:
-    """The base branch, where it is known without looking at history."""
+    """Returns the base branch, where it is known without looking at history."""
     engine = detect_engine().context().origin or Origin()
     own = engine.branch if policy.trusts(engine.branch) else ""
     return branch_name(given or "") or engine.base or own or None
 
 
 def find_origin(root: Path, commit: str | None, branch: str | None = None) -> Origin:
-    """`commit` None: the checkout's. A pull request's build is never a branch's, whatever `branch` says."""
+    """Finds which code was tested, by default HEAD. A pull request's build is never a branch's."""
     head = git.head_commit(root)
     commit = commit or head or ""
     engine = detect_engine().context().origin
@@ -75,7 +75,7 @@ def _write_times(paths: Iterable[Path]) -> Iterator[int]:
 
 
 def find_base(checkout: Checkout, runs: Sequence[PastRun], origin: Origin, wanted: str | None) -> Base | None:
-    """`wanted`, else a pull request's own base, else the branch under test, else the nearest on record."""
+    """Picks the base: `wanted`, or a pull request's, or the branch under test, or the nearest on record."""
     branches = trusted_runs(runs, checkout.policy)
     commits, whole = (
         git.ancestors(checkout.root, origin.commit, MOST_ANCESTORS) if origin.commit else ([], False)
@@ -104,7 +104,7 @@ def is_on(base: Base | None, origin: Origin) -> bool:
 
 
 def changed_paths(root: Path, base: Base, origin: Origin) -> frozenset[str]:
-    """What differs from the merge-base or, on the branch itself, from its last run."""
+    """Lists the files that differ from the merge-base or, on the branch itself, from its last run."""
     if git.head_commit(root) != origin.commit:
         return frozenset()
     last_run = [run.summary.origin.commit for run in base.line[:1]]

@@ -14,7 +14,7 @@ from gpulane.util.files import read_text, write_bytes
 
 
 def import_disabled(source: Path, config: Path | None, platforms: Sequence[str], days: int) -> str:
-    """Appends, so that the file's comments and entries stay as they are. Returns what to tell the user."""
+    """Appends disabled tests to the quarantine file, keeping its text. Returns what to tell the user."""
     path = quarantine_path(config)
     imported = from_pytorch(read_text(source), str(source), platforms, today() + timedelta(days=days))
     present = {(entry.test, entry.targets) for entry in load_quarantine(config).entries}

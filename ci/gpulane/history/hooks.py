@@ -18,7 +18,7 @@ def make_hooks(
     base: str | None,
     target: str | None = None,
 ) -> Sequence[ReportHook]:
-    """Mistakes in the call or in the files show here, before any test runs. History is read only later."""
+    """Makes the hooks. Mistakes in the call or files show here, before any test; history is read later."""
     if history is not None and not history.strip():
         raise InputError("--history is empty; name a folder or a URL")
     if history is None and not os.path.lexists(quarantine_path(config)):

@@ -38,7 +38,7 @@ def history_metrics(account: JobResults) -> Iterator[Metric]:
 
 
 class MetricsReview:
-    """Of one suite on one target."""
+    """Compares the metrics of one suite on one target with the base branch's."""
 
     def __init__(self, base: Base, target: str, suite: str, *, on_base_blocks: bool) -> None:
         self._past = cache(lambda name: base.recent_metrics(target, suite, name, runs=MOST_RUNS))
@@ -46,9 +46,9 @@ class MetricsReview:
         self._than, self._on_base_blocks = f"on {base.branch}", on_base_blocks
         self._where = f"suite {suite} on {target}"
 
-    def review(self, accounts: Sequence[JobResults]) -> list[str]:
-        """Adds findings to the accounts, and returns notes."""
-        for account in accounts:
+    def review(self, job_results: Sequence[JobResults]) -> list[str]:
+        """Adds findings to the job_results, and returns notes."""
+        for account in job_results:
             found = [*self._slowdowns(account), *self._increases(account)]
             worse = {test for finding in found for test in finding.tests}
             account.findings[:] = [
@@ -59,7 +59,7 @@ class MetricsReview:
                     if VARIANT not in finding.labels or worse.isdisjoint(finding.tests)
                 ),
             ]
-        return list(self._notes([metric for account in accounts for metric in account.metrics]))
+        return list(self._notes([metric for account in job_results for metric in account.metrics]))
 
     def _slowdowns(self, account: JobResults) -> Iterator[Finding]:
         percent = account.suite.regression_percent
@@ -76,13 +76,13 @@ class MetricsReview:
                     yield from findings_of(self._culprits(events, int(max(earlier))), case, self._than)
 
     def _culprits(self, events: list[CompileEvent], before: int) -> list[Increase]:
-        """Those that no test had on the base branch; failing that, all that this test has."""
+        """Picks the events that no test had on the base branch; failing that, all that this test has."""
         known = {event: int(max(self._past(PLACE).get(identity(event), [0])[:1])) for event in events}
         new = [Increase(event, count) for event, count in known.items() if event.count > count]
         return new or [Increase(event, min(before, event.count - 1)) for event in events]
 
     def _excused(self, finding: Finding) -> Finding:
-        """Two variants that already differ on the base branch are not this change's doing."""
+        """Excuses a difference between two variants that the base branch already has."""
         if not all(test in self._past(COUNTS["graph-break"]) for test in finding.tests):
             return finding
         return replace(finding, blocking=self._on_base_blocks, labels=(*finding.labels, ON_BASE))

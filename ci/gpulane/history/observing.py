@@ -1,4 +1,4 @@
-"""Turns a ledger into what history knows of a run: for its record, or to compare it with others."""
+"""Turns a run's results into what history knows of a run: for its record, or to compare it with others."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ from gpulane.history.metrics import history_metrics
 from gpulane.model.attempts import Attempt, Environment, Result, Span
 from gpulane.model.findings import Finding
 from gpulane.model.history import Group, MachineTime, Metric, ResultRow, Status
-from gpulane.model.plan import Job, Plan
+from gpulane.model.plan import Job
 from gpulane.model.report import FINDING_CLASS, Case, finding_kind
 from gpulane.model.rules import Rule
 from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
@@ -32,15 +32,15 @@ class Observed:
 
     cases: list[Case] = field(default_factory=list)
     rows: dict[str, ResultRow] = field(default_factory=dict)
-    accounts: list[JobResults] = field(default_factory=list)
+    job_results: list[JobResults] = field(default_factory=list)
     complete: bool = True
     cut_short: set[str] = field(default_factory=set)  # jobs whose command may have stopped at a failure
-    selection: str | None = ""  # as `Sheet.selection`
+    selection: str | None = ""  # as `SuiteSummary.selection`
     values: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     @property
     def environment(self) -> dict[str, str]:
-        """Shards on different nodes may have different drivers."""
+        """Joins each name's values, since shards on different nodes may have different drivers."""
         return {name: ", ".join(sorted(values)) for name, values in sorted(self.values.items())}
 
 
@@ -66,7 +66,7 @@ def is_attributable(case: Case) -> bool:
 
 class Observer(ReportHook):
     def __init__(self, rules: Sequence[Rule], target: str | None = None) -> None:
-        """`target` is that of the JUnit files that name none."""
+        """Takes as `target` that of the JUnit files that name none."""
         self.groups: dict[Group, Observed] = defaultdict(Observed)
         self.tries: dict[str, list[AttemptCost]] = defaultdict(list)  # by job
         self.metrics: list[Metric] = []
@@ -78,23 +78,23 @@ class Observer(ReportHook):
         self._ended_badly: set[str] = set()  # jobs
 
     def group_of(self, case: Case) -> Group:
-        """Other tools name their suites after classes, files or the time of day."""
+        """Returns a case's target and suite. Other tools name suites after classes, files or the time."""
         return (case.target, case.suite) if case.target or case.job else (self._target, "")
 
     def place_of(self, case: Case) -> Place:
-        """Where it first failed."""
+        """Returns the node and GPUs on which a test first failed."""
         return self._places.get((case.job, case.id), ("", ()))
 
     def may_hide_tests(self, case: Case) -> bool:
         return case.failed and case.job in self.groups[self.group_of(case)].cut_short
 
     def attempt_ids(self, commit: str) -> list[str]:
-        """JUnit files have no id, so their results stand for one."""
+        """Lists the run's attempts. JUnit files have no id, so their results stand for one."""
         ids = sorted(one.booking.attempt for tries in self.tries.values() for one in tries)
         return [*ids, f"junit-{digest([commit, self._junit_digest])}"] if self._junit_digest else ids
 
     def fingerprint(self, finding: Finding, case: Case) -> str:
-        """With no traceback, the finding's own rests on the file's path and on how the file was written."""
+        """Fingerprints a failure so that neither its results file's path nor its format counts."""
         failure = case.failure or case.earlier[-1]
         details = _OWN_FOOTER.sub("", failure.details)
         if details.strip() in ("", failure.message.strip()):
@@ -126,7 +126,7 @@ class Observer(ReportHook):
         self.commits = list(builder.commits)
         for account in builder.job_results:
             observed = self.groups[account.job.target, account.job.suite]
-            observed.accounts.append(account)
+            observed.job_results.append(account)
             may_be_partial = account.suite.traits.may_stop_early and account.suite.junit
             if may_be_partial and account.job.id in self._ended_badly:
                 observed.cut_short.add(account.job.id)
@@ -139,8 +139,8 @@ class Observer(ReportHook):
         for group, observed in self.groups.items():
             observed.rows = _rows(observed.cases)
             observed.complete = _is_complete(group, observed, builder)
-            if observed.accounts:
-                observed.selection = _selection(observed.accounts)
+            if observed.job_results:
+                observed.selection = _selection(observed.job_results)
 
     def _see_try(self, job: Job, attempt: Attempt) -> AttemptCost:
         manifest = attempt.manifest
@@ -169,7 +169,7 @@ class Observer(ReportHook):
 
 
 def _rows(cases: Iterable[Case]) -> dict[str, ResultRow]:
-    """Where one name stands for several tests, the worst of them counts."""
+    """Makes each test's row. Where one name stands for several tests, the worst of them counts."""
     rows: dict[str, ResultRow] = {}
     for case in cases:
         if case.classname != FINDING_CLASS:
@@ -188,10 +188,10 @@ def _status(case: Case) -> Status:
 
 
 def _is_complete(group: Group, observed: Observed, builder: ReportBuilder) -> bool:
-    """A file that could not be read, or a job that did not end, may have held anything."""
-    here = {account.job.id for account in observed.accounts}
-    planned = _planned(group, builder.plans)
-    findings = [*builder.findings, *(f for account in observed.accounts for f in account.findings)]
+    """Tells whether every test has a result. An unread file or unfinished job may have held anything."""
+    here = {account.job.id for account in observed.job_results}
+    planned = {job.id for plan in builder.plans for job in plan.jobs if (job.target, job.suite) == group}
+    findings = [*builder.findings, *(f for account in observed.job_results for f in account.findings)]
     return (
         bool(observed.rows)
         and here == planned
@@ -200,15 +200,13 @@ def _is_complete(group: Group, observed: Observed, builder: ReportBuilder) -> bo
     )
 
 
-def _planned(group: Group, plans: Iterable[Plan]) -> set[str]:
-    return {job.id for plan in plans for job in plan.jobs if (job.target, job.suite) == group}
-
-
-def _selection(accounts: Sequence[JobResults]) -> str | None:
-    suite = accounts[0].suite
+def _selection(job_results: Sequence[JobResults]) -> str | None:
+    suite = job_results[0].suite
     if suite.traits.may_stop_early:
         return ""
     if not suite.traits.lists_tests or suite.paths:
         return None
-    picked = {(item.file, item.select) for account in accounts for item in account.job.items if item.select}
+    picked = {
+        (item.file, item.select) for account in job_results for item in account.job.items if item.select
+    }
     return digest([suite.args, sorted(picked)])

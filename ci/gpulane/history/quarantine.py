@@ -46,7 +46,7 @@ class QuarantineReview(ReportHook):
         self._known = {known.fingerprint: known for known in quarantine.known}
         self._matcher = Matcher(quarantine.entries)
         self._observer = observer
-        self._remarks = action_notes
+        self._action_notes = action_notes
         self._today = today()
         self._targets: dict[str, Target] = {}
 
@@ -66,19 +66,19 @@ class QuarantineReview(ReportHook):
     def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         if known := self._known.get(finding.fingerprint):
             finding = replace(finding, labels=(*finding.labels, KNOWN))
-            self._remarks.add(wording.known_failure(known))
+            self._action_notes.add(wording.known_failure(known))
         if not self._entries or case is None or not is_attributable(case):
             return finding
         entries = self._matching(self._observer.group_of(case), spellings(case.test, case.classname))
         current = [entry for entry in entries if entry.expires >= self._today]
         if entry := next((one for one in current if one.fingerprint in ("", finding.fingerprint)), None):
-            self._remarks.add(wording.quarantined(entry), replaces_advice=True)
+            self._action_notes.add(wording.quarantined(entry), replaces_advice=True)
             blocks = finding.blocking and self._observer.may_hide_tests(case)
             if blocks:
-                self._remarks.add(wording.MAY_HAVE_STOPPED)
+                self._action_notes.add(wording.MAY_HAVE_STOPPED)
             return replace(finding, blocking=blocks, labels=(*finding.labels, QUARANTINED))
         if entries:
-            self._remarks.add(wording.QUARANTINED_OTHERWISE if current else wording.expired(entries[0]))
+            self._action_notes.add(wording.QUARANTINED_OTHERWISE if current else wording.expired(entries[0]))
         return finding
 
     def finish(self, report: Report) -> Report:
@@ -87,7 +87,7 @@ class QuarantineReview(ReportHook):
         return replace(report, notes=(*report.notes, *notes))
 
     def _recovered(self) -> list[Entry]:
-        """Only a run that held all of an entry's tests can say so."""
+        """Lists the entries whose tests pass again. Only a run that held all of them can say so."""
         covered: dict[Entry, list[tuple[Group, Case]]] = defaultdict(list)
         for group, observed in self._observer.groups.items() if self._entries else ():
             for case in observed.cases:
@@ -116,7 +116,7 @@ class QuarantineReview(ReportHook):
 
 
 def _targets_named(names: Collection[str], config: Path | None) -> dict[str, Target]:
-    """JUnit gives only a name: that of one of the config's targets, or of an architecture."""
+    """Looks up the names that JUnit gives, among the config's targets and the architectures."""
     from gpulane.config.loading import parse_project
     from gpulane.config.quarantine import HEADER
 

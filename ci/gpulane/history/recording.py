@@ -3,10 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 from msgspec.structs import replace
 
-from gpulane.history.observing import AttemptCost, Observed, Observer, digest, is_attributable
+from gpulane.history.observing import Observed, Observer, digest, is_attributable
 from gpulane.model.findings import FLAKY, PRECEDENCE, Finding
 from gpulane.model.history import (
     FindingSummary,
@@ -26,19 +27,19 @@ from gpulane.results.timings import tables_of
 from gpulane.util.secrets import mask
 
 # After a mass failure the summary names only so many tests. The blocks still hold each one's fingerprint.
-MOST_TROUBLES = 200
-MOST_GISTS = 200
+MOST_FAILURES = 200
+MOST_SUMMARIES = 200
 
 
 class HistoryRecorder(ReportHook):
-    """Comes last among the reviewers, so that it sees what blocks in the end."""
+    """Collects a run's record. It is the last reviewer, so that it sees what blocks in the end."""
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        self._troubles: dict[Group, list[TestFailure]] = defaultdict(list)
+        self._failures: dict[Group, list[TestFailure]] = defaultdict(list)
         self._faults: dict[Group, dict[str, None]] = defaultdict(dict)
         self._red: set[Group] = set()
-        self._gists: dict[str, FindingSummary] = {}
+        self._summaries: dict[str, FindingSummary] = {}
         self._blame: dict[str, list[Finding]] = defaultdict(list)  # by job
         self._flaky: dict[str, set[str]] = defaultdict(set)
 
@@ -56,7 +57,7 @@ class HistoryRecorder(ReportHook):
             self._note_test(group, finding, case)
         elif finding.blocking and finding.verdict in ("build", "test") and finding.cause != "regression":
             self._faults[group][finding.fingerprint] = None
-            self._note_gist(finding.fingerprint, finding)
+            self._note_summary(finding.fingerprint, finding)
         return finding
 
     def record(self, origin: Origin) -> RunRecord:
@@ -70,7 +71,7 @@ class HistoryRecorder(ReportHook):
             origin=origin,
             attempts=tuple(attempts),
             sheets=tuple(self._sheet(group, observed) for group, observed in groups.items()),
-            gists=self._gists,
+            gists=self._summaries,
         )
         return RunRecord(
             summary=summary,
@@ -87,7 +88,7 @@ class HistoryRecorder(ReportHook):
             row = replace(row, status="absent" if row.status == "failed" else "passed")
         rows[case.id] = ResultRow(row.status, row.seconds, tuple(sorted({*row.fingerprints, fingerprint})))
         node, gpus = self._observer.place_of(case)
-        trouble = TestFailure(
+        failure = TestFailure(
             test=case.id,
             fingerprint=fingerprint,
             kind=finding_kind(finding),
@@ -97,21 +98,20 @@ class HistoryRecorder(ReportHook):
             node=node,
             gpus=gpus,
         )
-        self._troubles[group].append(trouble)
+        self._failures[group].append(failure)
         if FLAKY in finding.labels:
             self._flaky[case.job].add(case.id)
         if finding.blocking:
-            self._note_gist(fingerprint, finding)
+            self._note_summary(fingerprint, finding)
 
-    def _note_gist(self, fingerprint: str, finding: Finding) -> None:
-        if fingerprint not in self._gists and len(self._gists) < MOST_GISTS:
+    def _note_summary(self, fingerprint: str, finding: Finding) -> None:
+        if fingerprint not in self._summaries and len(self._summaries) < MOST_SUMMARIES:
             repro = mask(finding.repro) if finding.repro else None
-            self._gists[fingerprint] = FindingSummary(
-                kind=finding_kind(finding), summary=mask(finding.summary), repro=repro
-            )
+            summary = FindingSummary(kind=finding_kind(finding), summary=mask(finding.summary), repro=repro)
+            self._summaries[fingerprint] = summary
 
     def _sheet(self, group: Group, observed: Observed) -> SuiteSummary:
-        jobs = dict.fromkeys(account.job.id for account in observed.accounts)
+        jobs = dict.fromkeys(account.job.id for account in observed.job_results)
         return SuiteSummary(
             target=group[0],
             suite=group[1],
@@ -120,13 +120,13 @@ class HistoryRecorder(ReportHook):
             tests=len(observed.rows),
             selection=observed.selection,
             environment=digest(observed.environment),
-            troubles=_one_of_each_first(self._troubles[group])[:MOST_TROUBLES],
+            troubles=_one_of_each_first(self._failures[group])[:MOST_FAILURES],
             faults=tuple(self._faults[group]),
             bookings=tuple(booking for job in jobs for booking in self._bookings(job)),
         )
 
     def _bookings(self, job: str) -> Iterator[MachineTime]:
-        """An attempt that stopped or failed must be run again, so its time is lost, unless it was resumed."""
+        """Yields each attempt's machine time. That of one that stopped or failed is lost, unless resumed."""
         tries = self._observer.tries[job]
         resumed = {one.follows for one in tries}
         blame = min(self._blame[job], key=lambda finding: PRECEDENCE.index(finding.verdict), default=None)
@@ -136,23 +136,16 @@ class HistoryRecorder(ReportHook):
                 kept = one.result_seconds if one.booking.attempt in resumed else 0.0
                 lost = {cause: one.booking.seconds * len(one.booking.gpus) - kept}
             else:
-                lost = {FLAKY: _flaky_seconds(one, self._flaky[job])}
+                flaky = (took for test, took in one.failed_seconds.items() if test in self._flaky[job])
+                lost = {FLAKY: sum(flaky)}
             lost = {cause: round(seconds, 3) for cause, seconds in lost.items() if seconds > 0}
             yield replace(one.booking, lost=lost if one.booking.gpus else {})
 
 
-def _flaky_seconds(one: AttemptCost, tests: set[str]) -> float:
-    return sum(seconds for test, seconds in one.failed_seconds.items() if test in tests)
-
-
 def _one_of_each_first(troubles: Sequence[TestFailure]) -> tuple[TestFailure, ...]:
-    """So that one mass failure does not push the other root causes out."""
-    seen: dict[str, int] = defaultdict(int)
-    ranked = []
-    for trouble in troubles:
-        ranked.append((seen[trouble.fingerprint], trouble))
-        seen[trouble.fingerprint] += 1
-    return tuple(trouble for _, trouble in sorted(ranked, key=lambda pair: pair[0]))
+    """Orders failures so that root causes take turns, or one mass failure would push the others out."""
+    turns: dict[str, Iterator[int]] = defaultdict(count)
+    return tuple(sorted(troubles, key=lambda failure: next(turns[failure.fingerprint])))
 
 
 def _details(observed: Observed) -> SuiteDetails:

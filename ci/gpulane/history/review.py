@@ -51,11 +51,11 @@ class HistoryReview(ReportHook):
         self._compare = compare
         self._observer = observer
         self._quarantine = quarantine
-        self._remarks = action_notes
+        self._action_notes = action_notes
         self._tests: list[TestHistory] = []
         self._detailed: set[tuple[str, str | None]] = set()
         self._lost: list[LostTests] = []
-        self._troubled: set[Group] = set()
+        self._failing: set[Group] = set()
 
     def begin(self, builder: ReportBuilder) -> None:
         self._with = self._compare()
@@ -65,23 +65,25 @@ class HistoryReview(ReportHook):
                 if observed.cut_short and ran_as_much_as_when_green(group, observed.rows, base):
                     observed.cut_short.clear()
                 if finding := self._review_losses(base, group, observed):
-                    (observed.accounts[0].findings if observed.accounts else builder.findings).append(finding)
+                    (observed.job_results[0].findings if observed.job_results else builder.findings).append(
+                        finding
+                    )
                 metrics = MetricsReview(base, *group, on_base_blocks=self._still_blocks(ON_BASE, base, None))
-                builder.notes += metrics.review(observed.accounts)
+                builder.notes += metrics.review(observed.job_results)
 
     def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
         base = self._with.base
         if case and is_attributable(case):
             group = self._observer.group_of(case)
-            self._troubled.add(group)
+            self._failing.add(group)
             if base and finding.verdict == "test":
                 finding = self._review_test(base, group, finding, case, account)
             if suspect := suspect_at(self._with.suspects, *self._observer.place_of(case)):
-                self._remarks.add(wording.on_suspect(suspect))
+                self._action_notes.add(wording.on_suspect(suspect))
                 finding = replace(finding, labels=(*finding.labels, SUSPECT_MACHINE))
         elif account and not case:
             group = (account.job.target, account.job.suite)
-            self._troubled.add(group)
+            self._failing.add(group)
             if base and finding.verdict in ("build", "test") and finding.cause != "regression":
                 finding = self._review_fault(base, group, finding)
         return finding
@@ -89,10 +91,10 @@ class HistoryReview(ReportHook):
     def finish(self, report: Report) -> Report:
         base, groups = self._with.base, self._observer.groups
         references = {group: base.reference(group) for group in groups} if base else {}
-        troubled = sorted(self._troubled | {(lost.target, lost.suite) for lost in self._lost})
+        failing = sorted(self._failing | {(lost.target, lost.suite) for lost in self._lost})
         changes = (
             change
-            for group in troubled
+            for group in failing
             for change in (environment_changes(group, groups[group].environment, base) if base else ())
         )
         nodes = {one.booking.node for tries in self._observer.tries.values() for one in tries}
@@ -116,75 +118,62 @@ class HistoryReview(ReportHook):
     ) -> Finding:
         fingerprint = self._observer.fingerprint(finding, case)
         if not case.failed:
-            ruling = LabelDecision(
-                FLAKY, "passed-on-retry", flake=self._with.flakes.find(group, case.id, fingerprint)
-            )
+            flake = self._with.flakes.find(group, case.id, fingerprint)
+            ruling = LabelDecision(FLAKY, "passed-on-retry", flake=flake)
         else:
-            failing = FailingTest(
-                group, case.id, fingerprint, 1 + len(case.earlier), self._with.touches(case)
-            )
-            ruling = labels.rule_on_test(failing, base, self._with.flakes, self._with.reruns)
+            tries = 1 + len(case.earlier)
+            failing = FailingTest(group, case.id, fingerprint, tries, self._with.touches(case))
+            ruling = labels.label_test(failing, base, self._with.flakes, self._with.reruns)
         is_first = (fingerprint, ruling.label) not in self._detailed
         if len(self._tests) < MOST_DETAILED * (2 if is_first else 1):
             self._detailed.add((fingerprint, ruling.label))
-            failure_range = (
-                labels.failure_range_of_test(base.past(group), group, case.id, fingerprint)
-                if ruling.label in (NEW, ON_BASE)
-                else None
-            )
-            told = self._history_of(ruling, failure_range, group, case.id, fingerprint)
+            failure_range = None
+            if ruling.label in (NEW, ON_BASE):
+                failure_range = labels.failure_range_of_test(base.past(group), group, case.id, fingerprint)
+            told = self._tell(base, ruling, failure_range, group, case.id, fingerprint)
             self._tests.append(replace(told, recent=labels.recent_results(base, group, case.id)))
         else:
-            told = self._history_of(ruling, None, group, case.id, fingerprint)
-        self._tell(told, ruling, base)
+            self._tell(base, ruling, None, group, case.id, fingerprint)
         if ruling.label is None or ruling.label in finding.labels:
             return finding
         blocks = _hides_tests(case, account) or self._still_blocks(ruling.label, base, account)
         if finding.blocking and not blocks and self._observer.may_hide_tests(case):
             blocks = True
-            self._remarks.add(wording.MAY_HAVE_STOPPED)
+            self._action_notes.add(wording.MAY_HAVE_STOPPED)
         return replace(finding, blocking=finding.blocking and blocks, labels=(*finding.labels, ruling.label))
 
     def _review_fault(self, base: Base, group: Group, finding: Finding) -> Finding:
-        """It keeps blocking whatever its label, since the tests behind it did not run."""
-        ruling = labels.rule_on_fault(group, finding.fingerprint, base)
+        """Labels a build's or job's failure. It still blocks, since the tests behind it did not run."""
+        ruling = labels.label_fault(group, finding.fingerprint, base)
         if ruling.label is None:
             return finding
         failure_range = labels.failure_range_of_fault(base.past(group), group, finding.fingerprint)
-        self._tell(self._history_of(ruling, failure_range, group, "", finding.fingerprint), ruling, base)
+        self._tell(base, ruling, failure_range, group, "", finding.fingerprint)
         return replace(finding, labels=(*finding.labels, ruling.label))
 
-    def _history_of(
-        self,
-        ruling: LabelDecision,
-        failure_range: FailureRange | None,
-        group: Group,
-        test: str,
-        fingerprint: str,
+    def _tell(
+        self, base: Base, ruling: LabelDecision, span: FailureRange | None, group: Group, test: str, key: str
     ) -> TestHistory:
-        if failure_range and ruling.label == NEW:
-            failure_range = (
-                FailureRange(self._with.origin.commit, ruling.commit) if self._with.on_own_branch else None
-            )
-        return TestHistory(
+        """Adds a failure's history to its action, and returns it. `key` is the failure's fingerprint."""
+        if span and ruling.label == NEW:
+            span = FailureRange(self._with.origin.commit, ruling.commit) if self._with.on_own_branch else None
+        flaky = ruling.flake.test if ruling.flake else None
+        told = TestHistory(
             target=group[0],
             suite=group[1],
             test=test,
-            fingerprint=fingerprint,
+            fingerprint=key,
             label=ruling.label,
             reason=ruling.reason,
             baseline=ruling.commit or None,
-            flaky_rate=ruling.flake.test.rate if ruling.flake else None,
-            first_bad=failure_range.first_bad if failure_range else None,
-            last_good=failure_range.last_good if failure_range else None,
+            flaky_rate=flaky.rate if flaky else None,
+            first_bad=span.first_bad if span else None,
+            last_good=span.last_good if span else None,
         )
-
-    def _tell(self, told: TestHistory, ruling: LabelDecision, base: Base) -> None:
-        if sentence := wording.describe_history(
-            told, base.branch, ruling.flake.test if ruling.flake else None
-        ):
+        if sentence := wording.describe_history(told, base.branch, flaky):
             is_not_theirs = ruling.reason in ("flaky", "fails-alike") and not self._with.on_own_branch
-            self._remarks.add(sentence, replaces_advice=is_not_theirs)
+            self._action_notes.add(sentence, replaces_advice=is_not_theirs)
+        return told
 
     def _still_blocks(self, label: str, base: Base, account: JobResults | None) -> bool:
         if label == FLAKY:
@@ -199,10 +188,10 @@ class HistoryReview(ReportHook):
         if reference is None:
             return None
         is_whole = observed.complete and reference.runs[0].sheets[group].selection == observed.selection
-        planned = {item.file for account in observed.accounts for item in account.job.items}
+        planned = {item.file for account in observed.job_results for item in account.job.items}
 
         def should_have_run(file: str) -> bool:
-            """`gpulane run PATH` may have been given fewer paths than on the base branch."""
+            """Tells whether the file was due: `gpulane run PATH` may get fewer paths than on the base."""
             was_left_out = observed.selection and file not in planned
             return is_whole and not (was_left_out and os.path.exists(self._with.checkout.root / file))
 
@@ -220,16 +209,14 @@ class HistoryReview(ReportHook):
         if self._with.history.unreachable:
             return [wording.no_baseline("history could not be read")]
         if base is None:
-            return [
-                wording.no_baseline(f"history holds no run of {' or '.join(policy.branches) or 'a branch'}")
-            ]
+            branches = " or ".join(policy.branches) or "a branch"
+            return [wording.no_baseline(f"history holds no run of {branches}")]
         if not policy.trusts(base.branch):
             return [wording.no_baseline(f"{base.branch} is not one of `branches` under [history]")]
         if not attribution.baselines:
             where = "at or before the merge-base" if base.runs else "yet"
-            return [
-                wording.no_baseline(f"history holds no complete run of {base.branch} to compare with {where}")
-            ]
+            why = f"history holds no complete run of {base.branch} to compare with {where}"
+            return [wording.no_baseline(why)]
         covered = {(baseline.target, baseline.suite) for baseline in attribution.baselines}
         behind = max(base.behind(baseline.commit) for baseline in attribution.baselines)
         return wording.baseline_notes(

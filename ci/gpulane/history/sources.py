@@ -19,13 +19,13 @@ _PRIVATE_PARTS = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@|(?<=\S)\
 
 
 class UnreachableError(InputError):
-    """Only these commands fail for want of history, and it is no fault of the call."""
+    """History cannot be reached. Only its own commands fail for that, and it is no fault of the call."""
 
     exit_code = 3
 
 
 def shown(text: str) -> str:
-    """URLs may hold a password or a signature."""
+    """Masks secrets in a message, and drops its URLs' passwords and signatures."""
     return mask(_PRIVATE_PARTS.sub("", text))
 
 
@@ -43,7 +43,7 @@ def writable_store(location: str) -> HistoryStore:
 
 
 def load_history(location: str, policy: HistoryPolicy, branch: str | None) -> History:
-    """A CI engine is asked only for the runs of `branch`; with none, for those of the trusted branches."""
+    """Reads history. A CI engine is asked only for the runs of `branch`, or else of the trusted branches."""
     if not _is_engine(location):
         return read_history(open_store(location))
     from gpulane.history.artifacts import ArtifactStore
@@ -79,6 +79,5 @@ def writing_to(location: str) -> Iterator[None]:
     try:
         yield
     except HistoryStoreError as error:
-        raise UnreachableError(
-            one_line(shown(f"history at {location} cannot be written: {error}"), 1000)
-        ) from None
+        message = shown(f"history at {location} cannot be written: {error}")
+        raise UnreachableError(one_line(message, 1000)) from None

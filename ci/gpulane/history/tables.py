@@ -1,4 +1,4 @@
-"""The tables of `gpulane history`."""
+"""Formats the tables of `gpulane history`."""
 
 from collections.abc import Iterator, Sequence
 

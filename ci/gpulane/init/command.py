@@ -25,7 +25,6 @@ _GITHUB_FILES = {
     ".github/workflows/gpulane-publish.yml": "github/gpulane-publish.yml",
 }
 _OWN_MARK = b"Written by `gpulane init`"
-_SECOND_JENKINSFILE = "Jenkinsfile.gpulane"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +110,7 @@ def _jenkinsfile(top: Path) -> str:
     with suppress(OSError):
         if _OWN_MARK in (top / "Jenkinsfile").read_bytes():
             return "Jenkinsfile"
-    return _SECOND_JENKINSFILE if os.path.lexists(top / "Jenkinsfile") else "Jenkinsfile"
+    return "Jenkinsfile.gpulane" if os.path.lexists(top / "Jenkinsfile") else "Jenkinsfile"
 
 
 def _write(path: Path, data: bytes) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -18,11 +17,6 @@ def bundled_folder(name: str) -> Path:
 
 
 def render(template: str, **values: object) -> bytes:
-    return _environment().get_template(template).render(values).encode()
-
-
-@cache
-def _environment() -> jinja2.Environment:
     # Actions and shells use Jinja's own delimiters.
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(bundled_folder("pipelines")),
@@ -37,7 +31,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(toml=_toml, key=_key, yaml=_yaml, groovy=_groovy)
-    return environment
+    return environment.get_template(template).render(values).encode()
 
 
 def _toml(value: object) -> str:
@@ -57,5 +51,4 @@ def _yaml(value: object) -> str:
 
 def _groovy(text: str) -> str:
     escaped = re.sub(r"['\\]", r"\\\g<0>", text).replace("\n", r"\n").replace("\r", r"\r")
-
     return f"'{escaped}'"

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -30,14 +29,14 @@ from gpulane.run.folder import prepare_folder
 from gpulane.run.selection import RunSelection, can_serve
 from gpulane.run.suites.runners import RUNNERS, Runners
 from gpulane.util import git
+from gpulane.util.data import Data
 from gpulane.util.errors import InputError
 from gpulane.util.spelling import suggestion
 
 CPU = Architecture(name="cpu", vendor="cpu")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Subject:
+class Subject(Data, frozen=True, kw_only=True):
     test: str  # relative to the root
     root: Path
     project: Project

@@ -41,7 +41,6 @@ class EventPull(Data, frozen=True):
 
 
 class Commit(Data, frozen=True):
-    sha: str
     parents: tuple[Head, ...] = ()
 
 
@@ -87,7 +86,6 @@ class WorkflowJob(Data, frozen=True, kw_only=True):
     id: int
     run_id: int
     name: str
-    run_attempt: int = 1
     conclusion: str | None = None
     started_at: str | None = None
     completed_at: str | None = None

@@ -63,8 +63,8 @@ class Commenter:
         return f"<!-- gpulane seal={digest.hex()[:16]} -->"
 
     def _body(self, text: str, stamp: Stamp) -> str:
-        followed_by_failure = text if self._learnt is None else f"{text}\n{self._seal(self._learnt)}"
-        return ordering.stamped(followed_by_failure, self._name, stamp)
+        sealed = text if self._learnt is None else f"{text}\n{self._seal(self._learnt)}"
+        return ordering.stamped(sealed, self._name, stamp)
 
     def _stamp_of(self, body: str) -> Stamp | None:
         return ordering.read_stamp(body, self._name)

@@ -98,11 +98,8 @@ def _failed_jobs(
     """Lists the failed jobs. The report job counts only if nothing else accounts for its failure."""
     failed = [job for job in jobs if went_wrong(job)] if run.conclusion != "success" else []
     others = [job for job in failed if not is_report_job(job)]
-    return (
-        others
-        if others or any(finding.fingerprint != _NO_REPORT.fingerprint for finding in explained)
-        else failed
-    )
+    accounted_for = others or any(finding.fingerprint != _NO_REPORT.fingerprint for finding in explained)
+    return others if accounted_for else failed
 
 
 def _naming(findings: Sequence[Finding], jobs: Sequence[str]) -> list[Finding]:

@@ -24,7 +24,7 @@ class PublishResult:
     body: str
     comment: PublishStep
     check: PublishStep
-    rerun: PublishStep
+    rerun: PublishStep = PublishStep("skipped")
 
     @property
     def exit_code(self) -> int:
@@ -33,8 +33,7 @@ class PublishResult:
         return EXIT_CODES["infra"] if failed else 0
 
     def as_json(self) -> str:
-        document = {"schema_version": SCHEMA_VERSION, **asdict(self)}
-        return json_text(document)
+        return json_text({"schema_version": SCHEMA_VERSION, **asdict(self)})
 
     def as_text(self) -> str:
         steps = {"Comment": self.comment, "Check": self.check, "Rerun": self.rerun}

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gpulane.clients.github import checks, pulls, runs
-from gpulane.clients.github.client import Client, Refused
+from gpulane.clients.github.client import Client, Refused, ignoring
 from gpulane.model.findings import Finding
 from gpulane.model.github import Pull, WorkflowJob, WorkflowRun
 from gpulane.model.publishing import CommentContext
@@ -46,18 +46,12 @@ class Publisher:
         destination, run = self._destination, self._destination.run
         if run and (reason := self._nothing_to_say(run)):
             skipped = PublishStep("skipped", reason)
-            return PublishResult(
-                report.verdict,
-                destination.repo,
-                None,
-                run.head_sha,
-                "",
-                skipped,
-                skipped,
-                PublishStep("skipped"),
-            )
-        jobs = self._jobs(run) if run else []
-        completed = self._complete(report, run, jobs) if run else CompletedReport(report)
+            return PublishResult(report.verdict, destination.repo, None, run.head_sha, "", skipped, skipped)
+        jobs: list[WorkflowJob] = []
+        completed = CompletedReport(within_conclusion(report, run) if run else report)
+        if run:
+            jobs = _optional(lambda: runs.attempt_jobs(self._client, run), jobs)
+            completed = _optional(lambda: complete(self._client, report, run, jobs), completed)
         report = completed.report
         # Only now, since reading logs takes time in which the pull request may move on.
         pull = self._find_pull()
@@ -94,13 +88,6 @@ class Publisher:
         now = _optional(lambda: runs.get_run(self._client, run.id), run)
         return "the run has a newer attempt" if now.run_attempt > run.run_attempt else None
 
-    def _jobs(self, run: WorkflowRun) -> list[WorkflowJob]:
-        return _optional(lambda: runs.attempt_jobs(self._client, run), [])
-
-    def _complete(self, report: Report, run: WorkflowRun, jobs: Sequence[WorkflowJob]) -> CompletedReport:
-        plain = CompletedReport(within_conclusion(report, run))
-        return _optional(lambda: complete(self._client, report, run, jobs), plain)
-
     def _find_pull(self) -> Pull | None:
         destination = self._destination
         if destination.pull is None:
@@ -124,35 +111,24 @@ class Publisher:
         if run.conclusion in ("success", "cancelled"):
             return PublishStep("skipped", f"the run's conclusion is {run.conclusion}"), {}
         if not jobs:
-            return PublishStep(
-                "failed", "the run's jobs could not be listed; the token needs actions: write"
-            ), {}
-        fates: dict[int, str] = {}
-        step = _trying("actions", lambda: self._start_rerun(run, pull, jobs, completed, fates))
-        matched = match_jobs(jobs, completed.report)
-        named = ((job.id, name) for job in jobs for name in matched.get(job.id, (job.name,)))
-        return step, {name: fates[job] for job, name in named if job in fates}
-
-    def _start_rerun(
-        self,
-        run: WorkflowRun,
-        pull: Pull | None,
-        jobs: Sequence[WorkflowJob],
-        completed: CompletedReport,
-        fates: dict[int, str],
-    ) -> PublishStep:
+            why = "the run's jobs could not be listed; the token needs actions: write"
+            return PublishStep("failed", why), {}
         # In the same concurrency group, a rerun of an old commit would cancel the new one's run.
         moved_on = run.event.startswith("pull_request") and (pull is None or pull.head.sha != run.head_sha)
-        if moved_on or runs.is_superseded(self._client, run):
-            return PublishStep("skipped", "the branch has moved on")
-        past = runs.jobs_of_all_attempts(self._client, run) if run.run_attempt > 1 else jobs
-        choice = reruns.choose(run, jobs, completed.causes, past)
-        if choice.start:
-            runs.rerun(self._client, run, None if choice.all_failed else choice.start[0])
-        fates.update(choice.fates)
-        if not choice.start:
-            return PublishStep("skipped", "no failed job is both retryable and within the limits")
-        return PublishStep("started", ", ".join(job.name for job in choice.start))
+        try:
+            if moved_on or runs.is_superseded(self._client, run):
+                return PublishStep("skipped", "the branch has moved on"), {}
+            past = runs.jobs_of_all_attempts(self._client, run) if run.run_attempt > 1 else jobs
+            choice = reruns.choose(run, jobs, completed.causes, past)
+            step = PublishStep("skipped", "no failed job is both retryable and within the limits")
+            if choice.start:
+                runs.rerun(self._client, run, None if choice.all_failed else choice.start[0])
+                step = PublishStep("started", ", ".join(job.name for job in choice.start))
+        except ServiceError as error:
+            return _failed_step("actions", error), {}
+        matched = match_jobs(jobs, completed.report)
+        named = ((job.id, name) for job in jobs for name in matched.get(job.id, (job.name,)))
+        return step, {name: choice.fates[job] for job, name in named if job in choice.fates}
 
     def _comment(self, pull: Pull | None, tested: ordering.Tested, report: Report, text: str) -> PublishStep:
         if pull is None:
@@ -184,20 +160,14 @@ class Publisher:
             url=context.run_url,
             annotations=tuple(islice(placed, PER_REQUEST)),
         )
-        try:
+        with ignoring(403, 404):
             same = checks.find_check_run(self._client, check)
             posted = same or checks.post_check_run(self._client, check)
             return PublishStep("unchanged" if same else "created", posted.html_url or "a check run")
-        except Refused as refusal:
-            if refusal.status not in (403, 404):
-                raise
-        try:
+        with ignoring(403, 404):
             checks.post_status(self._client, check)
-        except Refused as refusal:
-            if refusal.status not in (403, 404):
-                raise
-            return _NO_CHECKS
-        return PublishStep("created", "a commit status, since the token cannot create check runs")
+            return PublishStep("created", "a commit status, since the token cannot create check runs")
+        return _NO_CHECKS
 
 
 def _optional(fetch: Callable[[], T], otherwise: T) -> T:
@@ -213,6 +183,10 @@ def _trying(permission: str, step: Callable[[], PublishStep]) -> PublishStep:
     try:
         return step()
     except ServiceError as error:
-        denied = isinstance(error, Refused) and error.status in (403, 404)
-        hint = f"; GITHUB_TOKEN needs write access to {permission}, which a fork's own run lacks"
-        return PublishStep("failed", error.summary + (hint if denied else ""))
+        return _failed_step(permission, error)
+
+
+def _failed_step(permission: str, error: ServiceError) -> PublishStep:
+    denied = isinstance(error, Refused) and error.status in (403, 404)
+    hint = f"; GITHUB_TOKEN needs write access to {permission}, which a fork's own run lacks"
+    return PublishStep("failed", error.summary + (hint if denied else ""))

@@ -87,7 +87,11 @@ class _Reader:
         said = [_placed(job, found) for found in self._analyse(replace(job, read_log=tuple)).findings]
         if job.ending == "cancelled" and error.cause is None:
             return said  # one that was stopped while it waited never had a log
-        return [_unread(job, error), *(finding for finding in said if finding.verdict != "unknown")]
+        summary, evidence = f"A log could not be read: {error.summary}", Evidence(job.url, 0, error.summary)
+        unread = make_finding(
+            "unknown", None, summary, evidence=[evidence], action=_TRY_AGAIN, key="unread log"
+        )
+        return [unread, *(finding for finding in said if finding.verdict != "unknown")]
 
 
 def _with_message(job: RemoteJob) -> Iterator[bytes]:
@@ -97,26 +101,12 @@ def _with_message(job: RemoteJob) -> Iterator[bytes]:
 
 
 def _placed(job: RemoteJob, finding: Finding) -> Finding:
-    if (
-        job.ending == "cancelled"
-        and finding.verdict == "unknown"
-        and finding.summary.startswith(NOTHING_FOUND)
-    ):
+    shows_nothing = finding.verdict == "unknown" and finding.summary.startswith(NOTHING_FOUND)
+    if job.ending == "cancelled" and shows_nothing:
         return make_finding("cancelled", None, "Cancelled", evidence=[Evidence(job.url, 0, "It was stopped")])
     # The engine's message is no line of the log.
     evidence = tuple(replace(line, line=0) if line.text in job.message else line for line in finding.evidence)
     return replace(finding, evidence=evidence or (Evidence(job.url, 0, finding.summary),))
-
-
-def _unread(job: RemoteJob, error: ServiceError) -> Finding:
-    return make_finding(
-        "unknown",
-        None,
-        f"A log could not be read: {error.summary}",
-        evidence=[Evidence(job.url, 0, error.summary)],
-        action=_TRY_AGAIN,
-        key="unread log",
-    )
 
 
 def _without_mere_marks(

@@ -48,8 +48,6 @@ def triage_urls(urls: Sequence[str], rules: Sequence[Rule] = (), *, explain: boo
 def triage_builds(
     builds: Sequence[RemoteBuild], rules: Sequence[Rule] = (), *, explain: bool = False
 ) -> Report:
-    if not builds:
-        raise InputError("there is no build or run to triage")
     if len(builds) > 1:
         builds = [_with_qualified_jobs(build) for build in builds]
     return combine([triage_build(build, rules, explain=explain) for build in builds])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from urllib.parse import urlsplit
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from gpulane.clients.github import runs
-from gpulane.clients.github.client import Client, Refused, require_same_host
+from gpulane.clients.github.client import Client, Refused, ignoring, require_same_host
 from gpulane.model.github import Pull, WorkflowJob, WorkflowRun
 from gpulane.model.remote import Ending, RemoteBuild, RemoteJob
 from gpulane.util.errors import InputError
@@ -93,11 +94,8 @@ def _remote_job(client: Client, job: WorkflowJob) -> RemoteJob:
 
 def _read_log(client: Client, job: WorkflowJob, *, may_be_missing: bool) -> Iterator[bytes]:
     """Streams a job's log. A lost runner uploaded none, and left only a message. An expired log is a 410."""
-    try:
+    with ignoring(404) if may_be_missing else nullcontext():
         yield from client.download(f"actions/jobs/{job.id}/logs")
-    except Refused as refusal:
-        if not (may_be_missing and refusal.status == 404):
-            raise
 
 
 def _seconds(job: WorkflowJob) -> float:

@@ -8,6 +8,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from github import Auth, Github
 from requests.utils import parse_header_links
 
 from gpulane import __version__
+from gpulane.model.github import User
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError, parse_retry_after, retrying
 
@@ -38,6 +40,16 @@ class Refused(ServiceError):
     def __init__(self, status: int, summary: str) -> None:
         super().__init__("credentials" if status in (401, 403) else None, summary)
         self.status = status
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Suppresses a refusal that has one of these HTTP statuses."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.status not in statuses:
+            raise
 
 
 def api_url(env: Mapping[str, str]) -> str:
@@ -101,12 +113,9 @@ class Client:
         return self._typed(retrying(partial(self._send, "GET", self._url(path)))[1], kind)
 
     def find(self, path: str, kind: type[T]) -> T | None:
-        try:
+        with ignoring(404, 422):
             return self.get(path, kind)
-        except Refused as refusal:
-            if refusal.status in (404, 422):
-                return None
-            raise
+        return None
 
     def pages(self, path: str, kind: type[T], key: str | None = None, **query: str) -> Iterator[T]:
         """Yields the items of every page. `key` names the list, in a reply that wraps it."""
@@ -166,7 +175,7 @@ class Client:
     def told_login(self) -> str | None:
         """Asks for the token's account. An App must use GraphQL, which a proxy or old server may refuse."""
         try:
-            return self._typed(retrying(partial(self._send, "GET", "/user"))[1], _Account).login
+            return self._typed(retrying(partial(self._send, "GET", "/user"))[1], User).login
         except Refused as refusal:
             if refusal.status == 401:
                 raise
@@ -214,10 +223,6 @@ class Client:
             raise ServiceError(None, summary) from None
 
 
-class _Account(msgspec.Struct):
-    login: str
-
-
 def _failure(status: int, headers: Headers, what: str, reply: object) -> ServiceError:
     message = " ".join(str(reply.get("message", "")).split())[:300] if isinstance(reply, dict) else ""
     summary = f"{what}: {message}" if message else what
@@ -228,7 +233,6 @@ def _failure(status: int, headers: Headers, what: str, reply: object) -> Service
     if wait is None and headers.get("x-ratelimit-remaining") == "0" and reset.isdigit():
         wait = max(int(reset) - time.time(), 0.0) + 1
     if status == 429 or (status == 403 and (wait is not None or "rate limit" in message.lower())):
-        return ServiceError(
-            "rate-limit", summary, retry_after=_SECONDARY_LIMIT_SECONDS if wait is None else wait
-        )
+        wait = _SECONDARY_LIMIT_SECONDS if wait is None else wait
+        return ServiceError("rate-limit", summary, retry_after=wait)
     return Refused(status, summary)

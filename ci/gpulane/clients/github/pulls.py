@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gpulane.clients.github.client import Client, Refused
+from gpulane.clients.github.client import Client, Refused, ignoring
 from gpulane.model.github import Comment, Commit, Pull, WorkflowRun
 from gpulane.util.data import Data
 
@@ -61,8 +61,5 @@ def edit_comment(client: Client, comment: Comment, body: str) -> Comment:
 
 
 def delete_comment(client: Client, comment: Comment) -> None:
-    try:
+    with ignoring(404):
         client.write("DELETE", f"issues/comments/{comment.id}", None, object)
-    except Refused as refusal:
-        if refusal.status != 404:
-            raise

@@ -44,13 +44,12 @@ def jobs_of_all_attempts(client: Client, run: WorkflowRun) -> list[WorkflowJob]:
 def failure_messages(client: Client, job: WorkflowJob) -> list[str]:
     """Returns what GitHub shows above a job's log. Only there does it say that a runner was lost."""
     check = job.check_run_url.rpartition("/")[2]
+    path = f"check-runs/{check if check.isdigit() else job.id}/annotations"
     try:
-        found = list(
-            client.pages(f"check-runs/{check if check.isdigit() else job.id}/annotations", _Annotation)
-        )
+        found = client.pages(path, _Annotation)
+        return [one.message for one in found if one.annotation_level == "failure" and one.message]
     except Refused:
         return []
-    return [one.message for one in found if one.annotation_level == "failure" and one.message]
 
 
 def rerun(client: Client, run: WorkflowRun, job: WorkflowJob | None) -> None:

@@ -2,47 +2,38 @@
 
 from urllib.parse import quote
 
+import msgspec
+
 from gpulane.clients.jenkins.address import Address
 from gpulane.clients.jenkins.client import Controller
 from gpulane.clients.jenkins.replies import Reply
-from gpulane.util.data import Data
 from gpulane.util.limits import HISTORY_ARTIFACT
 
 _FIELDS = "number,timestamp,artifacts[relativePath]"
-
-
-class PastBuild(Data, frozen=True, kw_only=True):
-    number: int
-    started: float  # Unix time
-    artifacts: tuple[str, ...]
 
 
 class _Artifact(Reply):
     relative_path: str
 
 
-class _Build(Reply):
+class PastBuild(Reply):
     number: int
-    timestamp: int = 0
-    artifacts: list[_Artifact] = []
+    timestamp: int = 0  # Unix time, in milliseconds
+    files: list[_Artifact] = msgspec.field(name="artifacts", default_factory=list)
+
+    @property
+    def artifacts(self) -> tuple[str, ...]:
+        return tuple(file.relative_path for file in self.files)
 
 
 class _Job(Reply):
-    builds: list[_Build] = []
+    builds: list[PastBuild] = []
 
 
 def recent_builds(controller: Controller, address: Address, limit: int) -> list[PastBuild]:
     """Lists a job's builds, newest first: at most 100, and none if the job does not exist."""
     tree = f"builds[{_FIELDS}]{{0,{limit}}}"
-    job = controller.get(f"{address.job_url}api/json", _Job, tree=tree) or _Job()
-    return [
-        PastBuild(
-            number=build.number,
-            started=build.timestamp / 1000,
-            artifacts=tuple(artifact.relative_path for artifact in build.artifacts),
-        )
-        for build in job.builds
-    ]
+    return (controller.get(f"{address.job_url}api/json", _Job, tree=tree) or _Job()).builds
 
 
 def download_artifact(

@@ -47,8 +47,9 @@ def from_blue_ocean(controller: Controller, build: Address) -> list[Stage]:
     for node in reversed(nodes):
         url = f"{base}{quote(node.id)}/"
         steps = _all_pages(controller, f"{url}steps/") if node.ending in WENT_WRONG else []
-        failed = {step.id for step in steps if step.ending in WENT_WRONG} - claimed
-        claimed |= failed
+        failed = [step for step in steps if step.ending in WENT_WRONG and step.id not in claimed]
+        claimed.update(step.id for step in failed)
+        commands = (step.id for step in failed if step.ending == "failed" and is_command(step.display_name))
         stage = Stage(
             id=node.id,
             parent=parents.get(node.id),
@@ -58,11 +59,7 @@ def from_blue_ocean(controller: Controller, build: Address) -> list[Stage]:
             link=f"{url}log/",
             log=(LogPart(f"{url}log/"),),
             own_failure=bool(failed),
-            failed_commands=tuple(
-                step.id
-                for step in steps
-                if step.id in failed and step.ending == "failed" and is_command(step.display_name)
-            ),
+            failed_commands=tuple(commands),
         )
         stages.append(stage)
     return stages[::-1]

@@ -44,16 +44,13 @@ def read_cases(controller: Controller, build: Address, jobs: Mapping[str, str]) 
     """Reads a build's test cases. `jobs` gives the name of the job for a stage's id."""
     source = f"{build.url}testReport/"
     report = controller.get(f"{source}api/json", _Report, tree=f"{_SUITES},childReports[result[{_SUITES}]]")
-    if report is None:
-        return []
+    report = report or _Report()
     inner = [suite for child in report.child_reports if child.result for suite in child.result.suites]
     cases = []
     for suite in (*report.suites, *inner):
-        names = [
-            *(jobs[block] for block in suite.enclosing_blocks if block in jobs),
-            *suite.enclosing_block_names,
-        ]
-        cases += [_case(case, names[0] if names else "", source) for case in suite.cases]
+        known = [jobs[block] for block in suite.enclosing_blocks if block in jobs]
+        job = (known or suite.enclosing_block_names or [""])[0]
+        cases += [_case(case, job, source) for case in suite.cases]
     return cases
 
 

@@ -44,6 +44,7 @@ def from_graph_view(controller: Controller, build: Address) -> list[Stage]:
     def walk(nodes: list[_GraphNode], parent: str | None) -> Iterator[Stage]:
         for node in nodes:
             log = f"{build.url}stages/log?nodeId={quote(node.id)}"
+            failed = (step for step in failed_in[node.id] if ending_of(step.state) == "failed")
             yield Stage(
                 id=node.id,
                 parent=parent,
@@ -53,11 +54,7 @@ def from_graph_view(controller: Controller, build: Address) -> list[Stage]:
                 link=log,
                 log=(LogPart(log),),
                 own_failure=bool(failed_in[node.id]),
-                failed_commands=tuple(
-                    step.id
-                    for step in failed_in[node.id]
-                    if ending_of(step.state) == "failed" and is_command(step.title or step.name)
-                ),
+                failed_commands=tuple(step.id for step in failed if is_command(step.title or step.name)),
             )
             yield from walk(node.children, node.id)
 

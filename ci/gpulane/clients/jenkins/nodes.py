@@ -5,15 +5,11 @@ from urllib.parse import quote
 import msgspec
 
 from gpulane.clients.jenkins.client import Controller
-from gpulane.clients.jenkins.replies import Reply
+from gpulane.clients.jenkins.replies import Named, Reply
 from gpulane.model.remote import Node
 from gpulane.util.retry import ServiceError
 
 _FIELDS = "computer[displayName,offline,temporarilyOffline,numExecutors,assignedLabels[name]]"
-
-
-class _Label(Reply):
-    name: str
 
 
 class _Computer(Reply):
@@ -21,7 +17,7 @@ class _Computer(Reply):
     offline: bool
     temporarily_offline: bool
     num_executors: int = 1
-    assigned_labels: list[_Label] = []
+    assigned_labels: list[Named] = []
     java_class: str = msgspec.field(name="_class", default="")
 
 

@@ -18,6 +18,10 @@ class Reply(msgspec.Struct, rename="camel"):
     """The base of Jenkins' replies. It omits fields that its plugins lack, so most have a default."""
 
 
+class Named(Reply):
+    name: str
+
+
 def ending_of(word: str) -> Ending:
     """Translates a status word. One that is not known counts as a failure."""
     return _ENDINGS.get(word.upper(), "failed")

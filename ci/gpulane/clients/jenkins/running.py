@@ -7,7 +7,7 @@ from typing import IO
 
 from gpulane.clients.jenkins.address import Address
 from gpulane.clients.jenkins.client import Controller
-from gpulane.clients.jenkins.replies import Reply
+from gpulane.clients.jenkins.replies import Named, Reply
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError
 from gpulane.util.spelling import suggestion
@@ -16,12 +16,8 @@ _QUEUE_ITEM = re.compile(r"/queue/item/([0-9]+)/?$")
 _CHUNK = 1 << 16
 
 
-class _Named(Reply):
-    name: str
-
-
 class _Property(Reply):
-    parameter_definitions: list[_Named] = []
+    parameter_definitions: list[Named] = []
 
 
 class _Build(Reply):
@@ -32,7 +28,7 @@ class _Build(Reply):
 class _Job(Reply):
     buildable: bool = False
     property: list[_Property] = []
-    jobs: list[_Named] | None = None
+    jobs: list[Named] | None = None
     builds: list[_Build] = []
 
 
@@ -110,7 +106,6 @@ class GrowingLog:
             size = response.headers.get("X-Text-Size", "")
             if not size.isdecimal():
                 raise ServiceError(None, f"{self._url} did not say how long the log is (X-Text-Size)")
-            for chunk in response.iter_content(_CHUNK):
-                spool.write(chunk)
+            spool.writelines(response.iter_content(_CHUNK))
         self._offset = int(size)
         self.complete = response.headers.get("X-More-Data", "").lower() != "true"

@@ -4,6 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby, islice
 
 from gpulane.model.history import ABSENT, DAY, Group, HistoryPolicy, PastRun, ResultRow
@@ -40,7 +41,7 @@ class BaselineRuns:
         return self.runs[0].summary.origin.commit
 
     def results(self, test: str) -> list[ResultRow]:
-        """Those from the same environment as the newest that has the test."""
+        """Returns a test's results from the environment of the newest run that has it."""
         rows = [(run.sheets[self.group].environment, run.row(self.group, test)) for run in self.runs]
         present = [(environment, row) for environment, row in rows if row != ABSENT]
         return [row for environment, row in present if environment == present[0][0]]
@@ -50,7 +51,7 @@ class BaselineRuns:
 
 
 def trusted_runs(runs: Iterable[PastRun], policy: HistoryPolicy) -> dict[str, list[PastRun]]:
-    """By branch. No other run is ever a baseline, or evidence that a test is flaky."""
+    """Groups the trusted runs by branch. No other run is a baseline, or evidence that a test is flaky."""
     branches = defaultdict(list)
     for run in runs:
         origin = run.summary.origin
@@ -59,13 +60,13 @@ def trusted_runs(runs: Iterable[PastRun], policy: HistoryPolicy) -> dict[str, li
     return dict(branches)
 
 
-def lately(runs: Sequence[PastRun], most: int) -> list[PastRun]:
-    """`runs` come newest first."""
+def lately(runs: Sequence[PastRun], most: int | None = None) -> list[PastRun]:
+    """Picks the recent runs, at most `most`. `runs` come newest first."""
     return [run for run in runs[:most] if runs[0].summary.time - run.summary.time <= RECENT_DAYS * DAY]
 
 
 def nearest_branch(branches: Mapping[str, Sequence[PastRun]], lineage: Lineage) -> str | None:
-    """The branch with a run on the nearest ancestor; failing that, the one with most runs."""
+    """Picks the branch with a run on the nearest ancestor; failing that, the one with most runs."""
 
     def rank(branch: str) -> tuple[float, int]:
         distances = (lineage.distance(run.summary.origin.commit) for run in branches[branch])
@@ -87,14 +88,13 @@ class Base:
         merge_base: str | None = None,
         without: str | None = None,
     ) -> None:
-        """`runs` come newest first. Runs of the commit `without` are no baseline."""
+        """Takes `runs` newest first. Runs of the commit `without` are no baseline."""
         self.branch = branch
         self.runs = runs
         self.merge_base = merge_base
         self._lineage = lineage
-        self._references: dict[Group, BaselineRuns | None] = {}
-        by_commit = _by_commit(run for run in runs if run.summary.origin.commit != without)
-        self._by_commit = by_commit
+        self.reference = cache(self._reference)
+        self._by_commit = by_commit = _by_commit(run for run in runs if run.summary.origin.commit != without)
         distances = {commit: far for commit in by_commit if (far := lineage.distance(commit)) is not None}
         # Whether git showed that the runs of `line` came before the change. If not, they are just the newest.
         self.placed = bool(distances) or lineage.whole
@@ -102,31 +102,28 @@ class Base:
         self.line = [run for commit in commits for run in by_commit[commit]]
 
     def past(self, group: Group) -> Iterator[PastRun]:
-        """From the merge-base backwards, partial runs included."""
+        """Yields the group's runs from the merge-base backwards, partial runs included."""
         return (run for run in self.line if group in run.sheets)
 
-    def reference(self, group: Group) -> BaselineRuns | None:
-        if group not in self._references:
-            nearest = _nearest_whole(group, self.past(group))
-            near = nearest and self.behind(nearest.commit) <= MOST_COMMITS_BEHIND
-            self._references[group] = nearest if near else None
-        return self._references[group]
+    def _reference(self, group: Group) -> BaselineRuns | None:
+        nearest = _nearest_whole(group, self.past(group))
+        return nearest if nearest and self.behind(nearest.commit) <= MOST_COMMITS_BEHIND else None
 
     def last_green(self, group: Group) -> BaselineRuns | None:
         return _nearest_whole(group, (run for run in self.past(group) if run.sheets[group].green))
 
     def tip(self, group: Group) -> BaselineRuns | None:
-        """The branch's latest, which may lie after the merge-base."""
+        """Returns the branch's latest complete runs, which may lie after the merge-base."""
         runs = (run for runs in self._by_commit.values() for run in runs if group in run.sheets)
         return _nearest_whole(group, runs)
 
     def behind(self, commit: str) -> int:
-        """How many commits before the merge-base."""
+        """Counts how many commits before the merge-base a commit lies."""
         start = self._lineage.distance(self.merge_base) if self.merge_base else None
         return max(0, (self._lineage.distance(commit) or 0) - (start or 0))
 
     def recent_metrics(self, target: str, suite: str, name: str, runs: int = 20) -> dict[str, list[float]]:
-        """Each test's values, newest first."""
+        """Returns each test's values of a metric, newest first."""
         values = defaultdict(list)
         complete = (run for run in self.past((target, suite)) if run.sheets[target, suite].complete)
         for run in islice(complete, runs):
@@ -137,7 +134,7 @@ class Base:
 
 
 def _by_commit(runs: Iterable[PastRun]) -> dict[str, list[PastRun]]:
-    """Newest first by each commit's first run, so that a rerun does not make an old commit the latest."""
+    """Groups runs by commit, newest first by its first run, so a rerun cannot make an old one the latest."""
     commits = defaultdict(list)
     for run in runs:
         commits[run.summary.origin.commit].append(run)
@@ -145,7 +142,7 @@ def _by_commit(runs: Iterable[PastRun]) -> dict[str, list[PastRun]]:
 
 
 def _nearest_whole(group: Group, runs: Iterable[PastRun]) -> BaselineRuns | None:
-    """Where no config says what a suite holds, a run of under half its usual size was a partial one."""
+    """Finds the first commit with complete runs. With no config, one under half the usual size is partial."""
     complete = [run for run in runs if run.sheets[group].complete]
     sizes = [run.sheets[group].tests for run in complete[:_SIZES_COMPARED]]
     for _, same_commit in groupby(complete, key=lambda run: run.summary.origin.commit):

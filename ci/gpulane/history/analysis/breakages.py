@@ -1,4 +1,4 @@
-"""What keeps a branch red, by root cause."""
+"""Finds what keeps a branch red, by root cause."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ class BranchState(NamedTuple):
 
 
 def branch_state(base: Base, flakes: Flakes) -> BranchState:
-    groups = sorted({group for run in lately(base.runs, len(base.runs)) for group in run.sheets})
+    groups = sorted({group for run in lately(base.runs) for group in run.sheets})
     by_fingerprint = defaultdict(list)
     unsettled: set[str] = set()
     for group in groups:
@@ -36,35 +36,35 @@ def branch_state(base: Base, flakes: Flakes) -> BranchState:
 
 
 def _sightings(base: Base, group: Group) -> Iterator[_Sighting]:
-    """In the latest complete run, and in the partial ones since. Only a complete run clears a failure."""
+    """Yields the failures of the latest complete run and later ones. Only a complete run clears a failure."""
     for run in base.past(group):
         sheet = run.sheets[group]
         yield from (_Sighting(fingerprint, group, None, run) for fingerprint in sheet.faults)
-        for trouble in sheet.troubles:
-            if trouble.blocking and not trouble.passed and trouble.kind.startswith("test/"):
-                yield _Sighting(trouble.fingerprint, group, trouble.test, run)
+        for failure in sheet.troubles:
+            if failure.blocking and not failure.passed and failure.kind.startswith("test/"):
+                yield _Sighting(failure.fingerprint, group, failure.test, run)
         if sheet.complete:
             return
 
 
 def _is_chance(base: Base, flakes: Flakes, sighting: _Sighting) -> bool:
-    """A flaky test counts as broken from the second commit in a row on which it never passes."""
+    """Tells whether it is a flake. A flaky test that never passes on two commits in a row is broken."""
     if sighting.test is None or not flakes.find(sighting.group, sighting.test, sighting.fingerprint):
         return False
     return _failure_range(base, sighting).first_bad == sighting.run.summary.origin.commit
 
 
 def _unsettled(runs: Sequence[PastRun], group: Group) -> Iterator[str]:
-    """A test that the machine spoilt, or whose whole file failed, has not been seen to recover."""
+    """Yields earlier failures not seen to recover, as when the machine or the test's whole file failed."""
     complete = [run for run in runs if run.sheets[group].complete]
     for earlier in complete[1:]:
-        for trouble in earlier.sheets[group].troubles:
-            if trouble.blocking and not trouble.passed:
-                row = complete[0].row(group, trouble.test)
-                whole_file = complete[0].row(group, trouble.test.partition("::")[0])
+        for failure in earlier.sheets[group].troubles:
+            if failure.blocking and not failure.passed:
+                row = complete[0].row(group, failure.test)
+                whole_file = complete[0].row(group, failure.test.partition("::")[0])
                 hidden = row.status == "absent" and (row.fingerprints or whole_file.fingerprints)
-                if hidden or (row.status == "failed" and trouble.fingerprint in row.fingerprints):
-                    yield trouble.fingerprint
+                if hidden or (row.status == "failed" and failure.fingerprint in row.fingerprints):
+                    yield failure.fingerprint
 
 
 def _breakage(base: Base, sightings: Sequence[_Sighting]) -> Breakage:

@@ -1,4 +1,4 @@
-"""What changed around the tests since they were last green."""
+"""Finds what changed around the tests since they were last green."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _NOT_PACKAGES = ("image", "driver", "python")
 
 
 def environment_changes(group: Group, now: Mapping[str, str], base: Base) -> list[EnvironmentChange]:
-    """Since the last green run or, where there was none, since the baseline."""
+    """Lists the changes since the last green run or, where there was none, since the baseline."""
     reference = base.reference(group)
     green = (run for run in base.past(group) if run.sheets[group].green and run.sheets[group].complete)
     run = next(green, reference.runs[0] if reference else None)

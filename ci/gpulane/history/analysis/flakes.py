@@ -1,7 +1,8 @@
-"""A test is flaky only if it passed and failed on one commit, in one environment, on sound machines."""
+"""Finds flaky tests: those that passed and failed on one commit, in one environment, on sound machines."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from gpulane.history.analysis.baseline import lately
@@ -20,45 +21,38 @@ class Flake(NamedTuple):
 
 class Flakes:
     def __init__(self, runs: Sequence[PastRun], suspects: Sequence[Suspect]) -> None:
-        """`runs` are those of one trusted branch, newest first."""
-        self._all = runs
-        self._suspects = suspects
-        self._groups: dict[Group, _OfGroup] = {}
+        """Takes the runs of one trusted branch, newest first."""
+        self._recent = recent = lately(runs)
+        self._of = cache(lambda group: _OfGroup(group, recent, suspects))
 
     def find(self, group: Group, test: str, fingerprint: str) -> Flake | None:
         return self._of(group).flake((test, fingerprint))
 
     def all(self) -> Iterator[FlakyTest]:
-        for group in sorted({group for run in self._all for group in run.sheets}):
+        for group in sorted({group for run in self._recent for group in run.sheets}):
             own = self._of(group)
             # In order, so that neighbours in a record are read together.
             yield from (flake.test for key in sorted(own.troubles) if (flake := own.flake(key)))
-
-    def _of(self, group: Group) -> "_OfGroup":
-        if group not in self._groups:
-            runs = [run for run in lately(self._all, len(self._all)) if group in run.sheets]
-            self._groups[group] = _OfGroup(group, runs[:RECENT_RUNS], self._suspects)
-        return self._groups[group]
 
 
 class _OfGroup:
     def __init__(self, group: Group, runs: Sequence[PastRun], suspects: Sequence[Suspect]) -> None:
         self._group = group
-        self._runs = runs
+        self._runs = [run for run in runs if group in run.sheets][:RECENT_RUNS]
         self._alike: dict[object, list[PastRun]] = defaultdict(list)
         self.troubles: dict[_Key, dict[int, TestFailure]] = defaultdict(dict)  # by the run's position
-        for position, run in enumerate(runs):
+        for position, run in enumerate(self._runs):
             self._alike[self._conditions(run)].append(run)
-            for trouble in run.sheets[group].troubles:
-                if trouble.kind.startswith("test/") and not suspect_at(suspects, trouble.node, trouble.gpus):
-                    self.troubles[trouble.test, trouble.fingerprint][position] = trouble
+            for failure in run.sheets[group].troubles:
+                if failure.kind.startswith("test/") and not suspect_at(suspects, failure.node, failure.gpus):
+                    self.troubles[failure.test, failure.fingerprint][position] = failure
 
     def flake(self, key: _Key) -> Flake | None:
         troubles = self.troubles.get(key, {})
-        proven = [at for at, trouble in troubles.items() if trouble.passed or self._passed_too(at, key[0])]
+        proven = [at for at, failure in troubles.items() if failure.passed or self._passed_too(at, key[0])]
         if not proven:
             return None
-        # A failure with no second try counts towards the rate, unless it is part of a red spell.
+        # A failure with no second try counts towards the rate, unless it is part of a run of failures.
         by_chance = [at for at in troubles if at in proven or troubles.keys().isdisjoint((at - 1, at + 1))]
         passes = sum(run.row(self._group, key[0]).status in PASSING for run in self._runs)
         runs = max(len(by_chance), passes + sum(not troubles[at].passed for at in by_chance))

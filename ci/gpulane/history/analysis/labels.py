@@ -1,4 +1,4 @@
-"""Is it my change, is it flaky, or was it broken before? In doubt, a failure is never excused."""
+"""Labels a failure as new, flaky or already on the base branch. In doubt, a failure is never excused."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -38,10 +38,8 @@ class FailureRange(NamedTuple):
     last_good: str | None
 
 
-def rule_on_test(
-    failing: FailingTest, base: Base, flakes: Flakes, reruns: Sequence[PastRun]
-) -> LabelDecision:
-    """`reruns` are earlier runs of the commit under test."""
+def label_test(failing: FailingTest, base: Base, flakes: Flakes, reruns: Sequence[PastRun]) -> LabelDecision:
+    """Labels a failing test. `reruns` are earlier runs of the commit under test."""
     reference = base.reference(failing.group)
     results = reference.results(failing.test) if reference else []
     commit = reference.commit if reference else ""
@@ -68,19 +66,16 @@ def rule_on_test(
     return LabelDecision(NEW, reasons.get(results[0].status, "passed"), commit)
 
 
-def rule_on_fault(group: Group, fingerprint: str, base: Base) -> LabelDecision:
-    """For a failure of a build or of a job as a whole, which leaves a run partial."""
-    reference = base.reference(group)
+def label_fault(group: Group, fingerprint: str, base: Base) -> LabelDecision:
+    """Labels a failure of a build or of a job as a whole, which leaves a run partial."""
     for run in base.past(group):
         commit, sheet = run.summary.origin.commit, run.sheets[group]
         if fingerprint in sheet.faults:
             return LabelDecision(ON_BASE, "fails-alike", commit)
         if sheet.complete:
-            return (
-                LabelDecision(NEW, "no-such-fault", commit)
-                if reference
-                else LabelDecision(None, "no-baseline")
-            )
+            if base.reference(group):
+                return LabelDecision(NEW, "no-such-fault", commit)
+            break
         if sheet.faults:
             return LabelDecision(None, "unclear", commit)
     return LabelDecision(None, "no-baseline")
@@ -91,12 +86,12 @@ def fails_with(row: ResultRow, fingerprint: str) -> bool:
 
 
 def failure_range_of_test(runs: Iterable[PastRun], group: Group, test: str, fingerprint: str) -> FailureRange:
-    """How far back, through `runs`, the test has been failing in this way."""
+    """Finds how far back, through `runs`, the test has been failing in this way."""
 
     def is_bad(run: PastRun) -> bool | None:
         if any(
-            trouble.test == test and trouble.fingerprint == fingerprint and not trouble.passed
-            for trouble in run.sheets[group].troubles
+            failure.test == test and failure.fingerprint == fingerprint and not failure.passed
+            for failure in run.sheets[group].troubles
         ):
             return True
         row = run.row(group, test)
@@ -124,7 +119,7 @@ def recent_results(base: Base, group: Group, test: str) -> tuple[PastResult, ...
 
 
 def _failure_range(runs: Iterable[PastRun], is_bad: Callable[[PastRun], bool | None]) -> FailureRange:
-    """`is_bad` gives None for a run that does not say."""
+    """Finds the first bad and the last good commit. `is_bad` gives None for a run that does not say."""
     first_bad = None
     for run in runs:
         bad = is_bad(run)
@@ -136,7 +131,7 @@ def _failure_range(runs: Iterable[PastRun], is_bad: Callable[[PastRun], bool | N
 
 
 def _changed_since(failing: FailingTest, base: Base, baseline: str) -> PastRun | None:
-    """A partial run is no baseline, but may show that the baseline's failure was over by the merge-base."""
+    """Finds a partial run which shows that the baseline's failure was over by the merge-base."""
     for run in takewhile(lambda run: run.summary.origin.commit != baseline, base.past(failing.group)):
         row = run.row(failing.group, failing.test)
         if row.status != "absent":
@@ -145,7 +140,7 @@ def _changed_since(failing: FailingTest, base: Base, baseline: str) -> PastRun |
 
 
 def _earlier_tries(failing: FailingTest, reruns: Sequence[PastRun]) -> int:
-    """Those that failed on this commit since it last passed there."""
+    """Counts the test's tries that failed on this commit since it last passed there."""
     tries = 0
     for run in reruns:
         row = run.row(failing.group, failing.test)

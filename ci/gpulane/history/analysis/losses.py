@@ -1,4 +1,4 @@
-"""Tests that passed on the base branch, and now do not run."""
+"""Finds tests that passed on the base branch, and now do not run."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -8,14 +8,14 @@ from gpulane.model.history import PASSING, Group, LostTests, ResultRow
 
 
 def container(test: str) -> str:
-    """The file of a node id; the class of another tool's test."""
+    """Returns the file of a node id, or the class of another tool's test."""
     return test.partition("::")[0]
 
 
 def find_losses(
     group: Group, rows: Mapping[str, ResultRow], base: Base, should_have_run: Callable[[str], bool]
 ) -> tuple[LostTests, list[str]]:
-    """The losses, and those of them that no new test makes up for.
+    """Returns the lost tests, and those of them that no new test makes up for.
 
     `should_have_run` says whether this run was meant to hold all the tests of a container.
     """
@@ -29,12 +29,8 @@ def find_losses(
             gone.append(test)
         elif now and now.status == "skipped":
             skipped.append(test)
-    if (
-        reference
-        and (skipped or gone)
-        and reference.commit != base.merge_base
-        and base.behind(reference.commit)
-    ):
+    is_behind = reference and reference.commit != base.merge_base and base.behind(reference.commit)
+    if is_behind and (skipped or gone):
         # The branch itself may have dropped them between its last run and the merge-base.
         tip = base.tip(group)
         latest = tip.rows() if tip else before
@@ -57,7 +53,7 @@ def _still_passing(tests: Iterable[str], rows: Mapping[str, ResultRow]) -> list[
 
 
 def _unreplaced(gone: list[str], added: list[str]) -> list[str]:
-    """A test that moved keeps its name, and one that was renamed keeps its file."""
+    """Drops the tests that moved, which keep their name, or were renamed, which keep their file."""
     for trait in (lambda test: test.rpartition("::")[2], container):
         gone, added = _without_matches(gone, added, trait), _without_matches(added, gone, trait)
     return gone

@@ -1,4 +1,4 @@
-"""The lists of `gpulane history`."""
+"""Computes the lists of `gpulane history`."""
 
 import math
 import statistics
@@ -19,8 +19,8 @@ SLOWED_SECONDS = 1.0
 def make_overview(
     runs: Sequence[PastRun], branch: str | None, on_branch: Sequence[PastRun], top: int
 ) -> Overview:
-    """Machines and GPU time are about all of `runs`. Both lists come newest first."""
-    recent, on_branch = lately(runs, len(runs)), lately(on_branch, len(on_branch))
+    """Builds the overview. Machines and GPU time cover all of `runs`. Both lists come newest first."""
+    recent, on_branch = lately(runs), lately(on_branch)
     suspects = find_suspects(runs)
     flaky = sorted(Flakes(on_branch, suspects).all(), key=lambda test: (-test.rate, test.test))
     groups = sorted({group for run in on_branch for group in run.sheets})

@@ -1,4 +1,4 @@
-"""Which entries of the quarantine file a test falls under."""
+"""Finds which entries of the quarantine file a test falls under."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ _DTYPE_SUFFIX = re.compile(
 
 
 class Matcher:
-    """An entry names a test, or what holds tests: a function, class, file or folder. `*` is any text."""
+    """Matches tests to entries, which name a test, function, class, file or folder. `*` is any text."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._exact: dict[str, list[Entry]] = defaultdict(list)
@@ -32,7 +32,7 @@ class Matcher:
                 self._other.append(entry)
 
     def entries(self, test: str, target_names: Collection[str]) -> list[Entry]:
-        """`target_names` are all the names that its target goes by."""
+        """Finds the entries that cover a test. `target_names` are all the names that its target goes by."""
         found = self._named(test)
         if self._any_dtype and (suffix := _DTYPE_SUFFIX.search(test)):
             found += [entry for entry in self._named(test[: suffix.start()]) if entry.any_dtype]
@@ -53,7 +53,7 @@ class Matcher:
 
 
 def spellings(test: str, classname: str | None) -> list[str]:
-    """A test's id and, for another tool's JUnit, the node id that pytest would have given it."""
+    """Returns a test's id and, for another tool's JUnit, the node id that pytest would have given it."""
     if not classname:
         return [test]
     parts = classname.split(".")
@@ -63,7 +63,7 @@ def spellings(test: str, classname: str | None) -> list[str]:
 
 
 def _holders(test: str) -> Iterator[str]:
-    """Nothing within the parameters is a boundary."""
+    """Yields the test and all that holds it. Nothing within the parameters is a boundary."""
     yield test
     end = test.find("[", max(0, test.find("::")))
     for match in _BOUNDARY.finditer(test, 0, len(test) if end < 0 else end + 1):
@@ -71,7 +71,7 @@ def _holders(test: str) -> Iterator[str]:
 
 
 def _is_like(text: str, pattern: str) -> bool:
-    """Only `*` is special, since brackets are common in test ids."""
+    """Matches a pattern in which only `*` is special, since brackets are common in test ids."""
     first, *middle, last = pattern.split("*")
     if not text.startswith(first) or not text.endswith(last):
         return False

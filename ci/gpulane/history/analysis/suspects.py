@@ -4,6 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+
+from msgspec.structs import replace
 
 from gpulane.history.analysis.baseline import lately
 from gpulane.model.history import PASSING, Group, MachineTime, PastRun, Suspect, TestFailure
@@ -16,17 +19,9 @@ FALSE_ALARM = 0.1
 LEAST_RATIO = 3
 _CHECKED_PER_SHEET = 8
 
-_MACHINE_FAULTS = frozenset(
-    f"infra/{cause}"
-    for cause in (
-        "disk-full",
-        "container-runtime",
-        "gpu-unavailable",
-        "gpu-hardware",
-        "agent-lost",
-        "workspace",
-    )
-)
+_MACHINE_FAULTS = ("infra/disk-full", "infra/container-runtime", "infra/agent-lost", "infra/workspace")
+_GPU_FAULTS = ("infra/gpu-unavailable", "infra/gpu-hardware")
+_FAULTS = _MACHINE_FAULTS + _GPU_FAULTS
 
 
 @dataclass
@@ -37,7 +32,7 @@ class _Visit:
     group: Group
     node: str
     gpus: set[str] = field(default_factory=set)
-    strays: list[TestFailure] = field(default_factory=list)
+    machine_failures: list[TestFailure] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ def suspect_at(suspects: Iterable[Suspect], node: str, gpus: Sequence[str]) -> S
 
 
 def find_suspects(runs: Sequence[PastRun]) -> list[Suspect]:
-    """`runs` come newest first. A node is not blamed for what one of its GPUs explains."""
+    """Finds suspect machines in `runs`, newest first. A node is not blamed for what one GPU explains."""
     recent = [run for run in lately(runs, RECENT_RUNS) if not run.summary.origin.modified]
     by_node = defaultdict(list)
     for visit in _visits(recent):
@@ -61,7 +56,12 @@ def find_suspects(runs: Sequence[PastRun]) -> list[Suspect]:
     fleet = len({(node, gpu) for node, visits in by_node.items() for visit in visits for gpu in visit.gpus})
     gpus = [suspect for node, visits in by_node.items() for suspect in _suspect_gpus(node, visits, fleet)]
     trials = [
-        _Trial(node, visit.run, visit.group, any(not suspect_at(gpus, node, t.gpus) for t in visit.strays))
+        _Trial(
+            node,
+            visit.run,
+            visit.group,
+            any(not suspect_at(gpus, node, t.gpus) for t in visit.machine_failures),
+        )
         for node, visits in by_node.items()
         for visit in visits
     ]
@@ -72,19 +72,19 @@ def find_suspects(runs: Sequence[PastRun]) -> list[Suspect]:
 
 def _suspect_gpus(node: str, visits: Sequence[_Visit], fleet: int) -> Iterator[Suspect]:
     trials = [
-        _Trial(gpu, visit.run, visit.group, any(gpu in trouble.gpus for trouble in visit.strays))
+        _Trial(gpu, visit.run, visit.group, any(gpu in failure.gpus for failure in visit.machine_failures))
         for visit in visits
         for gpu in sorted(visit.gpus)
     ]
     for outlier in _outliers(trials, fleet):
         gpu = outlier.node
-        own = [(visit, trouble) for visit in visits for trouble in visit.strays if gpu in trouble.gpus]
+        own = [
+            (visit, failure) for visit in visits for failure in visit.machine_failures if gpu in failure.gpus
+        ]
         # Among a job's GPUs a file tends to get the same one each time, so one flaky file proves nothing.
-        files = {trouble.test.partition("::")[0] for _, trouble in own}
+        files = {failure.test.partition("::")[0] for _, failure in own}
         if len(files) > 1 or all(len(visit.gpus) == 1 for visit, _ in own):
-            yield Suspect(
-                node=node, gpu=gpu, failures=outlier.failures, runs=outlier.runs, expected=outlier.expected
-            )
+            yield replace(outlier, node=node, gpu=gpu)
 
 
 def _outliers(trials: Sequence[_Trial], candidates: int) -> Iterator[Suspect]:
@@ -95,9 +95,8 @@ def _outliers(trials: Sequence[_Trial], candidates: int) -> Iterator[Suspect]:
     totals = Counter(trial.group for trial in trials)
     failures = Counter(trial.group for trial in trials if trial.failed)
     for machine, all_own in by_machine.items():
-        shared = {
-            group for group, n in Counter(trial.group for trial in all_own).items() if n < totals[group]
-        }
+        own_totals = Counter(trial.group for trial in all_own)
+        shared = {group for group, count in own_totals.items() if count < totals[group]}
         own = [trial for trial in all_own if trial.group in shared]
         failed = [trial for trial in own if trial.failed]
         runs = len({trial.run for trial in failed})
@@ -112,7 +111,7 @@ def _outliers(trials: Sequence[_Trial], candidates: int) -> Iterator[Suspect]:
 
 
 def _chance_of_at_least(failed: int, drawn: int, total_failed: int, total: int) -> float:
-    """Fisher's exact test, one-sided."""
+    """Computes Fisher's exact test, one-sided."""
     ways = sum(
         math.comb(total_failed, count) * math.comb(total - total_failed, drawn - count)
         for count in range(failed, min(drawn, total_failed) + 1)
@@ -128,68 +127,63 @@ def _visits(runs: Sequence[PastRun]) -> Iterator[_Visit]:
             for booking in sheet.bookings:
                 visit = visits.setdefault(booking.node, _Visit(run.summary.id, group, booking.node))
                 visit.gpus.update(set(booking.gpus) - set(booking.idle))
-                if booking.stopped_by in _MACHINE_FAULTS:
-                    visit.strays.append(_as_trouble(booking))
+                if booking.stopped_by in _FAULTS:
+                    visit.machine_failures.append(_as_failure(booking))
             checked: Counter[str] = Counter()
-            for trouble in sheet.troubles:
-                checked[trouble.node] += 1
-                worth_checking = trouble.node in visits and checked[trouble.node] <= _CHECKED_PER_SHEET
-                if worth_checking and elsewhere.passes(run, group, trouble):
-                    visits[trouble.node].strays.append(trouble)
+            for failure in sheet.troubles:
+                checked[failure.node] += 1
+                worth_checking = failure.node in visits and checked[failure.node] <= _CHECKED_PER_SHEET
+                if worth_checking and elsewhere.passes(run, group, failure):
+                    visits[failure.node].machine_failures.append(failure)
             yield from visits.values()
 
 
-def _as_trouble(booking: MachineTime) -> TestFailure:
-    gpus = booking.gpus if booking.stopped_by.startswith("infra/gpu-") else ()
+def _as_failure(booking: MachineTime) -> TestFailure:
+    gpus = booking.gpus if booking.stopped_by in _GPU_FAULTS else ()
     return TestFailure(
         test=booking.attempt, fingerprint="", kind=booking.stopped_by, node=booking.node, gpus=gpus
     )
 
 
 class _Elsewhere:
-    """Whether the code is cleared of a failure."""
+    """Tells from other runs whether a failure is the machine's and not the code's."""
 
     def __init__(self, runs: Sequence[PastRun]) -> None:
         self._commits: dict[str, list[PastRun]] = defaultdict(list)
         self._branches: dict[str, list[PastRun]] = defaultdict(list)
-        self._troubles: dict[tuple[str, Group], dict[str, TestFailure]] = {}
+        sheets = {run.summary.id: run.sheets for run in runs}
+        self._by_test = cache(lambda run, group: {one.test: one for one in sheets[run][group].troubles})
         for run in runs:
             self._commits[run.summary.origin.commit].append(run)
             if run.summary.origin.branch:
                 self._branches[run.summary.origin.branch].append(run)
 
-    def passes(self, run: PastRun, group: Group, trouble: TestFailure) -> bool:
-        if trouble.kind.startswith("infra/"):
-            return trouble.kind in _MACHINE_FAULTS
+    def passes(self, run: PastRun, group: Group, failure: TestFailure) -> bool:
+        if failure.kind.startswith("infra/"):
+            return failure.kind in _FAULTS
         others = (other for other in self._commits[run.summary.origin.commit] if other is not run)
-        if trouble.passed or any(other.row(group, trouble.test).status in PASSING for other in others):
+        if failure.passed or any(other.row(group, failure.test).status in PASSING for other in others):
             return True
         line = self._branches.get(run.summary.origin.branch)
         if not line:
             return False
         position = line.index(run)
         sides = (line[:position][::-1], line[position + 1 :])
-        return all(self._passes_next(side, group, trouble) for side in sides)
+        return all(self._passes_next(side, group, failure) for side in sides)
 
-    def _passes_next(self, runs: Iterable[PastRun], group: Group, trouble: TestFailure) -> bool:
-        """Looks past repeats on the same machine. After those, a pass on it means that a bug was fixed."""
+    def _passes_next(self, runs: Iterable[PastRun], group: Group, failure: TestFailure) -> bool:
+        """Tells whether the next run passes, past repeats on this machine. A later pass there is a fix."""
         repeats = 0
         for run in (run for run in runs if group in run.sheets):
-            other = self._troubles_of(run, group).get(trouble.test)
+            other = self._by_test(run.summary.id, group).get(failure.test)
             if other and not other.passed:
-                if other.node != trouble.node or (trouble.gpus and set(other.gpus).isdisjoint(trouble.gpus)):
+                if other.node != failure.node or (failure.gpus and set(other.gpus).isdisjoint(failure.gpus)):
                     return False
                 repeats += 1
                 continue
             was_there = any(
-                booking.node == trouble.node and set(trouble.gpus) <= set(booking.gpus)
+                booking.node == failure.node and set(failure.gpus) <= set(booking.gpus)
                 for booking in run.sheets[group].bookings
             )
-            return not (repeats and was_there) and run.row(group, trouble.test).status in PASSING
+            return not (repeats and was_there) and run.row(group, failure.test).status in PASSING
         return False
-
-    def _troubles_of(self, run: PastRun, group: Group) -> dict[str, TestFailure]:
-        key = (run.summary.id, group)
-        if key not in self._troubles:
-            self._troubles[key] = {trouble.test: trouble for trouble in run.sheets[group].troubles}
-        return self._troubles[key]

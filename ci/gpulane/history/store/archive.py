@@ -65,7 +65,7 @@ class _Block(msgspec.Struct, gc=False):
 
 
 def encode_record(record: RunRecord) -> bytes:
-    """The same record always gives the same bytes."""
+    """Encodes a record. The same record always gives the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in _members(record):
@@ -97,12 +97,12 @@ def _to_block(tests: list[str], rows: dict[str, ResultRow]) -> dict[str, object]
 
 
 def _milliseconds(seconds: float) -> int:
-    """To three digits: the rest is noise, and does not compress."""
+    """Rounds a time to three digits: the rest is noise, and does not compress."""
     return round(float(f"{min(seconds, 1e9) * 1000:.3g}")) if seconds > 0 else 0
 
 
 class StoredRun:
-    """Raises DamagedError if the summary cannot be read. Later damage is left in `damage`."""
+    """A record's file. An unreadable summary raises DamagedError; later damage is left in `damage`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -171,7 +171,7 @@ class StoredRun:
 
 
 def _is_well_formed(summary: RunSummary) -> bool:
-    """These go into file names."""
+    """Checks the id, commit and time, which go into file names."""
     names_fit = re.fullmatch(r"[0-9a-f]{16} [0-9a-f]+", f"{summary.id} {summary.origin.commit}")
     return bool(names_fit) and 0 <= summary.time < 1e11
 

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ _OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "os
 
 
 class HistoryStoreError(Exception):
-    """The place cannot be read or written."""
+    """The store cannot be read or written."""
 
 
 class HistorySource(Protocol):
@@ -44,7 +45,7 @@ def open_store(location: str) -> HistoryStore:
 
 
 def copies_folder(location: str) -> Path:
-    """For copies of one remote history's records. It may be deleted at any time."""
+    """Returns the folder for copies of one remote history's records. It may be deleted at any time."""
     folder = cache_folder() / "history" / hashlib.sha256(os.fsencode(location)).hexdigest()[:16]
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,16 +82,15 @@ class Folder:
 
 
 class Bucket:
-    """Any fsspec URL. Records never change, so a copy that was fetched once stays good."""
+    """A store at any fsspec URL. Records never change, so a copy that was fetched once stays good."""
 
     def __init__(self, url: str) -> None:
         self._url = url
         self._cache = copies_folder(url)
-        self._connection: tuple[Any, str] | None = None
 
     def files(self) -> list[str]:
         with _store_errors():
-            system, root = self._connect()
+            system, root = self._connection
             system.invalidate_cache()
             try:
                 paths = system.ls(root, detail=False)
@@ -106,7 +106,7 @@ class Bucket:
         copy = self._cache / file
         with _store_errors():
             if not copy.exists():
-                system, root = self._connect()
+                system, root = self._connection
                 # One byte over is enough for the reader to refuse it.
                 write_bytes(copy, system.cat_file(f"{root}/{file}", start=0, end=limits.HISTORY_RECORD + 1))
         return copy
@@ -117,7 +117,7 @@ class Bucket:
 
     def put(self, file: str, data: bytes) -> None:
         with _store_errors():
-            system, root = self._connect()
+            system, root = self._connection
             if self._url.partition("://")[0] in _OBJECT_STORES:
                 system.pipe_file(f"{root}/{file}", data)
             else:
@@ -129,27 +129,25 @@ class Bucket:
 
     def remove(self, file: str) -> None:
         with _store_errors(), contextlib.suppress(FileNotFoundError):
-            system, root = self._connect()
+            system, root = self._connection
             system.rm_file(f"{root}/{file}")
         self.forget(file)
 
-    def _connect(self) -> tuple[Any, str]:
-        if self._connection is None:
-            try:
-                from fsspec.core import url_to_fs
-            except ImportError:
-                raise HistoryStoreError("a URL needs fsspec: pip install it beside gpulane") from None
-            system, root = url_to_fs(self._url)
-            self._connection = (system, root.rstrip("/"))
-        return self._connection
+    @cached_property
+    def _connection(self) -> tuple[Any, str]:
+        try:
+            from fsspec.core import url_to_fs
+        except ImportError:
+            raise HistoryStoreError("a URL needs fsspec: pip install it beside gpulane") from None
+        system, root = url_to_fs(self._url)
+        return system, root.rstrip("/")
 
 
 @contextlib.contextmanager
 def _store_errors() -> Iterator[None]:
-    """Each of fsspec's back ends raises errors of its own."""
+    """Turns any error into HistoryStoreError, since each of fsspec's back ends has its own."""
     try:
         yield
     except Exception as error:
-        raise HistoryStoreError(
-            str(getattr(error, "strerror", None) or error) or type(error).__name__
-        ) from None
+        reason = str(getattr(error, "strerror", None) or error)
+        raise HistoryStoreError(reason or type(error).__name__) from None

@@ -16,7 +16,7 @@ _NAME = re.compile(rf"(\d{{8}}T\d{{6}}Z)-([\w.]+)-[0-9a-f]+-([0-9a-f]{{16}}){re.
 
 
 class RecordName(NamedTuple):
-    """Sorts by time."""
+    """A record's parsed name. It sorts by time."""
 
     time: int
     branch: str  # as `slug` spells it
@@ -34,7 +34,7 @@ def name_of(summary: RunSummary) -> str:
 
 
 def parse_names(files: Iterable[str]) -> list[RecordName]:
-    """Newest first. Other files are none of history's business."""
+    """Parses records' names, newest first, and ignores other files."""
     names = []
     for file in files:
         if match := _NAME.fullmatch(file):
@@ -47,7 +47,7 @@ def parse_names(files: Iterable[str]) -> list[RecordName]:
 
 
 def newest(names: Iterable[RecordName], *, per_branch: int, most: int) -> list[RecordName]:
-    """Branches take turns, so that a busy one does not crowd a quiet one out."""
+    """Picks the newest records. Branches take turns, so that a busy one does not crowd a quiet one out."""
     seen: Counter[str] = Counter()
     ranked = []
     for name in sorted(names, reverse=True):

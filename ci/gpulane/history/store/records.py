@@ -1,11 +1,10 @@
-"""Adds and reads a shelf's records."""
+"""Adds and reads a store's records."""
 
 import contextlib
-import queue
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from gpulane.history.store.archive import DamagedError, StoredRun, encode_record
@@ -26,7 +25,7 @@ class History:
     unreachable: bool = False
 
     def warnings(self) -> list[str]:
-        """Ask last: damage may show only when a part is read."""
+        """Lists the problems. Call it last, since damage may show only when a part is read."""
         damaged = [
             f"{run.path.name} is damaged, and was skipped: {run.damage}" for run in self.runs if run.damage
         ]
@@ -34,7 +33,7 @@ class History:
 
 
 def add_record(store: HistoryStore, record: RunRecord) -> tuple[str, bool]:
-    """The record's file, and whether it was written. A damaged copy of the same run is replaced."""
+    """Stores a record, replacing a damaged copy. Returns its file, and whether it was written."""
     earlier = [name.file for name in parse_names(store.files()) if name.id == record.summary.id]
     for file in earlier:
         store.forget(file)
@@ -47,7 +46,7 @@ def add_record(store: HistoryStore, record: RunRecord) -> tuple[str, bool]:
 
 
 def find_run(store: HistoryStore, summary: RunSummary) -> StoredRun | None:
-    """A sound record of the same results, under whichever branch."""
+    """Finds a sound record of the same results, under whichever branch."""
     for name in parse_names(store.files()):
         if f"-{summary.origin.commit[:12]}-" in name.file:
             with contextlib.suppress(DamagedError, HistoryStoreError):
@@ -62,60 +61,49 @@ def _results(summary: RunSummary) -> object:
 
 
 def read_history(store: HistorySource, *, deadline: float = DEADLINE_SECONDS) -> History:
-    """Never raises, and never waits longer than `deadline` for a shelf that has stopped answering."""
-    reading = _Reading(store)
+    """Reads the newest records. It never raises, and never waits longer than `deadline` for the store."""
     ends = time.monotonic() + deadline
-    lister = threading.Thread(target=reading.list_files, daemon=True)
-    lister.start()
-    lister.join(deadline)
-    if lister.is_alive() or reading.failure:
-        return History(problems=[reading.failure or f"no answer within {deadline:g} s"], unreachable=True)
-    fetchers = [threading.Thread(target=reading.fetch_all, daemon=True) for _ in range(_FETCHERS)]
-    for fetcher in fetchers:
-        fetcher.start()
-    for fetcher in fetchers:
-        fetcher.join(max(0.0, ends - time.monotonic()))
-    return reading.close()
+    names: list[RecordName] = []
+    problems: list[str] = []
+    fetched: dict[RecordName, StoredRun | str] = {}  # or why not
 
-
-class _Reading:
-    def __init__(self, store: HistorySource) -> None:
-        self.failure = ""
-        self._store = store
-        self._names: list[RecordName] = []
-        self._waiting: queue.SimpleQueue[RecordName] = queue.SimpleQueue()
-        self._fetched: dict[RecordName, StoredRun | str] = {}  # or why not
-        self._closed = False
-
-    def list_files(self) -> None:
+    def list_files() -> None:
         try:
-            self._names = newest(parse_names(self._store.files()), per_branch=RUNS_PER_BRANCH, most=MOST_RUNS)
+            names.extend(newest(parse_names(store.files()), per_branch=RUNS_PER_BRANCH, most=MOST_RUNS))
         except HistoryStoreError as error:
-            self.failure = str(error)
-        for name in self._names:
-            self._waiting.put(name)
+            problems.append(str(error))
 
-    def fetch_all(self) -> None:
-        with contextlib.suppress(queue.Empty):
-            while not self._closed:
-                name = self._waiting.get_nowait()
-                try:
-                    self._fetched[name] = StoredRun(self._store.fetch(name.file))
-                except (HistoryStoreError, DamagedError) as error:
-                    self._store.forget(name.file)
-                    self._fetched[name] = f"{name.file} cannot be read, and was skipped: {error}"
+    def fetch_all() -> None:
+        while time.monotonic() < ends and (name := next(waiting, None)):
+            try:
+                fetched[name] = StoredRun(store.fetch(name.file))
+            except (HistoryStoreError, DamagedError) as error:
+                store.forget(name.file)
+                fetched[name] = f"{name.file} cannot be read, and was skipped: {error}"
 
-    def close(self) -> History:
-        self._closed = True
-        answers = [self._fetched.get(name) for name in self._names]
-        problems = [answer for answer in answers if isinstance(answer, str)]
-        if late := answers.count(None):
-            problems.append(f"{late} of {len(answers)} records did not arrive in time")
-        return History(distinct([answer for answer in answers if isinstance(answer, StoredRun)]), problems)
+    if not _run_until(ends, list_files, 1) or problems:
+        return History(problems=problems or [f"no answer within {deadline:g} s"], unreachable=True)
+    waiting = iter(names)
+    _run_until(ends, fetch_all, _FETCHERS)
+    answers = [fetched.get(name) for name in names]
+    problems += [answer for answer in answers if isinstance(answer, str)]
+    if late := answers.count(None):
+        problems.append(f"{late} of {len(answers)} records did not arrive in time")
+    return History(distinct([answer for answer in answers if isinstance(answer, StoredRun)]), problems)
+
+
+def _run_until(ends: float, work: Callable[[], None], count: int) -> bool:
+    """Runs `work` in daemon threads, which cannot hold up the exit. Returns whether all ended in time."""
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(0.0, ends - time.monotonic()))
+    return not any(thread.is_alive() for thread in threads)
 
 
 def distinct(runs: Sequence[StoredRun]) -> list[StoredRun]:
-    """Newest first. A run that was recorded again after a rerun counts once, with all its attempts."""
+    """Sorts runs newest first. One recorded again after a rerun counts once, with all its attempts."""
     unique = list({run.summary.id: run for run in runs}.values())
     holders = defaultdict(list)
     for run in unique:

@@ -12,7 +12,7 @@ from gpulane.investigate.bisect import forks
 from gpulane.investigate.bisect import journal as journals
 from gpulane.investigate.bisect.bisection import Narrowed, Next, WrongEnd
 from gpulane.investigate.bisect.conclusion import Conclusion
-from gpulane.investigate.bisect.journal import BisectStep, Journal
+from gpulane.investigate.bisect.journal import Journal
 from gpulane.investigate.bisect.spaces import SearchSpace, open_space
 from gpulane.investigate.bisect.steps import STEPS, Stepper
 from gpulane.investigate.options import BisectRequest
@@ -45,45 +45,39 @@ def _bisect(journal: Journal, out: Path) -> tuple[Investigation, int]:
     try:
         space = open_space(journal.request, subject, scratch / "checkout")
         folder = make_folder(out)
-        search = _Search(space, journal, folder)
-        ending = search.run(Stepper(space, scratch / "step", folder, cancellation))
+        if not journal.runs and (folder / journals.JOURNAL).exists():
+            shutil.rmtree(folder / STEPS, ignore_errors=True)
+        # A branch may have moved by the time that this is resumed.
+        request = replace(journal.request, good=space.range.good, bad=space.range.bad)
+        stepper = Stepper(space, scratch / "step", folder, cancellation)
+        journal, ending = _search(space, replace(journal, request=request), stepper, folder)
     finally:
         with cancellation.deferred():
             shutil.rmtree(scratch, ignore_errors=True)
-    result = Conclusion(space, search.journal, out, subject.without_gpu).investigation(ending)
+    result = Conclusion(space, journal, out, subject.without_gpu).investigation(ending)
     return result, 128 + cancellation.signal if cancellation.signal else EXIT_CODES[result.report.verdict]
 
 
-class _Search:
-    def __init__(self, space: SearchSpace, journal: Journal, out: Path) -> None:
-        self._space, self._out, self._progress = space, out, Progress()
-        if not journal.runs and (out / journals.JOURNAL).exists():
-            shutil.rmtree(out / STEPS, ignore_errors=True)
-        # A branch may have moved by the time that this is resumed.
-        request = replace(journal.request, good=space.range.good, bad=space.range.bad)
-        self.journal = replace(journal, request=request)
-        journals.write_journal(out, self.journal)
-
-    def run(self, stepper: Stepper) -> Narrowed | WrongEnd | None:
-        """Runs steps until the bisection ends. Returns None if it was cancelled."""
-        try:
-            while isinstance(decision := self._decide(), Next):
-                self._progress.say(f"bisect: trying {self._space.describe(decision.candidate)}")
-                self._record(stepper.run(decision.candidate))
-        except KeyboardInterrupt:
-            return None
-        finally:
-            stepper.leave()
-        return decision
-
-    def _decide(self) -> Next | Narrowed | WrongEnd:
-        span, runs = self._space.range, self.journal.runs
-        marks = journals.marks(runs, journals.bisected_failure(span, runs))
-        return forks.decide(span, marks, self.journal.request.repeat)
-
-    def _record(self, run: BisectStep) -> None:
-        self.journal = replace(self.journal, runs=(*self.journal.runs, run))
-        journals.write_journal(self._out, self.journal)
-        mark = journals.mark(run, journals.bisected_failure(self._space.range, self.journal.runs))
-        said = f"skipped: {journals.why_skipped(run)}" if mark == "skip" else mark
-        self._progress.say(f"bisect: {said}")
+def _search(
+    space: SearchSpace, journal: Journal, stepper: Stepper, out: Path
+) -> tuple[Journal, Narrowed | WrongEnd | None]:
+    """Runs and records steps until the bisection ends. The ending is None if it was cancelled."""
+    span, progress = space.range, Progress()
+    journals.write_journal(out, journal)
+    try:
+        while True:
+            marks = journals.marks(journal.runs, journals.bisected_failure(span, journal.runs))
+            decision = forks.decide(span, marks, journal.request.repeat)
+            if not isinstance(decision, Next):
+                return journal, decision
+            progress.say(f"bisect: trying {space.describe(decision.candidate)}")
+            run = stepper.run(decision.candidate)
+            journal = replace(journal, runs=(*journal.runs, run))
+            journals.write_journal(out, journal)
+            mark = journals.mark(run, journals.bisected_failure(span, journal.runs))
+            said = f"skipped: {journals.why_skipped(run)}" if mark == "skip" else mark
+            progress.say(f"bisect: {said}")
+    except KeyboardInterrupt:
+        return journal, None
+    finally:
+        stepper.leave()

@@ -109,13 +109,10 @@ class Conclusion:
 
     def _notes(self, needs_gpu: bool | None) -> list[str]:
         notes = []
-        if needs_gpu is not None:
-            said = (
-                "does not show without a GPU; try a target that has one"
-                if needs_gpu
-                else "shows without a GPU, so none is needed"
-            )
-            notes.append(f"The failure {said}.")
+        if needs_gpu:
+            notes.append("The failure does not show without a GPU; try a target that has one.")
+        elif needs_gpu is not None:
+            notes.append("The failure shows without a GPU, so none is needed.")
         failures, total = failure_rate(self._marks)
         if failures < total:
             passes = passes_needed(self._marks, self.journal.request.repeat)

@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace as changed
 from pathlib import Path
 from typing import Protocol
 
@@ -77,15 +76,14 @@ class Commits:
     def _in_worktree(self) -> Subject:
         checkout, subject = self._worktree.folder, self._subject
         for path in self._kept:
-            (checkout / path).parent.mkdir(parents=True, exist_ok=True)
-            if (self._source.top / path).is_dir():
-                shutil.copytree(
-                    self._source.top / path, checkout / path, ignore=_not_kept, dirs_exist_ok=True
-                )
+            source, copy = self._source.top / path, checkout / path
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, copy, ignore=_not_kept, dirs_exist_ok=True)
             else:
-                (checkout / path).unlink(missing_ok=True)  # it may be a link to somewhere else
-                shutil.copy(self._source.top / path, checkout / path)
-        subject = changed(subject, root=checkout / self._in_checkout(subject.root))
+                copy.unlink(missing_ok=True)  # it may be a link to somewhere else
+                shutil.copy(source, copy)
+        subject = replace(subject, root=checkout / self._in_checkout(subject.root))
         if not (subject.root / subject.file).is_file():
             name = shlex.quote(
                 os.path.relpath(self._subject.root / subject.file, self._request.sought.folder)
@@ -157,7 +155,7 @@ class Images:
         login = own.login if home and candidate.startswith(f"{home}/") else None
         spec = ImageSpec(name=own.name, ref=candidate, login=login, container=own.container)
         project = replace(project, images={**project.images, own.name: spec})
-        return changed(self._subject, project=project, target=replace(target, image_args={}))
+        return replace(self._subject, project=project, target=replace(target, image_args={}))
 
 
 def _not_kept(folder: str, names: list[str]) -> list[str]:

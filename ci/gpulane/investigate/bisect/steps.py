@@ -10,13 +10,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.builds.artifacts import discard_unrecorded
+from gpulane.history.observing import is_attributable
 from gpulane.investigate.bisect.journal import BisectStep
 from gpulane.investigate.bisect.spaces import SearchSpace
 from gpulane.investigate.bisect.swapping import with_own_caches
 from gpulane.investigate.subject import Subject, plan_subject, run_subject
 from gpulane.model.findings import Finding, FindingError
 from gpulane.model.images import FinishedBuild
-from gpulane.model.report import FINDING_CLASS, Report
+from gpulane.model.report import Report
 from gpulane.model.root_causes import make_finding
 from gpulane.results.handoffs import forget_handoff
 from gpulane.run.cancellation import Cancellation
@@ -82,8 +83,7 @@ class Stepper:
 
 
 def _read(candidate: str, report: Report, subject: Subject, folder: Path) -> BisectStep:
-    cases = [case for case in report.cases if case.classname != FINDING_CLASS]
-    ran = [case for case in cases if not (case.failure and case.failure.kind == "not-run")]
+    ran = [case for case in report.cases if is_attributable(case)]
     failures = [f for f in findings_for_cases(ran, subject.project.rules) if f.verdict != "infra"]
     known = {failure.fingerprint for failure in failures}
     others = [finding for finding in report.findings if finding.blocking and finding.fingerprint not in known]

@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import replace as changed
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,7 +20,7 @@ def with_install(subject: Subject, pip_arguments: Sequence[str], scratch: Path) 
     # A step's repeats install nothing again. pip makes the folder only once it has succeeded.
     command = f"test -d {shlex.quote(str(folder))} || {shlex.join([*pip, *pip_arguments])}"
     suite = replace(subject.suite, setup=(command, *subject.suite.setup))
-    return with_import_paths(changed(subject, suite=suite), [folder])
+    return with_import_paths(replace(subject, suite=suite), [folder])
 
 
 def with_overlay(subject: Subject, package: Path, changed_files: Sequence[str], scratch: Path) -> Subject:
@@ -36,7 +35,7 @@ def with_overlay(subject: Subject, package: Path, changed_files: Sequence[str], 
     shutil.copy(WORKER_FOLDER / "overlay.py", scratch)
     command = shlex.join([_python(subject), str(scratch / "overlay.py"), str(scratch / "overlay.json")])
     suite = replace(subject.suite, setup=(*subject.suite.setup, command))
-    return with_import_paths(changed(subject, suite=suite), [scratch / "path"])
+    return with_import_paths(replace(subject, suite=suite), [scratch / "path"])
 
 
 def with_import_paths(subject: Subject, folders: Sequence[Path]) -> Subject:
@@ -64,11 +63,11 @@ def with_mounts(subject: Subject, *, writable: Iterable[Path], read_only: Iterab
         name: replace(spec, container=replace(spec.container, mounts=(*spec.container.mounts, *mounts)))
         for name, spec in subject.project.images.items()
     }
-    return changed(subject, project=replace(subject.project, images=images))
+    return replace(subject, project=replace(subject.project, images=images))
 
 
 def _with_variable(subject: Subject, name: str, value: str) -> Subject:
-    return changed(subject, suite=replace(subject.suite, env={**subject.suite.env, name: value}))
+    return replace(subject, suite=replace(subject.suite, env={**subject.suite.env, name: value}))
 
 
 def _python(subject: Subject) -> str:

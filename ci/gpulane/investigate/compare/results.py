@@ -52,7 +52,7 @@ class _Pair:
 def compare_results(old: Path, new: Path, config: Path | None) -> Investigation:
     rules = load_rules(config)
     pair = _Pair(read_results([old], rules), read_results([new], rules), f"in {old}")
-    outcomes, versions = list(_outcome_changes(pair)), list(_version_changes(pair))
+    outcomes, versions = list(_outcome_changes(pair)), list(dict.fromkeys(_version_changes(pair)))
     slower, remarks = _metrics(pair)
     findings = [*_failures(pair), *_passed_before(pair), *slower]
     if not any(before and after for before, after in pair.cases):
@@ -101,16 +101,12 @@ def _new_skip(case: Case) -> Finding:
 
 def _version_changes(pair: _Pair) -> Iterator[VersionChange]:
     before = {pair.key(a.job.target, a.job.suite, ""): a.versions for a in pair.old.job_results if a.versions}
-    changes = []
     for results in pair.new.job_results:
-        old, new = before.get(pair.key(results.job.target, results.job.suite, "")), results.versions
+        job, new = results.job, results.versions
+        old = before.get(pair.key(job.target, job.suite, ""))
         if old and new:
-            changes += [
-                VersionChange(name=name, target=results.job.target, before=old.get(name), after=new.get(name))
-                for name in sorted({*old, *new})
-                if old.get(name) != new.get(name)
-            ]
-    yield from dict.fromkeys(changes)
+            for name in sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
+                yield VersionChange(name=name, target=job.target, before=old.get(name), after=new.get(name))
 
 
 def _metrics(pair: _Pair) -> tuple[list[Finding], list[str]]:

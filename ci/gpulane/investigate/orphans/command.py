@@ -97,14 +97,9 @@ def _fully_shown(
 
 def _only_in(suites: set[str], job_results: Sequence[JobResults], inventory: FileInventory) -> set[str]:
     """Finds files that only these suites hold: `collect_ignore` or `-m` may not empty a file in others."""
-    files = {item.file for a in job_results if a.job.suite in suites for item in a.job.items}
-    files.update(
-        *(
-            inventory.held.get(a.job.suite, ())
-            for a in job_results
-            if a.suite.command and a.job.suite in suites
-        )
-    )
+    own = [results for results in job_results if results.job.suite in suites]
+    files = {item.file for results in own for item in results.job.items}
+    files.update(*(inventory.held.get(results.job.suite, ()) for results in own if results.suite.command))
     elsewhere = (held for suite, held in inventory.held.items() if suite not in suites)
     return files.difference(*elsewhere) & inventory.files
 

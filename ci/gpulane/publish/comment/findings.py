@@ -80,12 +80,8 @@ class FindingWriter:
 
     def _blocks(self, finding: Finding) -> Iterator[str]:
         infra = finding.verdict == "infra"
-        title = (
-            _CAUSES.get(finding.cause or "", "Infrastructure failed")
-            if infra
-            else _summary(finding, _HEADING)
-        )
-        yield f"#### {ICONS[finding.verdict]} {title}"
+        cause = _CAUSES.get(finding.cause or "", "Infrastructure failed")
+        yield f"#### {ICONS[finding.verdict]} {cause if infra else _summary(finding, _HEADING)}"
         facts = [self._where(finding), *_labels(finding), self._in_the_change(finding)]
         yield " ".join(filter(None, facts))
         if len(finding.tests) > 1 and is_real(finding):
@@ -122,9 +118,8 @@ class FindingWriter:
         place = source_line(finding, self._context.changed_files) if is_real(finding) else None
         if place is None:
             return ""
-        return (
-            f"It points to {code(f'{place[0]}:{place[1]}', 200)}, in a file that this pull request changes."
-        )
+        line = code(f"{place[0]}:{place[1]}", 200)
+        return f"It points to {line}, in a file that this pull request changes."
 
     def _retries(self, finding: Finding) -> str:
         fates = rerun_fates(finding.jobs, self._context) if finding.retryable else ""

@@ -46,13 +46,8 @@ def render_comment(report: Report, context: CommentContext) -> str:
     ]
     writer = FindingWriter(report.jobs, context)
     for detail in _DETAILS:
-        blocks = [
-            *top,
-            *_findings(report.findings, writer, detail),
-            _passed_jobs(report),
-            _notes(report, detail),
-        ]
-        comment = "\n\n".join(filter(None, blocks))
+        findings = _findings(report.findings, writer, detail)
+        comment = "\n\n".join(filter(None, [*top, *findings, _passed_jobs(report), _notes(report, detail)]))
         if len(comment.encode()) <= SIZE_LIMIT:
             break
     return comment + "\n"

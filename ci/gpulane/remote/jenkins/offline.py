@@ -46,8 +46,7 @@ def take_nodes_offline(paths: Sequence[Path], *, dry_run: bool, as_json: bool) -
             decisions.append(decision)
             print(_sentence(decision, dry_run), file=sys.stderr if as_json else sys.stdout, flush=True)
     if as_json:
-        document = {"schema_version": SCHEMA_VERSION, "nodes": decisions}
-        print_text(json_text(document))
+        print_text(json_text({"schema_version": SCHEMA_VERSION, "nodes": decisions}))
     elif not decisions:
         print("No node shows a fault.")
 
