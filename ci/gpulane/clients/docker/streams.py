@@ -37,6 +37,7 @@ class ExecChannel:
         self._socket = raw_socket(stream)
         self._unread = bytearray()
         self._errors = b""
+        self._released = False
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -87,4 +88,6 @@ class ExecChannel:
             self._socket.shutdown(socket.SHUT_WR)
 
     def release(self) -> None:
-        hang_up(self._stream)
+        if not self._released:
+            self._released = True
+            hang_up(self._stream)
