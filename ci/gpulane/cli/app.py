@@ -50,11 +50,12 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        command = getattr(importlib.import_module(f"gpulane.cli.commands.{name}"), name)
+        module = importlib.import_module(f"gpulane.cli.commands.{name}")
+        command = getattr(module, name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, no_args_is_help=True)
         else:
-            app.command(name)(command)
+            app.command(name, cls=getattr(module, "Command", None))(command)
     return app
 
 

@@ -24,6 +24,7 @@ from gpulane.plan.command import plan_project
 from gpulane.plan.images import plan_images
 from gpulane.plan.selection import choose_targets
 from gpulane.results.folder import readying
+from gpulane.results.locks import idle_folder
 from gpulane.results.plans import read_plan
 from gpulane.util.console import say
 from gpulane.util.errors import InputError
@@ -102,7 +103,7 @@ def _bare_targets(architectures: Sequence[str]) -> list[Target]:
 
 def _leave_results(results: Results, plan: Plan, out: Path) -> None:
     try:
-        with readying(out):
+        with readying(out), idle_folder(out):
             records.start_folder(out, plan)
             records.record(results, plan, out)
     except OSError as error:

@@ -22,7 +22,7 @@ from gpulane.plan.plans import make_plan, with_id
 from gpulane.plan.selection import SuiteSelection, choose_targets
 from gpulane.plan.suite_files import files_of
 from gpulane.report.command import read_paths
-from gpulane.results.folder import readying
+from gpulane.results.folder import open_lock, readying
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.command import run_jobs
 from gpulane.run.folder import prepare_folder
@@ -136,8 +136,12 @@ def run_subject(
     plan, rules = plan_subject(subject), subject.project.rules
     settings = Settings(timeout=subject.timeout)
     selection = RunSelection(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
-    with cancellation.deferred():
-        run_jobs(selection, out, prepare_folder(out, selection, resume=False), rules, cancellation, runners)
+    with open_lock(out) as lock, cancellation.deferred():
+        with lock.changing():
+            lock.check_idle()
+            lock.claim(plan.id, [job.id for job in plan.jobs])
+            earlier = prepare_folder(out, selection, resume=False)
+        run_jobs(selection, out, earlier, rules, cancellation, runners)
     cancellation.check()
     return read_paths([out], None, rules, ())
 

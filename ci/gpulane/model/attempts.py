@@ -11,6 +11,7 @@ Outcome = Literal["passed", "failed", "error", "skipped"]
 Stage = Literal["doctor", "image", "build", "run"]
 SpanKind = Literal["setup", "tests", "retry", "teardown"]
 SpanStatus = Literal["passed", "failed", "stopped"]
+Properties = tuple[tuple[str, str], ...]  # names and values, as JUnit has them
 EndStatus = Literal["finished", "cancelled", "timeout"]
 
 # What the runner saw. "raised" leaves the cause to the text; "exit" is a command's or rank's exit status.
@@ -94,6 +95,8 @@ class Result(Record, frozen=True, kw_only=True, omit_defaults=True, tag="result"
     gpus: tuple[str, ...] = ()  # only on failures
     repeatable: bool = True  # False: it failed at work that only earlier tests leave to it
     compiles: tuple[CompileEvent, ...] | None = None  # None: they were not recorded
+    properties: Properties = ()
+    suite_properties: Properties = ()  # those that were recorded for its suite
 
 
 class Measurements(Record, frozen=True, kw_only=True, tag="measurements"):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gpulane.model.attempts import Failure, Outcome
+from gpulane.model.attempts import Failure, Outcome, Properties
 from gpulane.model.findings import Finding, Verdict
 from gpulane.model.history import Attribution
 from gpulane.model.measures import CompileEvent
@@ -33,6 +33,8 @@ class Case(Data, frozen=True, kw_only=True, gc=False):
     reason: str = ""  # why it was skipped
     repro: str | None = None
     compiles: tuple[CompileEvent, ...] | None = None  # None: they were not recorded
+    properties: Properties = ()
+    suite_properties: Properties = ()
 
     @property
     def id(self) -> str:

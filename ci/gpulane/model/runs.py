@@ -17,6 +17,7 @@ class Settings(Data, frozen=True, kw_only=True, omit_defaults=True):
     retries: int | None = None
     isolation: Isolation | None = None
     python: str | None = None
+    args: tuple[str, ...] | None = None  # for pytest, after each pytest suite's own
 
 
 class BaselineOptions(Data, frozen=True, kw_only=True, omit_defaults=True):

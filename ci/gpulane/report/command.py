@@ -1,18 +1,22 @@
 """Reconciles results with the plan, and writes the reports. Only `inputs` and `outputs` touch files."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpulane.model.attempts import Attempt
+from gpulane.model.phrases import listing
 from gpulane.model.plan import Plan
 from gpulane.model.report import Report
 from gpulane.model.rules import Rule
 from gpulane.report import inputs
 from gpulane.report.builder import ReportBuilder, ReportHook
 from gpulane.report.outputs import refuse_to_overwrite, write_reports
-from gpulane.results.attempts import SUFFIX
+from gpulane.results.folder import attempt_files, read_selection
 from gpulane.results.index import find_results, index_attempts, junit_to_read
+from gpulane.results.locks import FolderLock, idle_folder
 from gpulane.triage.explain import Explainer
 
 
@@ -25,20 +29,60 @@ def report_run(
     unstored: Sequence[Attempt] = (),
 ) -> Report:
     """Reports on just these jobs of the plan, from the attempts in the folder `out` and in `unstored`."""
+    return write_reports(_read_run(plan, jobs, out, rules, hooks, unstored), out)
+
+
+def report_in_folder(
+    plan: Plan,
+    jobs: Collection[str],
+    out: Path,
+    lock: FolderLock,
+    rules: Sequence[Rule],
+    new_hooks: Callable[[], Sequence[ReportHook]] = tuple,
+    unstored: Sequence[Attempt] = (),
+) -> Report:
+    """Writes the reports for all the jobs that have ended in the folder, and returns one for just these."""
+    with lock.changing():
+        stored = read_selection(out, plan.id)
+        others = [job for job in (stored.jobs if stored else ()) if job not in jobs]
+        running = lock.running(others)
+        ended = [job for job in others if job not in running]
+        report = _read_run(plan, [*jobs, *ended], out, rules, new_hooks(), unstored, running)
+        written = write_reports(report, out)
+        lock.release()
+        if not ended or written is not report:
+            return written
+        report = _read_run(plan, jobs, out, rules, new_hooks(), unstored, running)
+    note = f"The report's files also hold other jobs that ran in this folder: {listing(ended, 6)}."
+    return replace(report, notes=(*report.notes, note))
+
+
+def _read_run(
+    plan: Plan,
+    jobs: Collection[str],
+    out: Path,
+    rules: Sequence[Rule],
+    hooks: Sequence[ReportHook],
+    unstored: Sequence[Attempt],
+    running: Sequence[str] = (),
+) -> Report:
     builder = ReportBuilder(Explainer(rules), hooks)
-    index = index_attempts(sorted((out / "attempts").glob(f"*{SUFFIX}")), unstored)
+    index = index_attempts([path for path, _ in attempt_files(out, live=bool(running))], unstored)
+    if running:
+        builder.notes.append(f"Still running in this folder, and not in this report: {listing(running, 6)}.")
     builder.add_unreadable(index.problems)
     builder.notes += index.notes
     own = [stored for stored in index.attempts if stored.manifest.plan == plan.id]
     inputs.add_plan(builder, plan, [job for job in plan.jobs if job.id in jobs], own)
-    return write_reports(builder.close(), out)
+    return builder.close()
 
 
 def report_paths(
     paths: Sequence[Path], out: Path, rules: Sequence[Rule] = (), hooks: Sequence[ReportHook] = ()
 ) -> Report:
     """Reports on every job of every plan under `paths`, and on other tools' JUnit there."""
-    return write_reports(read_paths(paths, out, rules, hooks), out)
+    with idle_folder(out):
+        return write_reports(read_paths(paths, out, rules, hooks), out)
 
 
 def read_paths(

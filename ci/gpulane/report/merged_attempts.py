@@ -99,6 +99,8 @@ class MergedAttempts:
             reason=result.reason,
             repro=result.repro,
             compiles=result.compiles,
+            properties=result.properties,
+            suite_properties=result.suite_properties,
         )
         if result.classname is None and result.test in self._items:
             seen.file_cases[case.test] = worse(seen.file_cases.get(case.test, case), case)

@@ -13,6 +13,7 @@ import msgspec
 from gpulane.model.attempts import Manifest
 from gpulane.model.runs import BaselineOptions, Settings
 from gpulane.results.attempts import SUFFIX, read_manifest
+from gpulane.results.locks import FolderLock
 from gpulane.util.data import SCHEMA_VERSION, Data
 from gpulane.util.errors import InputError
 from gpulane.util.files import check_utf8, write_bytes
@@ -58,6 +59,13 @@ def readying(out: Path) -> Iterator[None]:
         ) from None
 
 
+def open_lock(out: Path) -> contextlib.closing[FolderLock]:
+    """Makes the results folder, and opens its locks. A full disk is left for the next write to report."""
+    with contextlib.suppress(OSError), readying(out):
+        pass
+    return contextlib.closing(FolderLock(out))
+
+
 def read_selection(out: Path, plan: str) -> StoredSelection | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         selection = msgspec.json.decode((out / SELECTION).read_bytes(), type=StoredSelection)
@@ -69,13 +77,17 @@ def write_selection(out: Path, selection: StoredSelection) -> None:
     write_bytes(out / SELECTION, msgspec.json.encode(selection) + b"\n")
 
 
-def attempt_files(out: Path) -> Iterator[tuple[Path, Manifest | None]]:
-    """Yields each attempt's file with its manifest, or with None if that cannot be read."""
+def attempt_files(out: Path, *, live: bool = False) -> Iterator[tuple[Path, Manifest | None]]:
+    """Yields each attempt's file with its manifest, or with None if that cannot be read.
+
+    Where another run is `live`, such a file is left out, since that run may only just have made it.
+    """
     for path in sorted((out / "attempts").glob(f"*{SUFFIX}")):
         try:
             yield path, read_manifest(path)
         except InputError:
-            yield path, None
+            if not live:
+                yield path, None
 
 
 def set_aside(out: Path, attempts: Collection[Path]) -> None:
@@ -83,7 +95,7 @@ def set_aside(out: Path, attempts: Collection[Path]) -> None:
     if not attempts:
         return
     previous = out / PREVIOUS
-    for path in (previous / "attempts").glob(f"*{SUFFIX}"):  # and no more, since the folder may be the user's
+    for path in _replaced(previous, attempts):  # and no more, since the folder may be the user's
         shutil.rmtree(previous / "logs" / path.name.removesuffix(SUFFIX), ignore_errors=True)
         path.unlink()
     for folder in ("attempts", "logs"):
@@ -96,6 +108,13 @@ def set_aside(out: Path, attempts: Collection[Path]) -> None:
         path.rename(previous / "attempts" / path.name)
         with contextlib.suppress(FileNotFoundError):
             logs.rename(previous / "logs" / logs.name)
+
+
+def _replaced(previous: Path, attempts: Collection[Path]) -> list[Path]:
+    """Lists the attempts in `previous` that give way to these: all but those of their plan's other jobs."""
+    coming = [m for path, m in attempt_files(previous.parent) if m and path in attempts]
+    plans, jobs = {manifest.plan for manifest in coming}, {manifest.job for manifest in coming}
+    return [path for path, m in attempt_files(previous) if not m or m.plan not in plans or m.job in jobs]
 
 
 def set_unreadable_aside(out: Path, attempt: Path) -> None:

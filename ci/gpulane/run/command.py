@@ -3,7 +3,9 @@
 import contextlib
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -20,8 +22,8 @@ from gpulane.model.plan import Job
 from gpulane.model.report import Report
 from gpulane.model.rules import Rule
 from gpulane.model.runs import BaselineOptions, RunRequest
-from gpulane.report.command import report_run
-from gpulane.results.folder import DiskReserve, is_disk_full
+from gpulane.report.command import report_in_folder
+from gpulane.results.folder import DiskReserve, is_disk_full, open_lock
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.folder import prepare_folder
 from gpulane.run.job import JobRun, RunState
@@ -51,22 +53,25 @@ def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
     selection = select_jobs(request)
     given = msgspec.to_builtins(BaselineOptions(history=planning.history, base=planning.base))
     baseline = selection.baseline = replace(selection.baseline, **given)
-    hooks = make_hooks(planning.config, rules, history=baseline.history, base=baseline.base)
+    new_hooks = partial(make_hooks, planning.config, rules, history=baseline.history, base=baseline.base)
+    new_hooks()  # a mistake in the quarantine file or in --history must show before any test runs
     _check_interpreters(selection)
     out = Path(os.path.abspath(request.out))
     plan, jobs = selection.plan, tuple(job.id for job in selection.jobs)
-    with cancellation.deferred():
+    with open_lock(out) as lock, cancellation.deferred():
         try:
-            earlier = prepare_folder(out, selection, resume=request.resume)
-            unstored = run_jobs(selection, out, earlier, rules, cancellation)
+            with lock.changing():
+                shared = lock.claim(plan.id, jobs)
+                earlier = prepare_folder(out, selection, resume=request.resume, shared=shared)
+            unstored = run_jobs(selection, out, earlier, rules, cancellation, building=lock.building)
         except OSError as error:  # before any job began
             if not is_disk_full(error):
                 raise
             manifest = replace(new_manifest("doctor", plan.id, "disk", plan.commit), serves=jobs)
             unstored = [unstored_attempt(manifest, error, out)]
         if cancellation.signal:  # the kill follows within seconds, which leaves no time to fetch history
-            hooks = make_hooks(planning.config, rules, history=None, base=None)
-        report = report_run(plan, jobs, out, rules, hooks, unstored)
+            new_hooks = partial(new_hooks, history=None, base=None)
+        report = report_in_folder(plan, jobs, out, lock, rules, new_hooks, unstored)
     return report, 128 + cancellation.signal if cancellation.signal else _exit_code(report)
 
 
@@ -91,6 +96,7 @@ def run_jobs(
     rules: Sequence[Rule],
     cancellation: Cancellation,
     runners: Runners = RUNNERS,
+    building: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
 ) -> list[Attempt]:
     """Runs the selected jobs in turn. Returns the attempts that a full disk kept from being stored whole."""
     plan, chosen = with_settings(selection.plan, selection.settings), {job.id for job in selection.jobs}
@@ -112,7 +118,7 @@ def run_jobs(
         runs = (JobRun(state, job, earlier.get(job.id, [])) for job in plan.jobs if job.id in chosen)
         needed = {job_run.job.id: job_run for job_run in runs if job_run.remaining.needed}
         jobs = [job_run.job for job_run in needed.values()]
-        for job in _prepare_jobs(state, jobs, recheck=selection.just_planned):
+        for job in _prepare_jobs(state, jobs, building(), recheck=selection.just_planned):
             _run_on_healthy_gpus(needed.pop(job.id))
     return state.unstored
 
@@ -126,7 +132,9 @@ def _run_on_healthy_gpus(job_run: JobRun) -> None:
         job_run.run()
 
 
-def _prepare_jobs(state: RunState, jobs: list[Job], *, recheck: bool) -> list[Job]:
+def _prepare_jobs(
+    state: RunState, jobs: list[Job], turn: AbstractContextManager[None], *, recheck: bool
+) -> list[Job]:
     """Checks this host, gets images and builds, records what fails, and returns the other jobs."""
     plan, root, out = state.plan, state.root, state.out
     with contextlib.suppress(KeyboardInterrupt), state.cancellation.immediate():
@@ -135,8 +143,9 @@ def _prepare_jobs(state: RunState, jobs: list[Job], *, recheck: bool) -> list[Jo
             from gpulane.builds.stage import ensure_builds
             from gpulane.images.stage import ensure_images
 
-            jobs = _without(jobs, ensure_images(plan, jobs, root=root, out=out, recheck=recheck))
-            jobs = _without(jobs, ensure_builds(plan, jobs, root=root, out=out, recheck=recheck))
+            with turn:
+                jobs = _without(jobs, ensure_images(plan, jobs, root=root, out=out, recheck=recheck))
+                jobs = _without(jobs, ensure_builds(plan, jobs, root=root, out=out, recheck=recheck))
     return jobs  # after a signal too, so that each is recorded as cancelled
 
 

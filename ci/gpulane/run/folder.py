@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.model.attempts import Attempt
+from gpulane.model.attempts import Attempt, Manifest
 from gpulane.model.runs import BaselineOptions
 from gpulane.results import folder as results_folder
 from gpulane.results.index import index_attempts
@@ -13,12 +13,21 @@ from gpulane.results.plans import write_plan
 from gpulane.results.rounds import in_order
 from gpulane.run.selection import RunSelection
 
+_Manifests = dict[Path, Manifest | None]
 
-def prepare_folder(out: Path, selection: RunSelection, *, resume: bool) -> dict[str, list[Attempt]]:
-    """Prepares the folder, and returns each job's earlier attempts, oldest first, if the run is resumed."""
+
+def prepare_folder(
+    out: Path, selection: RunSelection, *, resume: bool, shared: bool = False
+) -> dict[str, list[Attempt]]:
+    """Prepares the folder, and returns each job's earlier attempts, oldest first, if the run is resumed.
+
+    `shared` says that other jobs of the plan are running there.
+    """
     with results_folder.readying(out):
-        results_folder.remove_reports(out)
-        earlier = _read_earlier(out, selection) if resume else _clear(out, selection)
+        if not shared:  # or else the others will replace them
+            results_folder.remove_reports(out)
+        attempts = dict(results_folder.attempt_files(out, live=shared))
+        earlier = _read_earlier(out, attempts, selection) if resume else _clear(out, attempts, selection)
         selected = results_folder.read_selection(out, selection.plan.id)
         jobs = dict.fromkeys([*(selected.jobs if selected else ()), *(job.id for job in selection.jobs)])
         baseline = _storable(selection.baseline)
@@ -39,9 +48,9 @@ def _storable(baseline: BaselineOptions) -> BaselineOptions:
     return replace(baseline, history=shown(baseline.history))
 
 
-def _read_earlier(out: Path, selection: RunSelection) -> dict[str, list[Attempt]]:
+def _read_earlier(out: Path, attempts: _Manifests, selection: RunSelection) -> dict[str, list[Attempt]]:
     own = []
-    for path, manifest in results_folder.attempt_files(out):
+    for path, manifest in attempts.items():
         if manifest is None:
             results_folder.set_unreadable_aside(out, path)
         elif manifest.plan == selection.plan.id and manifest.stage == "run":
@@ -52,12 +61,12 @@ def _read_earlier(out: Path, selection: RunSelection) -> dict[str, list[Attempt]
     return {job: in_order(attempts) for job, attempts in earlier.items()}
 
 
-def _clear(out: Path, selection: RunSelection) -> dict[str, list[Attempt]]:
+def _clear(out: Path, attempts: _Manifests, selection: RunSelection) -> dict[str, list[Attempt]]:
     """Sets outdated attempts aside. Other shards of this plan stay, and so do its images and builds."""
     jobs = {job.id for job in selection.jobs}
     outdated = [
         path
-        for path, manifest in results_folder.attempt_files(out)
+        for path, manifest in attempts.items()
         if manifest is None
         or manifest.plan != selection.plan.id
         or (manifest.stage == "run" and manifest.job in jobs)

@@ -18,7 +18,7 @@ from gpulane.model.report import Report
 from gpulane.model.runs import RunRequest
 from gpulane.plan.command import plan_project
 from gpulane.plan.images import build_of, image_of
-from gpulane.report.command import report_run
+from gpulane.report.command import report_in_folder
 from gpulane.results import folder as results_folder
 from gpulane.results.attempts import read_attempt
 from gpulane.results.handoffs import read_handoff
@@ -34,11 +34,12 @@ def prepare(request: RunRequest, *, with_builds: bool) -> tuple[Report, int]:
     rules = load_rules(request.planning.config)
     plan, root, jobs = _choose(request)
     out = Path(os.path.abspath(request.out))
-    earlier = _prepare_folder(out, plan)
     recheck = request.plan_file is None
     blocked = {job.id for job in jobs}
-    with cancellation.deferred():
-        with contextlib.suppress(KeyboardInterrupt), cancellation.immediate():
+    with results_folder.open_lock(out) as lock, cancellation.deferred():
+        with lock.changing():
+            earlier = _prepare_folder(out, plan, shared=lock.claim(plan.id, blocked))
+        with contextlib.suppress(KeyboardInterrupt), cancellation.immediate(), lock.building():
             wanted = [job for job in jobs if not with_builds or build_of(plan.builds, job.target)]
             failed = before_build(_for_builds(plan) if with_builds else plan, wanted, root=root, out=out)
             wanted = [job for job in wanted if job.id not in failed]
@@ -50,7 +51,7 @@ def prepare(request: RunRequest, *, with_builds: bool) -> tuple[Report, int]:
                 failed |= ensure_builds(plan, ready, root=root, out=out, recheck=recheck)
             blocked = failed
         if blocked:
-            report = report_run(plan, blocked, out, rules)
+            report = report_in_folder(plan, blocked, out, lock, rules)
         else:
             notes = (*_new_notes(out, earlier), *_summary(plan, jobs, out, with_builds))
             report = Report(verdict="passed", findings=(), notes=notes, commit=plan.commit)
@@ -73,14 +74,15 @@ def _choose(request: RunRequest) -> tuple[Plan, Path, list[Job]]:
     return plan, checked_root(plan, jobs, request), jobs
 
 
-def _prepare_folder(out: Path, plan: Plan) -> set[Path]:
+def _prepare_folder(out: Path, plan: Plan, *, shared: bool) -> set[Path]:
     """Prepares the results folder, and returns the attempts that it already holds."""
     with results_folder.readying(out):
-        attempts = dict(results_folder.attempt_files(out))
+        attempts = dict(results_folder.attempt_files(out, live=shared))
         results_folder.set_aside(
             out, [path for path, manifest in attempts.items() if not manifest or manifest.plan != plan.id]
         )
-        results_folder.remove_reports(out)
+        if not shared:
+            results_folder.remove_reports(out)
         write_plan(out / results_folder.PLAN, plan)
     return set(attempts)
 
@@ -89,7 +91,7 @@ def _new_notes(out: Path, earlier: set[Path]) -> list[str]:
     attempts = [
         read_attempt(path)
         for path, manifest in results_folder.attempt_files(out)
-        if manifest and path not in earlier
+        if manifest and manifest.stage != "run" and path not in earlier
     ]
     return [record.text for attempt in attempts for record in attempt.records if isinstance(record, Note)]
 

@@ -69,8 +69,8 @@ def _from_plan_file(request: RunRequest, file: Path) -> RunSelection:
 
 def _resumed(request: RunRequest) -> RunSelection:
     plan = _stored_plan(request)
-    _check_same_tests(plan, request)
     earlier = folder.read_selection(request.out, plan.id)
+    _check_same_tests(plan, request, earlier.settings if earlier else request.settings)
     jobs = [job for job in plan.jobs if earlier is None or request.jobs or job.id in earlier.jobs]
     jobs = _filter_jobs(plan, of_targets_and_suites(plan, jobs, request), request)
     settings = (
@@ -103,14 +103,14 @@ def _stored_plan(request: RunRequest) -> Plan:
     return plan
 
 
-def _check_same_tests(plan: Plan, request: RunRequest) -> None:
+def _check_same_tests(plan: Plan, request: RunRequest, earlier: Settings) -> None:
     """Refuses to resume a run of other tests. The same command with --resume added is accepted."""
     if request.paths:
         asked = plan_paths(request.paths, root=Path.cwd(), args=request.pytest_args)
         same = _tests_of(asked) == _tests_of(plan)
     else:
         same = request.plan_file is None or read_plan(request.plan_file).id == plan.id
-    if not same:
+    if not same or request.settings.args not in (None, earlier.args):
         raise InputError(
             f"{request.out} holds a run of other tests, or with other pytest arguments; "
             "give --resume alone to finish that run, or leave it out to start a new one"
@@ -198,11 +198,15 @@ def with_settings(plan: Plan, settings: Settings) -> Plan:
     """Applies the command line's settings. The plan keeps its id: they change how tests run, not which."""
     given = msgspec.to_builtins(settings)
     for_targets = {"python": given.pop("python")} if "python" in given else {}
+    args = tuple(given.pop("args", ()))
     for_items = {name: given[name] for name in ("timeout", "isolation") if name in given}
     return replace(
         plan,
         targets={name: replace(target, **for_targets) for name, target in plan.targets.items()},
-        suites={name: replace(suite, **given) for name, suite in plan.suites.items()},
+        suites={
+            name: replace(suite, **given, args=suite.args + (args if suite.traits.needs_pytest else ()))
+            for name, suite in plan.suites.items()
+        },
         jobs=tuple(
             replace(job, items=tuple(replace(item, **for_items) for item in job.items)) for job in plan.jobs
         ),

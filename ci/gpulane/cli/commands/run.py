@@ -2,9 +2,10 @@ import itertools
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from gpulane.cli import options
 from gpulane.cli.options import DEFAULT_OUT, argument, option, time_option
@@ -16,12 +17,23 @@ class Isolation(StrEnum):
     fresh = "fresh"
 
 
+class Command(TyperCommand):
+    """Takes pytest's arguments anywhere among gpulane's own."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        from gpulane.cli.pytest_arguments import sort_arguments
+
+        own = [param for param in self.get_params(ctx) if isinstance(param, TyperOption)]
+        takes_value = {name: not param.is_flag for param in own for name in param.opts}
+        return super().parse_args(ctx, sort_arguments(args, takes_value))
+
+
 def run(
     arguments: Annotated[
         list[str] | None,
         argument(
             "PATH",
-            "Folders, files or node ids to run on this machine, and after -- any arguments for pytest. "
+            "Folders, files or node ids to run on this machine, and any arguments for pytest. "
             "None: the jobs of gpulane.toml.",
         ),
     ] = None,
@@ -64,10 +76,6 @@ def run(
 
     paths = tuple(itertools.takewhile(lambda argument: not argument.startswith("-"), arguments or ()))
     pytest_args = tuple((arguments or ())[len(paths) :])
-    if pytest_args and not paths:
-        raise InputError(
-            "pytest's arguments need a PATH before them; for a suite, set `args` in gpulane.toml"
-        )
     if paths and (plan or target or suite):
         raise InputError("PATHs make a suite of their own, so leave out --plan, --target and --suite")
     if resume and out and resume.resolve() != out.resolve():
@@ -76,7 +84,7 @@ def run(
         out=resume or out or DEFAULT_OUT,
         resume=resume is not None,
         paths=paths,
-        pytest_args=pytest_args,
+        pytest_args=pytest_args if paths else (),
         planning=PlanRequest(
             config=config,
             targets=target or (),
@@ -98,6 +106,7 @@ def run(
             retries=retries,
             isolation=isolation.value if isolation else None,
             python=python,
+            args=None if paths else pytest_args or None,
         ),
     )
     report, exit_code = run_jobs(request)

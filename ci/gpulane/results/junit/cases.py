@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import cast, get_args
 
 from junitparser import Element, Skipped, SystemOut
+from junitparser import Properties as PropertyList
 from junitparser.junitparser import Result
 from msgspec.structs import replace
 
-from gpulane.model.attempts import Failure, FailureKind, Outcome
+from gpulane.model.attempts import Failure, FailureKind, Outcome, Properties
 from gpulane.model.report import Case
 from gpulane.results.junit.elements import TestCase
 from gpulane.results.junit.names import pytest_repro
@@ -23,6 +24,7 @@ _STATUSES: dict[str, Outcome] = {
     **dict.fromkeys(("error", "errored", "aborted", "interrupted", "panicked", "timedout"), "error"),
     **dict.fromkeys(("skip", "skipped", "notrun", "disabled", "suppressed", "ignored", "pending"), "skipped"),
 }
+_BADNESS = ("passed", "skipped", "error", "failed")
 _PYTEST_ERROR = re.compile(r"^[ \t]*E +(\S.*(?:\n[ \t]*E .*)*)", re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")
 
@@ -36,8 +38,9 @@ def case_from(element: TestCase, suite: str, source: str) -> Case:
         source=source,
         outcome="passed",
         seconds=parse_seconds(element.time or ""),
+        properties=properties_of(element),
     )
-    if element.status is None and not any(element):
+    if element.status is None and element.stated_result is None and not any(element):
         return case
     case = _with_results(case, element)
     if last := case.failure or (case.earlier[-1] if case.earlier else None):
@@ -59,6 +62,11 @@ def parse_seconds(text: str) -> float:
 
 def output_of(element: Element) -> str:
     return "\n".join(output.text for output in element.iterchildren(SystemOut) if output.text)
+
+
+def properties_of(element: Element) -> Properties:
+    entries = (entry for group in element.iterchildren(PropertyList) for entry in group)
+    return tuple((entry.name, entry.value or "") for entry in entries if entry.name)
 
 
 def failure_from(results: Sequence[Result], owner: Element | None = None) -> Failure:
@@ -100,7 +108,7 @@ def _with_results(case: Case, element: TestCase) -> Case:
     # Surefire's rerunFailure means that no try passed. Nor does a skip make up for a failure.
     if retries and (skips or element.is_rerun):
         return replace(case, outcome="failed", failure=earlier[-1], earlier=earlier[:-1])
-    status = (element.status or "").strip().lower()
+    status = _status(element)
     outcome = _STATUSES.get(status, "skipped" if skips else "error")
     if outcome in ("failed", "error"):
         kind: FailureKind = "raised" if status in _STATUSES else "not-run"
@@ -113,6 +121,12 @@ def _with_results(case: Case, element: TestCase) -> Case:
         failure = Failure(kind="not-run", message=reason, output=output_of(element))
         return replace(case, outcome="error", failure=failure)
     return replace(case, outcome="skipped", reason=sys.intern(reason))
+
+
+def _status(element: TestCase) -> str:
+    """Returns the `status` or the `result` attribute, whichever says worse of the test."""
+    words = [(word or "").strip().lower() for word in (element.status, element.stated_result)]
+    return max(words, key=lambda word: _BADNESS.index(_STATUSES.get(word, "error")))
 
 
 def _ctest_could_not_start(element: TestCase, reason: str) -> bool:

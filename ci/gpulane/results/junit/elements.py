@@ -10,6 +10,11 @@ class TestCase(xunit2.TestCase):
     time = Attr()
     file = Attr()
     status = Attr()
+    stated_result = Attr()
+
+
+# junitparser names an attribute after its field, and has another use for the field `result`.
+vars(TestCase)["stated_result"].name = "result"
 
 
 class TestSuite(xunit2.TestSuite):

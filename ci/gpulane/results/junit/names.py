@@ -5,6 +5,7 @@ import shlex
 
 # The name of the root element of the files that gpulane writes, and the prefix of their properties.
 OWN_NAME = "gpulane"
+OWN_PROPERTIES = tuple(f"{OWN_NAME}.{name}" for name in ("plans", "target", "suite", "prefix"))
 
 _PYTHON_FRAME = re.compile(r"^\s*([^\s:]+\.py):\d+: ", re.MULTILINE)
 

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure
 from gpulane.model.report import SEVERITY, Case
-from gpulane.results.junit.cases import case_from, failure_from, output_of
+from gpulane.results.junit.cases import case_from, failure_from, output_of, properties_of
 from gpulane.results.junit.elements import TestCase, TestSuite
-from gpulane.results.junit.names import OWN_NAME, join_node_id
+from gpulane.results.junit.names import OWN_NAME, OWN_PROPERTIES, join_node_id
 from gpulane.results.junit.stream import stream_junit
 
 _UNRECORDED_TRY = Failure(message="failed and was run again; the JUnit file does not say why")
@@ -29,6 +29,7 @@ def read_junit(path: Path) -> list[Case]:
 class _Suite:
     element: TestSuite
     name: str
+    first: int  # how many cases were read before it
     cases: list[Case] = field(default_factory=list)
     saw_failure: bool = False  # in it or in a suite within it, on any try
 
@@ -45,7 +46,7 @@ class _Reader:
 
     def start_suite(self, element: TestSuite) -> None:
         inherited = self._open[-1].name if self._open else ""
-        self._open.append(_Suite(element, element.name or inherited))
+        self._open.append(_Suite(element, element.name or inherited, len(self.cases)))
 
     def add_case(self, element: TestCase) -> None:
         suite = self._open[-1]
@@ -77,6 +78,10 @@ class _Reader:
         if len(cases) == 1 and cases[0].failure and not cases[0].failure.output:
             cases[0] = replace(cases[0], failure=replace(cases[0].failure, output=output_of(suite.element)))
         self.cases += cases
+        recorded = tuple(entry for entry in properties_of(suite.element) if entry[0] not in OWN_PROPERTIES)
+        if recorded and len(self.cases) > suite.first:  # any one of its cases can carry them
+            last = self.cases[-1]
+            self.cases[-1] = replace(last, suite_properties=(*recorded, *last.suite_properties))
 
     def _lists_each_try(self, suite: _Suite) -> bool:
         """Whether pytest wrote a <testcase> for each rerun and failed tear-down. It does not count those."""

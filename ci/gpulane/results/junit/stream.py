@@ -95,6 +95,8 @@ class _Builder:
             return
         if text:
             element.text = str(text)
+            if element.tag == "property":  # some tools write a long value as text
+                element.attrib.setdefault("value", element.text)
         elif element.tag == "testcase":
             self._listener.add_case(TestCase.fromelem(element))
         else:

@@ -11,7 +11,7 @@ from junitparser import xunit2
 from gpulane.model.attempts import Failure
 from gpulane.model.report import Case, Report, count_outcomes, stand_in_cases
 from gpulane.results.junit.elements import TestCase, TestSuite, TestSuites
-from gpulane.results.junit.names import OWN_NAME, split_node_id
+from gpulane.results.junit.names import OWN_NAME, OWN_PROPERTIES, split_node_id
 from gpulane.util.escape import ANSI_COLOUR
 from gpulane.util.files import replacing
 
@@ -41,15 +41,23 @@ def _document(report: Report) -> Iterator[bytes]:
         prefix = prefixes[target, suite]
         element = TestSuite(_legal("/".join(filter(None, (target, suite))) or "tests"))
         _set_totals(element, members)
-        element.append(junitparser.Properties())
-        properties = {"plans": " ".join(report.plans), "target": target, "suite": suite, "prefix": prefix}
-        for name in filter(properties.get, properties):
-            element.add_property(f"{OWN_NAME}.{name}", _legal(properties[name]))
+        own = zip(OWN_PROPERTIES, (" ".join(report.plans), target, suite, prefix), strict=True)
+        properties = junitparser.Properties()
+        for name, value in (*(entry for entry in own if entry[1]), *_recorded_properties(members)):
+            properties.add_property(junitparser.Property(_legal(name), _legal(value)))
+        element.append(properties)
         yield element.tostring().removesuffix(b"</testsuite>")
         for start in range(0, len(members), _BATCH):
             yield _serialise(members[start : start + _BATCH], prefix)
         yield b"\n</testsuite>\n"
     yield b"</testsuites>\n"
+
+
+def _recorded_properties(cases: Sequence[Case]) -> Iterator[tuple[str, str]]:
+    """Yields the suite's properties, and then each test's behind its id: the schema gives a test none."""
+    of_suite = dict.fromkeys(entry for case in cases for entry in case.suite_properties)
+    yield from (entry for entry in of_suite if entry[0] not in OWN_PROPERTIES)
+    yield from ((f"{case.id}::{name}", value) for case in cases for name, value in case.properties)
 
 
 def _serialise(cases: Sequence[Case], prefix: str) -> bytes:

@@ -38,4 +38,6 @@ def results_from_reports(reports: Iterable[tuple[str, list[Case]]]) -> Iterator[
                 failure=case.failure,
                 reason=case.reason,
                 repro=case.repro,
+                properties=case.properties,
+                suite_properties=case.suite_properties,
             )
