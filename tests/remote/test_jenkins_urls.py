@@ -9,7 +9,7 @@ from gpulane.cli.commands.triage import triage_paths
 from gpulane.model.remote import RemoteBuild, RemoteJob
 from gpulane.remote.urls import NoAnswerError, triage_builds, triage_urls
 from gpulane.report.triage_outputs import write_triage_folder
-from gpulane.triage.scan import LARGE_LOG
+from gpulane.triage.scan.scanner import LARGE_LOG
 from gpulane.util.errors import InputError
 from support.cli import gpulane
 from support.jenkins import PLUGINS, Answer, Stage, Step, branch, case, failing, suite

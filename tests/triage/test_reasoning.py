@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpulane.model.findings import overall_verdict
-from gpulane.triage import cleaning
 from gpulane.triage.logs import triage_log
-from gpulane.triage.rulebook import built_in_rules, markers
+from gpulane.triage.rules.library import built_in_rules, markers
+from gpulane.triage.scan import cleaning
 
 OUTAGE = "curl: (6) Could not resolve host: files.example"
 EXIT = "##[error]Process completed with exit code 1."

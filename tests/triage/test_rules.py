@@ -13,8 +13,10 @@ from pydantic import ValidationError
 from gpulane.config.rules import RuleTable
 from gpulane.model.advice import default_action
 from gpulane.model.findings import CAUSES
-from gpulane.triage.prefilter import fragments, spellings
-from gpulane.triage.rulebook import built_in_rules, contains, markers, matches, rulebook
+from gpulane.triage.rules.library import built_in_rules, markers
+from gpulane.triage.rules.patterns import contains, matches
+from gpulane.triage.scan.prefilter import fragments, spellings
+from gpulane.triage.scan.rulebook import rulebook
 
 RULES = [*markers(), *built_in_rules()]
 each_rule = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
@@ -29,7 +31,7 @@ def test_examples_and_counterexamples(rule):
 
 
 def rule_tables():
-    for path in sorted((files("gpulane.triage") / "rules").iterdir(), key=str):
+    for path in sorted(files("gpulane.triage.rules").glob("*.toml"), key=str):
         yield from tomllib.loads(path.read_text(encoding="utf-8")).items()
 
 
@@ -121,3 +123,16 @@ def test_choices_are_spelt_out():
 def test_a_bad_rule_is_refused(table, complaint):
     with pytest.raises(ValidationError, match=complaint):
         RuleTable.model_validate(table)
+
+
+def test_no_code_spells_a_rule_s_name():
+    causes = {cause for causes in CAUSES.values() for cause in causes}
+    names = {name for name, _ in rule_tables()} - causes - {"cancelled"}
+    for path in files("gpulane.triage").rglob("*.py"):
+        assert not names & set(re.findall(r'"([\w-]+)"', path.read_text(encoding="utf-8"))), path
+
+
+def test_every_tag_is_asked_about():
+    source = "".join(path.read_text(encoding="utf-8") for path in files("gpulane.triage").rglob("*.py"))
+    tags = {tag for _, table in rule_tables() for tag in table.get("tags", ())}
+    assert [tag for tag in tags if f'"{tag}"' not in source] == []

@@ -9,11 +9,14 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gpulane.model.rules import Rule
-from gpulane.triage import cleaning, scan
-from gpulane.triage.hyperscan_filter import HyperscanFilter, scan_filter_for
 from gpulane.triage.logs import analyse_log
-from gpulane.triage.prefilter import fragments
-from gpulane.triage.rulebook import Rulebook, built_in_rules, contains, markers, rulebook
+from gpulane.triage.rules.library import built_in_rules, markers
+from gpulane.triage.rules.patterns import contains
+from gpulane.triage.scan import cleaning
+from gpulane.triage.scan import scanner as scan
+from gpulane.triage.scan.hyperscan_filter import HyperscanFilter, scan_filter_for
+from gpulane.triage.scan.prefilter import fragments
+from gpulane.triage.scan.rulebook import Rulebook, rulebook
 
 PREFIXES = ["", "", "2030-01-02T03:04:05.1Z ", "[rank3]: ", "\x1b[31m", "#7 1.25 ", "E   ", "50%\r", "é "]
 LINE_ENDS = ["\n", "\n", "\r\n", "  \n", "\x1b[0m\n", " ", " x" * 1100 + "\n"]

@@ -8,9 +8,9 @@ import msgspec
 import psutil
 import pytest
 
-from gpulane.triage.hyperscan_filter import scan_filter_for
-from gpulane.triage.read_ahead import map_ahead
-from gpulane.triage.scan import LARGE_LOG
+from gpulane.triage.scan.hyperscan_filter import scan_filter_for
+from gpulane.triage.scan.read_ahead import map_ahead
+from gpulane.triage.scan.scanner import LARGE_LOG
 from gpulane.util.cache import FileCache
 from support.cli import gpulane
 

@@ -3,8 +3,8 @@
 import pytest
 
 from gpulane.model.findings import CAUSES
-from gpulane.triage.activity import latest_activity
-from gpulane.triage.vocabulary import families, family_of, outage_in
+from gpulane.triage.decide.activity import latest_activity
+from gpulane.triage.rules.vocabulary import families, family_of, outage_in
 
 each_family = pytest.mark.parametrize("family", families(), ids=lambda family: family.name)
 

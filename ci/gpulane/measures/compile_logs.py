@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpulane.model.findings import Evidence
 from gpulane.model.measures import CompileEvent
-from gpulane.triage.lines import parse_line
+from gpulane.triage.scan.lines import parse_line
 from gpulane.util.escape import ANSI_ESCAPE
 from gpulane.util.secrets import mask
 

@@ -25,3 +25,4 @@ class Rule(Data, frozen=True, kw_only=True):
     # Only built-in rules set these.
     role: Role = "cause"
     explained_by: tuple[str, ...] = ()  # the infra causes that are known to produce such a line
+    tags: tuple[str, ...] = ()  # what triage may ask about a rule; it never goes by a rule's name

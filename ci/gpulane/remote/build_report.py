@@ -15,7 +15,7 @@ from gpulane.report.masking import Masker
 from gpulane.triage.explain import Explainer
 from gpulane.triage.logs import NOTHING_FOUND, Analysis, analyse_log
 from gpulane.triage.overlap import without_repeated_tests
-from gpulane.triage.scan import SCAN_OPTIONS
+from gpulane.triage.scan.scanner import SCAN_OPTIONS
 from gpulane.util.retry import ServiceError, retrying
 
 _CODE: tuple[Verdict, ...] = ("test", "build")

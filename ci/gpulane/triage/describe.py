@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.fingerprints import normalise, without_quoted
 from gpulane.model.root_causes import make_finding
-from gpulane.triage.lines import Line
-from gpulane.triage.signals import Signal
+from gpulane.triage.matches import Signal
+from gpulane.triage.scan.lines import Line
 from gpulane.util.secrets import mask
 
 _HOST = re.compile(r"://(?:[^/@\s]*@)?([\w.-]+)|host='([\w.-]+)'")
@@ -26,8 +26,8 @@ def describe(root: Signal, source: str) -> Finding:
         lines.insert(min(len(lines), 3), root.frame.line)
         if root.raised and not root.raised.message and root.frame.source:
             summary = f"{summary.rstrip(':')}: {root.frame.source}"
-    if root.message:
-        summary = f"{summary.rstrip(':')}: {root.message.body}"
+    if root.match.message:
+        summary = f"{summary.rstrip(':')}: {root.match.message.body}"
     applies = root.rule.verdict in (root.verdict, "unknown")
     finding = make_finding(
         root.verdict,
@@ -54,7 +54,7 @@ def _key(root: Signal) -> str:
         return root.rule.name
     raised, frame = root.raised, root.frame
     if raised is None:
-        return normalise(mask(f"{root.line.body} {root.message.body if root.message else ''}"))
+        return normalise(mask(f"{root.line.body} {root.match.message.body if root.match.message else ''}"))
     message = normalise(mask(raised.message))
     if root.cause == "import":
         return f"{raised.type} {message}"

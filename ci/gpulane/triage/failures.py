@@ -11,15 +11,15 @@ from gpulane.model.findings import CAUSES, Evidence, Finding
 from gpulane.model.fingerprints import normalise
 from gpulane.model.root_causes import make_finding
 from gpulane.model.rules import Rule
-from gpulane.triage.causes import explain_test, own_failure
+from gpulane.triage.decide.failed_tests import explain_test, own_failure
+from gpulane.triage.decide.recognise import classify_exception
 from gpulane.triage.describe import describe
-from gpulane.triage.lines import Line
+from gpulane.triage.formats.python import parse_exception
 from gpulane.triage.logs import triage_log
+from gpulane.triage.matches import Raised, Signal
 from gpulane.triage.reader import read_log
-from gpulane.triage.recognise import classify_exception
-from gpulane.triage.rulebook import Rulebook, rulebook
-from gpulane.triage.signals import Signal
-from gpulane.triage.tracebacks import Raised, parse_exception
+from gpulane.triage.scan.lines import Line
+from gpulane.triage.scan.rulebook import Rulebook, rulebook
 
 Stage = Literal["test", "build"]
 
@@ -125,7 +125,7 @@ def _signal_from_message(failure: Failure, book: Rulebook) -> Signal | None:
     if rest and (inner := parse_exception(rest[0].strip())):
         raised, rest = inner._replace(wrapped=True), []
     more = " ".join(rest)
-    return classify_exception(book, Line(0, raised.text, raised.text), raised, None, more)
+    return classify_exception(book, Line(0, raised.text, raised.text), raised, more)
 
 
 def _without_message(failure: Failure, source: str) -> Finding:

@@ -14,7 +14,7 @@ from gpulane.model.rules import Rule
 from gpulane.triage.log_files import JunitFile, Log, open_inputs
 from gpulane.triage.logs import analyse_log
 from gpulane.triage.overlap import without_repeated_tests
-from gpulane.triage.scan import SCAN_OPTIONS
+from gpulane.triage.scan.scanner import SCAN_OPTIONS
 from gpulane.util.errors import InputError
 
 

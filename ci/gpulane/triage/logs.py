@@ -9,15 +9,18 @@ from msgspec.structs import replace
 from gpulane.model.findings import Finding
 from gpulane.model.root_causes import fold, make_finding
 from gpulane.model.rules import Rule
-from gpulane.triage.causes import explain_test, root_causes
+from gpulane.triage.decide.causes import root_causes
+from gpulane.triage.decide.failed_tests import explain_test
+from gpulane.triage.decide.fallback import apply_fallback
+from gpulane.triage.decide.guard import guarded
+from gpulane.triage.decide.wording import errors_near
 from gpulane.triage.describe import describe, evidence_of
-from gpulane.triage.fallback import apply_fallback, errors_near
-from gpulane.triage.lines import Line
+from gpulane.triage.formats.outline import Outline, Step
+from gpulane.triage.matches import MACHINE_FAULTS, Signal
 from gpulane.triage.reader import read_log
-from gpulane.triage.rulebook import Rulebook, rulebook
-from gpulane.triage.scan import ScanOptions
-from gpulane.triage.signals import MACHINE_FAULTS, Signal
-from gpulane.triage.steps import Outline, Step
+from gpulane.triage.scan.lines import Line
+from gpulane.triage.scan.rulebook import Rulebook, rulebook
+from gpulane.triage.scan.scanner import ScanOptions
 from gpulane.util.secrets import mask
 
 _MAX_REASONS = 100
@@ -165,11 +168,16 @@ def _describe(root: Signal, step: Step, analysis: Analysis) -> Finding:
         above = [line for line in step.clues if 0 < root.line.number - line.number < 30]
         root.support[:0] = [line for line in above[-1:] if line not in root.support]
     if len(root.support) < 2 and not root.tests and not root.frame:
-        root.add_support(*errors_near(root, step)[:2])
-    what = "/".join(filter(None, (root.verdict, root.cause)))
+        # What follows the end of its branch is another branch's.
+        root.add_support(
+            *errors_near(root.line.number, step.tail, root.stopped_at if step.parallel else 0)[:2]
+        )
+    root.match = guarded(root.match)
     how = "as nothing better accounts for it" if root.role == "symptom" else "as a root cause"
     where = f' in step "{step.title[:80]}"' if step.title else ""
-    analysis.note(root.line, f"rule {root.rule.name} gives {what}{where}, {how}")
+    analysis.note(root.line, f"rule {root.rule.name} gives {root.match.label}{where}, {how}")
+    for adjustment in root.match.adjustments:
+        analysis.note(root.line, f"adjusted by {adjustment}")
     if root.support:
         analysis.note(
             root.line, f"folded into it: line {', '.join(str(line.number) for line in root.support)}"

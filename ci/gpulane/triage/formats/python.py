@@ -1,10 +1,10 @@
 """Parses Python's tracebacks, as the interpreter and pytest print them."""
 
 import re
-from typing import NamedTuple
 
-from gpulane.triage.cursor import LineCursor
-from gpulane.triage.lines import Line
+from gpulane.triage.matches import Frame, Raised
+from gpulane.triage.scan.cursor import LineCursor
+from gpulane.triage.scan.lines import Line
 
 _SUFFIXES = "Error|Exception|Failed|Failure|Timeout|Expired|Interrupt|Exit|Unsupported|Denied|NotFound"
 _KNOWN = re.compile(
@@ -26,28 +26,6 @@ _CARETS = re.compile(r"[\^~ ]+$")
 _CHECKERS = re.compile(
     r"[/\\](?:unittest|_pytest|(?:torch|numpy|pandas)[/\\]_?testing)[/\\]|contextlib\.py|_dynamo[/\\]test_case"
 )
-
-
-class Frame(NamedTuple):
-    file: str
-    function: str
-    source: str
-    line: Line
-
-    @property
-    def file_name(self) -> str:
-        return self.file.replace("\\", "/").rpartition("/")[2]
-
-
-class Raised(NamedTuple):
-    type: str  # without its module
-    message: str
-    text: str  # type and message as printed, without wrappers
-    wrapped: bool = False  # Dynamo or Inductor caught it, and raised it again as their own
-
-    @property
-    def is_assertion(self) -> bool:
-        return self.type.endswith(("AssertionError", "AssertionFailedError")) or self.type == "Failed"
 
 
 def parse_exception(body: str, *, certain: bool = False) -> Raised | None:
@@ -126,3 +104,25 @@ def end_of_traceback(header: LineCursor) -> LineCursor | None:
         ):
             return None if cursor.line.body.startswith("assert ") else cursor
     return None
+
+
+def traceback_above(cursor: LineCursor) -> bytes:
+    """The text from the start of an exception's traceback to its line."""
+    return cursor.text_before(6000).rpartition(b"Traceback")[2].rpartition(b"____")[2]
+
+
+def continuation(cursor: LineCursor) -> list[Line]:
+    """The further lines of a message, where it is plain that it goes on."""
+    body = cursor.line.body
+    if not (body.endswith(":") or "NCCL error" in body or "Client Error" in body):
+        return []
+    lines = []
+    for line in cursor.after(4):
+        if (
+            line.process != cursor.line.process
+            or parse_exception(line.body)
+            or line.body.startswith(("Trace", "File "))
+        ):
+            break
+        lines.append(line)
+    return lines

@@ -1,18 +1,26 @@
-"""Follows test runners through a step: which test is being reported, and what became of each."""
+"""Follows pytest, unittest, gtest and others through a step: which test is reported, and its result."""
 
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 from gpulane.model.rules import Rule
-from gpulane.triage.cursor import LineCursor
-from gpulane.triage.lines import Line
-from gpulane.triage.recognise import classify_exception
-from gpulane.triage.rulebook import Rulebook, expression
-from gpulane.triage.signals import MACHINE_FAULTS, Signal, chained
-from gpulane.triage.steps import MAX_TESTS, FailedTest, Step
-from gpulane.triage.tracebacks import parse_exception
+from gpulane.triage.formats.outline import MAX_TESTS, FailedTest, Step
+from gpulane.triage.formats.python import parse_exception
+from gpulane.triage.matches import MACHINE_FAULTS, Raised, Signal
+from gpulane.triage.rules.patterns import expression
+from gpulane.triage.scan.cursor import LineCursor
+from gpulane.triage.scan.lines import Line
 
 _PHASE = re.compile(r"ERROR (?:at \w+ of|collecting) ")
 _HARMLESS_SECTIONS = re.compile(r"RERUNS|warnings summary|PASSES|XFAILURES|XPASSES|slowest")
+
+
+class Judge(NamedTuple):
+    """The decisions that parsing needs on its way."""
+
+    exception: Callable[[Line, Raised], Signal]
+    chain: Callable[[Signal, Signal, bool], Signal]
 
 
 def captured(marker: Rule, line: Line) -> str:
@@ -34,8 +42,8 @@ def _same_test(known: str, name: str) -> bool:
 class Sessions:
     """Assigns each signal of a step to the test that it belongs to, or to the step."""
 
-    def __init__(self, book: Rulebook, step: Step) -> None:
-        self.book, self.step = book, step
+    def __init__(self, step: Step, judge: Judge) -> None:
+        self.step, self._judge = step, judge
         self.passed_at: int | None = None  # the line of the last summary, if it was a pass
         self.running = False
         self._started = 0
@@ -78,7 +86,7 @@ class Sessions:
             for signals in (self._current.raised, self._current.output):
                 if earlier in signals:
                     signals.remove(earlier)
-        return chained(earlier, later, direct=direct)
+        return self._judge.chain(earlier, later, direct)
 
     def leave_test(self) -> None:
         self._current, self._in_output, self._harmless = None, False, False
@@ -122,7 +130,7 @@ class Sessions:
         test.reports = [*test.reports[-1:], cursor.line]
         message = cursor.line.body.partition(f"{name} - ")[2]
         if raised := parse_exception(message, certain=True):
-            test.summary = classify_exception(self.book, cursor.line, raised, None)
+            test.summary = self._judge.exception(cursor.line, raised)
 
     def _new_test(self, name: str, line: Line) -> FailedTest:
         test = FailedTest(name, line)

@@ -1,77 +1,21 @@
 """Compiles the built-in rules and the user's, so that all are tried at once."""
 
-import tomllib
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, lru_cache
-from pathlib import Path
 from typing import Any
 
-import msgspec
 import re2
 
 from gpulane.model.rules import Rule
-from gpulane.triage.hyperscan_filter import HyperscanFilter, scan_filter_for
-from gpulane.triage.prefilter import fragments
+from gpulane.triage.rules.library import built_in_rules, markers
+from gpulane.triage.rules.patterns import compiled_set, contains, matcher, matches, re2_options
+from gpulane.triage.scan.hyperscan_filter import HyperscanFilter, scan_filter_for
+from gpulane.triage.scan.prefilter import fragments
 from gpulane.util.cache import FileCache
 from gpulane.util.errors import InputError
 
-_FOLDER = Path(__file__).with_name("rules")
-
-# The first rule that matches a line decides it, so the order matters, here and within each file.
-_FILES = ("noise", "claims", "machine", "build", "services", "tests", "last_resort")
-
 # The marker that a line is, if any, and the rules that it matches, in order.
 Meaning = tuple[Rule | None, tuple[Rule, ...]]
-
-
-def _load(name: str) -> tuple[Rule, ...]:
-    tables = tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
-    return tuple(_rule(key, table) for key, table in tables.items())
-
-
-def _rule(name: str, table: dict[str, Any]) -> Rule:
-    pattern = table["pattern"]
-    joined = pattern if isinstance(pattern, str) else "|".join(pattern)
-    return msgspec.convert({**table, "name": name, "pattern": joined}, Rule)
-
-
-@cache
-def built_in_rules() -> tuple[Rule, ...]:
-    return tuple(rule for name in _FILES for rule in _load(name))
-
-
-@cache
-def markers() -> tuple[Rule, ...]:
-    """The rules for lines that give a log its structure. The reader has a handler for each name."""
-    return _load("markers")
-
-
-def _options(*, prefilter: bool = False) -> Any:
-    options = re2.Options()
-    options.log_errors = False
-    # A third of this is for the prefilter's states. If they outgrow it, the scan becomes many times slower.
-    options.max_mem = (300 if prefilter else 48) << 20
-    options.never_capture = options.never_nl = prefilter
-    return options
-
-
-@cache
-def expression(pattern: str) -> Any:
-    return re2.compile(pattern, _options())
-
-
-def matches(rule: Rule, body: bytes) -> bool:
-    return bool(_matcher(rule.pattern).Match(body)) and not (rule.unless and contains(rule.unless, body))
-
-
-def contains(pattern: str, text: bytes) -> bool:
-    return bool(_matcher(pattern).Match(text))
-
-
-@cache
-def _matcher(pattern: str) -> Any:
-    """Compiles a pattern as a set of one, which matches faster because it need not say where."""
-    return _compiled_set([pattern])
 
 
 @cache
@@ -79,23 +23,14 @@ def _any_fragment(pattern: str) -> str:
     return "|".join(fragments(pattern))
 
 
-def _compiled_set(patterns: Iterable[str]) -> Any:
-    compiled = re2.Set.SearchSet(_options())
-    for pattern in patterns:
-        compiled.Add(pattern)
-    compiled.Compile()
-    return compiled
-
-
 class Rulebook:
     def __init__(self, own: tuple[Rule, ...]) -> None:
         for rule in own:
             try:
-                _matcher(rule.pattern)
+                matcher(rule.pattern)
             except re2.error:
                 raise InputError(f"rule {rule.name}: its pattern is not an RE2 expression") from None
         self.own = frozenset(rule.name for rule in own)
-        self.generic = next(rule for rule in built_in_rules() if rule.name == "exception")
         self._markers = len(markers())
         self._all = (*markers(), *own, *(rule for rule in built_in_rules() if rule.name not in self.own))
         self._ignoring = [index for index, rule in enumerate(self._all) if rule.verdict == "ignore"]
@@ -125,7 +60,7 @@ class Rulebook:
         wanted = sorted(fragment for fragment, owners in self._owners if not owners.issubset(self._ignoring))
         # Anchored behind "any bytes", RE2 needs only its forward automaton, and gives the match's end.
         pattern = rf"\C*?(?:{'|'.join(wanted)})"
-        return re2.compile(pattern.encode(), _options(prefilter=True))
+        return re2.compile(pattern.encode(), re2_options(prefilter=True))
 
     def find(self, data: bytes, start: int, stop: int) -> int:
         found = self._prefilter.match(data, start, stop)
@@ -156,11 +91,11 @@ class Rulebook:
     @cached_property
     def _fragments(self) -> Any:
         # An entry for each fragment, not each rule, lets RE2 merge their common starts across rules.
-        return _compiled_set(fragment for fragment, _ in self._owners)
+        return compiled_set(fragment for fragment, _ in self._owners)
 
     @cached_property
     def _noise(self) -> Any:
-        return _compiled_set(self._all[index].pattern for index in self._ignoring)
+        return compiled_set(self._all[index].pattern for index in self._ignoring)
 
     def _candidates(self, text: bytes) -> set[int]:
         # A Hyperscan filter that exists already saves building a large automaton.

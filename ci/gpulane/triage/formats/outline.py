@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from gpulane.model.fingerprints import normalise
-from gpulane.triage.cursor import LineCursor
-from gpulane.triage.lines import Line
-from gpulane.triage.signals import Signal
+from gpulane.triage.matches import Signal
+from gpulane.triage.scan.cursor import LineCursor
+from gpulane.triage.scan.lines import Line
 
 # An error that stops a job is followed by at most this many lines of unwinding and summaries.
 NEARBY = 200
@@ -113,8 +113,8 @@ class Step:
 
 def _identity(signal: Signal) -> str:
     where = f"{signal.frame.file_name} {signal.frame.source}" if signal.frame else ""
-    if signal.message:
-        where += normalise(signal.message.body)
+    if signal.match.message:
+        where += normalise(signal.match.message.body)
     return f"{normalise(signal.line.body)} {where}."
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpulane.triage.cleaning import CHUNK_SIZE, is_longer, plain_text, rechunk
-from gpulane.triage.cursor import LONGEST_LINE, Block, LineCursor
-from gpulane.triage.hyperscan_filter import HyperscanFilter
-from gpulane.triage.lines import Line
-from gpulane.triage.read_ahead import map_ahead
-from gpulane.triage.rulebook import Meaning, Rulebook
+from gpulane.triage.scan.cleaning import CHUNK_SIZE, is_longer, plain_text, rechunk
+from gpulane.triage.scan.cursor import LONGEST_LINE, Block, LineCursor
+from gpulane.triage.scan.hyperscan_filter import HyperscanFilter
+from gpulane.triage.scan.lines import Line
+from gpulane.triage.scan.read_ahead import map_ahead
+from gpulane.triage.scan.rulebook import Meaning, Rulebook
 from gpulane.util.cache import FileCache
 
 LARGE_LOG = 16 << 20  # about where Hyperscan starts to repay its cost

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from gpulane.triage.prefilter import best_substring, fragments, spellings
+from gpulane.triage.scan.prefilter import best_substring, fragments, spellings
 from gpulane.util.cache import FileCache
 
 _CHARACTER = r"(?:[ !\"#%&',\-/0-9:;<=>@A-Z_`a-z~]|\\[ -/:-@\[-`{-~])"

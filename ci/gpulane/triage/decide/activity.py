@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpulane.triage.rulebook import contains, expression
+from gpulane.triage.rules.patterns import contains, expression
 
 Activity = Literal["compiling", "installing", "testing"]
 

@@ -1,13 +1,16 @@
 """Tells a real outage during a test from one that the test simulated."""
 
 import re
-from collections.abc import Iterable
-from itertools import takewhile
 
-from gpulane.triage.cursor import LineCursor
-from gpulane.triage.lines import Line
-from gpulane.triage.rulebook import contains
-from gpulane.triage.tracebacks import Frame, Raised
+from gpulane.triage.formats.jvm import stack_of_test
+from gpulane.triage.matches import Frame, Raised
+from gpulane.triage.rules.patterns import contains
+from gpulane.triage.scan.cursor import LineCursor
+
+# No outage raises these: they are mistakes in code, whatever their message quotes.
+_MISTAKES = frozenset(
+    ("AttributeError", "IndexError", "KeyError", "NameError", "SyntaxError", "TypeError", "UnboundLocalError")
+)
 
 _SIMULATED = r"(?i)(?:^|[^/\w.-])(?:simulated|fake|mock(?:ed)?|injected|intentional|deliberate)(?:$|[^/\w.-])"
 _PROVOKES = re.compile(
@@ -33,20 +36,6 @@ _SOCKET_FRAME = r"[/\\](?:socket|ssl|http[/\\]client|urllib3[/\\](?:util[/\\])?c
 _REFUSAL = re.compile(r"(?i)denied|forbidden|unauthori[sz]ed|\b40[13]\b")
 _RAISES_NEW_ERROR = re.compile(r"raise [\w.]+\(")
 
-# Other languages, which print the stack below the error.
-_FRAME = re.compile(r"at |# \./|[\w.$/]+\.[\w$<>]+\([\w .]+(?::\d+)?\)$")
-_IN_STACK = re.compile(r"Caused by: |Suppressed: |\.\.\. \d+ (?:more|common)|\[\.\.\.\]$|>? *\d* ?\|")
-_TEST_FRAME = (
-    r"\.(?:spec|test)\.[jt]sx?:|\btests?/\S+\.[jt]s:|Context\.<anonymous>|_(?:spec|test)\.rb:\d"
-    r"|(?:Tests?|Suite|Spec|IT)\.(?:java|scala|kt|groovy|cs):|\(Test\w*\.(?:java|scala|kt):"
-    r"|\b(?:org\.(?:junit|testng|scalatest|mockito)|io\.netty)\."
-)
-_TEST_METHOD = re.compile(r"(?:Tests?|Suite|Spec|IT)\.([\w$]+)\(")
-_TEST_HEADING = re.compile(r"<<< (?:ERROR|FAILURE)!$|^\S+ > .* FAILED$|^● \S|^\d+\) \w+\([\w.]+\)$")
-_SYSTEM_CALL = re.compile(
-    r"at (?:\S+/)?(?:java\.n?io|sun\.nio|jdk\.internal|System\.IO)\."
-    r"|at .*\bnode:(?:fs|internal/fs)|Native Method\)$"
-)
 _REMOTE = re.compile(r"https://|toomanyrequests|pull rate limit")
 
 
@@ -91,28 +80,22 @@ def is_mocked_refusal(raised: Raised, frame: Frame | None, *, in_test: bool) -> 
 
 def raised_by_non_python_test(cause: str | None, cursor: LineCursor) -> bool:
     """Whether a failed test in Java, JavaScript or the like caused what reads as an outage."""
-    below = _stack(cursor.after(200))
-    above = _stack(cursor.before(200)) if cursor.line.body.startswith("Caused by: ") else []
-    frames = [body for body in (*below, *above) if _FRAME.match(body)]
-    in_test = contains(_TEST_FRAME, "\n".join(frames).encode(errors="replace"))
-    if not (in_test or any(_TEST_HEADING.search(line.body) for line in cursor.before(2))):
+    stack = stack_of_test(cursor)
+    if stack is None:
         return False
-    if any(provokes_faults(name) for frame in frames for name in _TEST_METHOD.findall(frame)):
+    if any(provokes_faults(name) for name in stack.methods):
         return True
-    first_cause = max(
-        (place for place, body in enumerate(below) if body.startswith("Caused by: ")), default=0
-    )
-    origin = next((body for body in below[first_cause:] if _FRAME.match(body)), "")
     if cause == "disk-full":
         # A mock takes the stack of its caller, so only a system call shows that the disk is full.
-        return not _SYSTEM_CALL.search(origin)
+        return not stack.from_system_call
     beyond_tests = cause in ("gpu-hardware", "gpu-unavailable", "container-runtime")
     if beyond_tests or (cause == "rate-limit" and _REMOTE.search(cursor.line.body)):
-        return contains(_TEST_FRAME, origin.encode(errors="replace"))
+        return stack.from_test
     return True  # they mostly talk to servers of their own
 
 
-def _stack(lines: Iterable[Line]) -> list[str]:
-    return list(
-        takewhile(lambda body: _FRAME.match(body) or _IN_STACK.match(body), (line.body for line in lines))
-    )
+def can_be_infra(raised: Raised, frame: Frame | None) -> bool:
+    """Whether an exception can be a real outage, not an assertion about one or a simulated one."""
+    if raised.is_assertion or raised.type in _MISTAKES or is_simulated(raised.message):
+        return False
+    return frame is None or not is_raised_by_a_test(frame)

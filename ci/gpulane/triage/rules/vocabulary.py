@@ -1,17 +1,14 @@
 """Classifies a line that no rule knows by its words: a subject, and what is wrong with it."""
 
 import re
-import tomllib
 from functools import cache
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from gpulane.model.rules import Rule
-from gpulane.triage.lines import Line
-from gpulane.triage.rulebook import contains
-from gpulane.triage.signals import Signal
+from gpulane.triage.rules.library import tables
+from gpulane.triage.rules.patterns import says
 from gpulane.util.data import Data
 
 # A line with these words is about the code's own checks or servers, whatever outage it seems to describe.
@@ -32,6 +29,7 @@ class Family(Data, frozen=True, kw_only=True):
     unless: str | None = None
     anchor: str | None = None  # what an exception must name as well
     effects: str | None = None  # what fails in turn, after an outage with this cause
+    tags: tuple[str, ...] = ()
     examples: tuple[str, ...] = ()
     counterexamples: tuple[str, ...] = ()
 
@@ -45,22 +43,15 @@ class Family(Data, frozen=True, kw_only=True):
 
     @property
     def rule(self) -> Rule:
-        return Rule(name=self.name, pattern=self.condition, verdict=self.verdict, cause=self.cause)
-
-    def signal(self, line: Line) -> Signal:
-        return Signal(self.rule, line, self.verdict, self.cause, "symptom", last_seen=line.number)
-
-
-def says(words: str, text: str) -> bool:
-    return contains(f"(?im){words}", text.encode(errors="replace"))
+        return Rule(
+            name=self.name, pattern="", verdict=self.verdict, cause=self.cause, role="symptom", tags=self.tags
+        )
 
 
 @cache
 def families() -> tuple[Family, ...]:
-    text = (Path(__file__).with_name("rules") / "vocabulary.toml").read_text(encoding="utf-8")
-    return tuple(
-        msgspec.convert({**table, "name": name}, Family) for name, table in tomllib.loads(text).items()
-    )
+    found = tables("vocabulary").items()
+    return tuple(msgspec.convert({**table, "name": name}, Family) for name, table in found)
 
 
 def family_of(text: str) -> Family | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpulane.triage.lines import Line, parse_line
+from gpulane.triage.scan.lines import Line, parse_line
 
 LONGEST_LINE = 2000
 _FAR = 2000

@@ -1,0 +1,1 @@
+"""Classifies matched lines, and groups symptoms under their causes."""

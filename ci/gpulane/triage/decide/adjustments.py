@@ -1,0 +1,74 @@
+"""The one table of what may change the classification that a rule gave."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from gpulane.triage.decide import by_line, by_step
+from gpulane.triage.decide.facts import Classification, Facts
+from gpulane.triage.formats.outline import Step
+from gpulane.triage.matches import Match, Signal
+
+# When an adjustment can be made: as the line is read, once its step is over, as it explains a failed test,
+# or as it becomes a root cause.
+Stage = Literal["line", "step", "test", "root"]
+
+
+class Adjustment(NamedTuple):
+    name: str  # shown by `--explain`
+    stage: Stage
+    apply: Callable[[Match, Facts], Classification | None]  # pure; None: it does not apply
+
+
+# In order: each sees the result of those above it. The guard on `infra` comes after them all.
+ADJUSTMENTS = (
+    Adjustment("limit-raised", "line", by_line.limit_raised),
+    Adjustment("failed-assertion", "line", by_line.failed_assertion),
+    Adjustment("compilers-own-check", "line", by_line.compilers_own_check),
+    Adjustment("during-download", "line", by_line.during_download),
+    Adjustment("raised-by-test", "line", by_line.raised_by_test),
+    Adjustment("only-a-warning", "line", by_line.only_a_warning),
+    Adjustment("doubtful-outage", "line", by_line.doubtful_outage),
+    Adjustment("limit-by-activity", "line", by_line.limit_by_activity),
+    Adjustment("raised-by-engine", "line", by_line.raised_by_engine),
+    Adjustment("raised-in-build", "line", by_line.raised_in_build),
+    Adjustment("outage-in-exception", "step", by_step.outage_in_exception),
+    Adjustment("in-package-build", "step", by_step.in_package_build),
+    Adjustment("compiler-crash", "step", by_step.compiler_crash),
+    Adjustment("run-time-compiler", "step", by_step.run_time_compiler),
+    Adjustment("failed-a-test", "test", by_step.failed_a_test),
+    Adjustment("words-by-activity", "root", by_step.words_by_activity),
+    Adjustment("relayed-by-engine", "root", by_step.relayed_by_engine),
+    Adjustment("counted-failure", "root", by_step.counted_failure),
+)
+
+
+def adjust(match: Match, stage: Stage, facts: Facts) -> Match:
+    for adjustment in ADJUSTMENTS:
+        if adjustment.stage == stage and (answer := adjustment.apply(match, facts)):
+            match = reclassified(match, answer, adjustment.name)
+    return match
+
+
+def adjust_step(signals: Sequence[Signal], step: Step) -> None:
+    """Makes each adjustment to all of a step's signals before the next, since they look at one another."""
+    ours = [signal for signal in signals if not signal.own]
+    for adjustment in ADJUSTMENTS:
+        if adjustment.stage == "step":
+            facts = Facts(neighbours=[signal.match for signal in ours], step=step)
+            for signal in ours:
+                if answer := adjustment.apply(signal.match, facts):
+                    signal.match = reclassified(signal.match, answer, adjustment.name)
+
+
+def reclassified(match: Match, answer: Classification, name: str) -> Match:
+    changed = match._replace(
+        rule=answer.rule or match.rule,
+        verdict=answer.verdict,
+        cause=answer.cause,
+        role=answer.role or match.role,
+        tentative=match.tentative if answer.tentative is None else answer.tentative,
+    )
+    if changed == match:
+        return match
+    note = f"{name} ({match.label} to {changed.label})" if changed.label != match.label else name
+    return changed._replace(adjustments=(*match.adjustments, note))

@@ -1,0 +1,143 @@
+"""The adjustments that go by a line and the text around it."""
+
+import re
+
+from gpulane.triage.decide.activity import latest_activity
+from gpulane.triage.decide.facts import Classification, Facts, as_build, as_clue, as_rule
+from gpulane.triage.decide.simulated_faults import (
+    is_mocked_refusal,
+    is_provoked,
+    is_simulated,
+    raised_by_non_python_test,
+)
+from gpulane.triage.decide.wording import is_warning
+from gpulane.triage.formats.python import traceback_above
+from gpulane.triage.matches import Match
+from gpulane.triage.rules.library import tagged
+from gpulane.triage.rules.patterns import contains
+
+# Surefire repeats each test's error at the end, without the stack that tells whose doing it was.
+_RECAP = re.compile(r"\w\.[\w$]+(?::\d+\S*)? » \w")
+_SOCKET_ERRORS = (
+    "ConnectionResetError",
+    "ConnectionAbortedError",
+    "TimeoutError",
+    "timeout",
+    "SSLError",
+    "URLError",
+)
+_DOWNLOAD_FRAMES = (
+    r"/pip/_vendor/|/huggingface_hub/|/botocore/|/conda/gateways/|, in (?:urlretrieve|_?download_url\w*)\b"
+    r"|(?s:/(?:urllib3?|http)/.*/ssl\.py)"
+)
+_DOWNLOAD = r"Downloading:? \S*https?://[^\n]*\n[^\n]*Traceback$"
+_LOCAL = r"localhost|127\.0\.0\.1|mock\.py"
+_ENGINE_FRAME = (
+    r"\sat (?:PluginClassLoader |hudson\.|jenkins\.|org\.jenkinsci\.|org\.csanchez\.|io\.fabric8\.)"
+    r"|hudson\.slaves\."
+)
+_BUILD_FRAMES = (
+    r'[/"]setup\.py", line|build_meta\.py"|_in_process\.py"|"<string>", line \d+, in get_'
+    r"|/(?:setuptools|_?distutils|conda_build|scikit_build_core)/"
+)
+
+
+def limit_raised(match: Match, facts: Facts) -> Classification | None:
+    """A running program raised it, so it is not the build's time or memory that ran out."""
+    return (
+        Classification("test", match.cause)
+        if match.raised and match.verdict == "unknown" and match.cause
+        else None
+    )
+
+
+def failed_assertion(match: Match, facts: Facts) -> Classification | None:
+    asserted = match.raised and match.raised.is_assertion and match.is_generic
+    return Classification(match.verdict, "assertion") if asserted else None
+
+
+def compilers_own_check(match: Match, facts: Facts) -> Classification | None:
+    """An assertion that Dynamo or Inductor wrapped is theirs, not the test's."""
+    wrapped = match.raised and match.raised.wrapped and match.cause == "assertion" and not match.own
+    return Classification(match.verdict, "exception") if wrapped else None
+
+
+def during_download(match: Match, facts: Facts) -> Classification | None:
+    """A socket's error names no peer, but its traceback may show a remote one."""
+    cursor = facts.cursor
+    if (
+        not (cursor and match.raised and match.raised.type in _SOCKET_ERRORS)
+        or match.own
+        or match.verdict != "test"
+    ):
+        return None
+    traceback = traceback_above(cursor)
+    announced = contains(_DOWNLOAD, cursor.text_before(len(traceback) + 300).removesuffix(traceback)[-300:])
+    remote = announced or contains(_DOWNLOAD_FRAMES, traceback)
+    if remote and not contains(_LOCAL, traceback + cursor.line.body.encode()):
+        return as_rule(tagged("download-traceback"), "cause")
+    return None
+
+
+def raised_by_test(match: Match, facts: Facts) -> Classification | None:
+    """The stack shows that a test or its mock made the outage up."""
+    cursor, raised = facts.cursor, match.raised
+    if not (cursor and match.is_outage) or (raised and match.cause == "gpu-hardware"):
+        return None
+    mocked = raised and match.cause == "credentials" and is_mocked_refusal(raised, match.frame, in_test=False)
+    traced = raised and (match.frame or cursor.line.raised)
+    if (
+        mocked
+        or (traced and is_provoked(traceback_above(cursor)))
+        or raised_by_non_python_test(match.cause, cursor)
+    ):
+        return as_rule(tagged("provoked"), None if raised else "cause")
+    return None
+
+
+def only_a_warning(match: Match, facts: Facts) -> Classification | None:
+    if match.own or (match.raised is None and not is_warning(match.line)):
+        return None
+    if match.raised:
+        return as_clue(match) if match.line.warning else None
+    fatal = match.cause == "gpu-hardware" or "fatal-warning" in match.rule.tags
+    return None if fatal else Classification(match.verdict, match.cause, tentative=True)
+
+
+def doubtful_outage(match: Match, facts: Facts) -> Classification | None:
+    """Loose wording does not excuse a test run, nor does a fault that calls itself simulated."""
+    if match.raised or not match.is_outage:
+        return None
+    loose = match.during_tests and match.role == "symptom"
+    return (
+        as_clue(match) if loose or is_simulated(match.line.body) or _RECAP.search(match.line.body) else None
+    )
+
+
+def limit_by_activity(match: Match, facts: Facts) -> Classification | None:
+    """Gives a time or memory limit to the build or the tests, by which of them was running."""
+    if not (facts.cursor and match.verdict == "unknown" and match.cause):
+        return None
+    if activity := latest_activity(facts.cursor.text_before(8000) + match.line.text.encode()):
+        return Classification("test" if activity == "testing" else "build", match.cause)
+    if match.cause == "oom" and "any-sender" not in match.rule.tags:
+        return Classification("test", "oom")
+    return Classification("unknown", None)
+
+
+def raised_by_engine(match: Match, facts: Facts) -> Classification | None:
+    """An action or Jenkins raised the exception, rather than the project."""
+    if not (facts.cursor and match.raised and match.is_generic) or match.frame or match.role == "clue":
+        return None
+    text = b" at " + match.line.body.encode(errors="replace") + facts.cursor.text_after(300)
+    engines = match.line.text.startswith("##[error]") or contains(_ENGINE_FRAME, text)
+    return Classification("unknown", None, "symptom") if engines else None
+
+
+def raised_in_build(match: Match, facts: Facts) -> Classification | None:
+    cursor = facts.cursor
+    if not (cursor and match.raised) or match.verdict != "test" or match.own:
+        return None
+    traceback = cursor.text_before(6000).rpartition(b"Traceback")[2]
+    building = contains(_BUILD_FRAMES, traceback) or b"[end of output]" in cursor.text_after(300)
+    return as_build(match) if building else None

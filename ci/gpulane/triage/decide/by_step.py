@@ -1,0 +1,117 @@
+"""The adjustments that go by the rest of a step, or by the test that failed."""
+
+from typing import Literal
+
+from gpulane.triage.decide.activity import Activity
+from gpulane.triage.decide.facts import Classification, Facts, as_build, as_rule
+from gpulane.triage.decide.relations import MESSAGE, TRACEBACK, may_report_outage
+from gpulane.triage.decide.wording import errors_near, is_noise, is_warning
+from gpulane.triage.formats.outline import Step
+from gpulane.triage.matches import Match
+from gpulane.triage.rules.patterns import says
+from gpulane.triage.rules.vocabulary import Family, family_of, outage_in
+from gpulane.triage.scan.lines import Line
+from gpulane.triage.scan.rulebook import Rulebook
+
+_RUN_TIME_COMPILER = (
+    r"torchinductor_|_inductor\.|InductorError|CppCompileError|triton\.(?:compiler|runtime)|/comgr-\w+/|miopenStatus"
+    r"|triton/(?:runtime|compiler|backends)/\S+\.py|(?:nv|hip)rtc(?:: | compil|_error)|PassManager::run"
+    r"|MLIR pass pipeline|cupy\S*\.Compile|XlaRuntimeError"
+)
+_ARGUMENT_ERRORS = ("ValueError", "NotImplementedError", "Unsupported")
+_BY_ACTIVITY: dict[Activity, tuple[Literal["build", "test"], str]] = {
+    "compiling": ("build", "compile"),
+    "installing": ("build", "configure"),
+    "testing": ("test", "exception"),
+}
+
+
+def outage_in_exception(match: Match, facts: Facts) -> Classification | None:
+    """An exception outside any test, which no rule knows, describes an outage and names where it is."""
+    raised = match.raised
+    if raised is None or match.verdict != "test" or match.during_tests or not may_report_outage(match):
+        return None
+    family = outage_in(raised.text)
+    if family is None or not (family.anchor and says(family.anchor, raised.text)):
+        return None
+    checked = raised.type in _ARGUMENT_ERRORS and family.cause not in ("network", "rate-limit")
+    return None if checked else as_rule(family.rule)
+
+
+def in_package_build(match: Match, facts: Facts) -> Classification | None:
+    if match.verdict != "test" or not (match.raised or "panicked at" in match.line.body):
+        return None
+    builds = (other.line.number for other in facts.neighbours if "package-build" in other.rule.tags)
+    near = any(-2 * TRACEBACK <= number - match.line.number <= MESSAGE for number in builds)
+    return as_build(match) if near else None
+
+
+def compiler_crash(match: Match, facts: Facts) -> Classification | None:
+    """A crash just before a build error is a crash of the compiler."""
+    if match.cause != "crash" or "on-device" in match.rule.tags:
+        return None
+    errors = (
+        other.line.number for other in facts.neighbours if other.verdict == "build" and not other.raised
+    )
+    near = any(0 < number - match.line.number <= MESSAGE for number in errors)
+    return Classification("build", "compile") if near else None
+
+
+def run_time_compiler(match: Match, facts: Facts) -> Classification | None:
+    """What Inductor, Triton or NVRTC cannot compile is an error of the running program."""
+    if match.verdict != "build":
+        return None
+    if any("build-system" in other.rule.tags and not other.raised for other in facts.neighbours):
+        return None
+    near = (
+        other for other in facts.neighbours if abs(other.line.number - match.line.number) <= 2 * TRACEBACK
+    )
+    text = "\n".join(f"{other.line.body} {other.frame.file if other.frame else ''}" for other in near)
+    if not says(_RUN_TIME_COMPILER, text):
+        return None
+    return Classification("test", "oom" if match.cause == "oom" else "exception")
+
+
+def failed_a_test(match: Match, facts: Facts) -> Classification | None:
+    """What failed a test is a cause, and is the test's unless it is an outage."""
+    if match.verdict in ("test", "infra") or match.own:
+        return Classification(match.verdict, match.cause, "cause", tentative=False)
+    cause = match.cause if match.cause in ("oom", "timeout") else "exception"
+    return Classification("test", cause, "cause", tentative=False)
+
+
+def words_by_activity(match: Match, facts: Facts) -> Classification | None:
+    """An error that is known only by its words belongs to what the step was doing."""
+    if facts.activity is None:
+        return None
+    verdict, cause = _BY_ACTIVITY[facts.activity]
+    if "by-activity" in match.rule.tags or (verdict == "test" and match.cause == "configure"):
+        return Classification(verdict, cause)
+    if verdict == "build" and match.verdict == "test" and match.cause != "assertion":
+        return Classification(verdict, match.cause if match.cause in ("oom", "timeout") else cause)
+    return None
+
+
+def relayed_by_engine(match: Match, facts: Facts) -> Classification | None:
+    """Container engines pass on the errors of registries as their own."""
+    if not (facts.step and "relays-registry" in match.rule.tags):
+        return None
+    lines = (*errors_near(match.line.number, facts.step.tail)[:1], match.line)
+    family = next(filter(None, (outage_in(line.body) for line in lines)), None)
+    return as_rule(family.rule) if family else None
+
+
+def counted_failure(match: Match, facts: Facts) -> Classification | None:
+    """A runner only counts failed tests, and the words of another line may say how one failed."""
+    found = facts.step and facts.book and telling_line(match, facts.step, facts.book)
+    return Classification(match.verdict, found[1].cause) if found else None
+
+
+def telling_line(match: Match, step: Step, book: Rulebook) -> tuple[Line, Family] | None:
+    if "counts-failures" not in match.rule.tags or match.cause != "assertion" or len(step.tests) > 1:
+        return None
+    for line in step.tail:
+        family = None if is_noise(line, book) or is_warning(line) else family_of(line.body)
+        if family and "refines-count" in family.tags and line != match.line:
+            return line, family
+    return None

@@ -1,0 +1,73 @@
+"""Finds the root cause of one failed test."""
+
+from collections.abc import Sequence
+from copy import copy
+
+from gpulane.triage.decide.adjustments import adjust
+from gpulane.triage.decide.facts import Facts
+from gpulane.triage.decide.guard import guarded
+from gpulane.triage.decide.relations import MESSAGE, explains, reports
+from gpulane.triage.formats.outline import NEARBY, FailedTest
+from gpulane.triage.matches import MACHINE_FAULTS, Match, Signal
+from gpulane.triage.rules.library import tagged
+
+
+def explain_test(test: FailedTest, nearby: Sequence[Signal] = (), start: int = 0) -> Signal:
+    """Finds the root cause of a failed test. `start` is the line of the failed test before it."""
+    own = own_failure(test)
+    candidates = (*test.raised, *test.output, *nearby)
+    fitting = [signal for signal in candidates if _explains_test(signal, own, test)]
+    # The code's own error outranks an outage that was printed beside it.
+    best = min(fitting, key=lambda signal: not signal.is_code, default=own)
+    if "unexplained-test" in own.rule.tags and fitting:
+        earlier = [s for s in fitting if s.is_code == best.is_code and s.line.number <= test.line.number]
+        best = _first_of_last_group(earlier, start) if earlier else best
+    root = copy(best)
+    root.support = list(best.support)
+    root.match = guarded(adjust(best.match, "test", Facts(test=test)), test)
+    root.tests, root.repro = [test.name] if test.name else [], test.repro or best.repro
+    root.add_support(own.line, *test.reports[::-1])
+    return root
+
+
+def _first_of_last_group(signals: Sequence[Signal], start: int) -> Signal:
+    """The first signal of the last group. A test can go on after a failed check, and the first says most."""
+    first = signals[-1]
+    for signal in reversed(signals):
+        if signal.line.number > start and 0 < first.line.number - signal.line.number <= MESSAGE:
+            first = signal
+    return first
+
+
+def own_failure(test: FailedTest) -> Signal:
+    """Finds what the test itself raised, among the exceptions that its source and messages quote."""
+    exceptions = [signal for signal in test.raised if signal.raised and signal.role != "clue"]
+    marked = [signal for signal in exceptions if signal.line.raised]
+    framed = [signal for signal in exceptions if signal.frame]
+    stated = [test.summary] if test.summary else []
+    if stated and stated[0].verdict == "infra" and (said := stated[0].raised):
+        # Where it stands with its stack, it shows whose doing it was.
+        stated = [signal for signal in exceptions if signal.line.body.endswith(said.text)] or stated
+    others = [signal for signal in test.raised if signal.is_code and signal.role != "clue"]
+    if candidates := marked or framed or stated or exceptions or others:
+        return candidates[0]
+    line = test.reports[-1] if test.reports else test.line
+    return Signal(Match.of(tagged("unexplained-test"), line))
+
+
+def _explains_test(cause: Signal, own: Signal, test: FailedTest) -> bool:
+    if cause is own or cause.role != "cause" or (cause.tentative and cause.is_code):
+        return False
+    if "unexplained-test" in own.rule.tags:
+        fault = cause.raised is not None or cause.cause in (*MACHINE_FAULTS, "gpu-unavailable") or cause.own
+        fault = fault or (cause.cause == "rate-limit" and 0 <= test.line.number - cause.last_seen <= MESSAGE)
+        # unittest prints a test's docstring below its name.
+        fault = fault and (cause.raised is not None or cause.line.number != test.line.number + 1)
+        near = abs(test.line.number - cause.last_seen) <= NEARBY
+        return cause.is_code or (cause.verdict == "infra" and fault and near and not cause.tentative)
+    if cause.verdict == "infra" and cause.cause not in MACHINE_FAULTS:
+        # What another test printed excuses nothing.
+        return (cause in test.raised or cause in test.output) and (
+            explains(cause, own) or reports(own, cause)
+        )
+    return cause.verdict != "cancelled" and explains(cause, own)

@@ -1,0 +1,1 @@
+"""Parses what engines, test runners and languages print into steps, tests and tracebacks."""

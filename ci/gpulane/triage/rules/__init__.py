@@ -1,0 +1,1 @@
+"""The built-in rules, as TOML files, and the code that loads them."""
