@@ -25,7 +25,7 @@ def test_urgent_files_start_first_then_long_ones_and_retries_last(tmp_path):
         Item(file="urgent.py", urgent=True),
     ]
     run_job(tmp_path, executor, items=items)
-    order = [task.only or task.file for task in executor.tasks]
+    order = [task.repeat[0] if task.repeat else task.file for task in executor.tasks]
     assert order == ["urgent.py", "long.py", "short.py", "urgent.py::test_bad"]
 
 
@@ -84,7 +84,7 @@ def test_a_failed_test_is_retried_until_it_passes_or_has_had_its_tries(
     executor = FakeExecutor({"a.py": {"test_it": actions}})
     assert run_job(tmp_path, executor, retries=retries).outcomes == {"test_it": outcome}
     assert executor.tries == {"a.py::test_it": tries}
-    assert {task.isolation for task in executor.tasks if task.only} <= {"fresh"}
+    assert {task.isolation for task in executor.tasks if task.repeat} <= {"fresh"}
 
 
 def test_the_retry_budget_is_shared_by_all_files(tmp_path):

@@ -67,7 +67,7 @@ class FakeExecutor:
         own = tuple(test for test in tests if test in in_piece)
         yield protocol.Collected(own, len(tests), task.file, {}, task.isolation, None)
         earlier, status = [], 0
-        for test in [task.only] if task.only else [test for test in own if test not in task.done]:
+        for test in task.repeat or [test for test in own if test not in task.done]:
             yield protocol.Started(test)
             action = self._action(test, tests[test], task, earlier)
             if action == KILL_WORKER:

@@ -23,6 +23,7 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     named: bool = True
     select: tuple[str, ...] = ()
     done: tuple[str, ...] = ()
+    repeat: tuple[str, ...] = ()
     only: str | None = None
     isolation: Isolation = "fork"
     preload: tuple[str, ...] | None = None

@@ -39,6 +39,11 @@ class Assignment:
     retry: str | None = None  # the one test to run; None: all that remains of the parts
     allocation: Allocation = field(init=False)  # set when it leaves the queue
 
+    @property
+    def repeat(self) -> tuple[str, ...]:
+        """The tests to run again, in order. Empty: all that remains of the parts."""
+        return (self.retry,) if self.retry else ()
+
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessOutcome:
@@ -61,6 +66,7 @@ class Scheduler:
     def __init__(self, parts: Sequence[FilePart], retries: RetryPolicy) -> None:
         self.retries = retries
         self.running: list[Assignment] = []
+        self.settled: list[str] = []  # the failed tests and files that no retry or replay can clear any more
         self.queue = sorted((Assignment([part]) for part in parts if not part.finished), key=_queue_order)
         for part in parts:
             retries.spent.update(part.owed_retries)
@@ -89,6 +95,8 @@ class Scheduler:
             log.debug("%s failed; repeatable: %s, GPU fault: %s", test, repeatable, outcome.gpu_fault)
             if self.retries.grant(test, repeatable=repeatable, gpu_fault=outcome.gpu_fault):
                 self._enqueue(Assignment([part], retry=test))
+            else:
+                self.settled.append(test)
 
     def requeue(self, assignment: Assignment) -> None:
         """Takes back an assignment whose process never began."""

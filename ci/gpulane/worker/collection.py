@@ -59,7 +59,7 @@ class Collector:
             task = self._task
             with contextlib.suppress(OSError):  # pytest will say what is wrong with it
                 os.makedirs(shared, exist_ok=True)
-            own = digest([task.file, str(task.piece), task.only or ""])[:8]
+            own = digest([task.file, str(task.piece), *task.repeat])[:8]
             config.option.basetemp = os.path.join(shared, own)
 
     @pytest.hookimpl(tryfirst=True)
@@ -122,7 +122,9 @@ class Collector:
             isolation=task.isolation,
             seed=self._seed,
         )
-        wanted = {task.only} if task.only else in_piece.difference(task.done)
+        if task.repeat:
+            return [tests[test] for test in task.repeat if test in tests]
+        wanted = in_piece.difference(task.done)
         return [item for test, item in tests.items() if test in wanted]
 
     def _name(self, items: list[pytest.Item]) -> dict[str, pytest.Item]:

@@ -19,7 +19,8 @@ class Task:
     named: bool = True
     select: list[str] = field(default_factory=list)
     done: list[str] = field(default_factory=list)
-    only: str | None = None  # the test to retry
+    repeat: list[str] = field(default_factory=list)  # run exactly these tests, in this order
+    only: str | None = None  # with `paths`: the last test to run
     isolation: str = "fork"
     preload: list[str] | None = None
     gpus: int = 0

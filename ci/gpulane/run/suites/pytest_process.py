@@ -56,7 +56,7 @@ class PytestProcess:
         item, first = self.part.item, self.part.collection
         collection = Collection(file=item.file, piece=item.piece, **msgspec.structs.asdict(event))
         self._collected = True
-        if self.task.only is None:
+        if not self.task.repeat:
             self.part.collection = collection
             yield collection
         elif first and not collections_agree(first, collection):
@@ -74,7 +74,7 @@ class PytestProcess:
         )
         if event.test == self.part.item.file:
             self._file_failed |= event.failure is not None
-            if self.task.only is None:
+            if not self.task.repeat:
                 yield result
         elif event.rerun:
             yield from [result] if self._trusted else []
@@ -101,9 +101,9 @@ class PytestProcess:
             yield from self._finish_test(
                 Result(test=self.running, outcome="failed", seconds=ended.step_seconds, failure=failure)
             )
-        elif (self._collected or self.task.only is None) and (outside := self._failure_outside_tests(ended)):
+        elif (self._collected or not self.task.repeat) and (outside := self._failure_outside_tests(ended)):
             yield Result(test=item.file, outcome="error", seconds=ended.step_seconds, failure=outside)
-        if self.task.only is None and ended.limit != "job":
+        if not self.task.repeat and ended.limit != "job":
             yield from self._finish_part_if_done(ended)
 
     def _failure_outside_tests(self, ended: Ended) -> Failure | None:
