@@ -12,6 +12,7 @@ Stage = Literal["doctor", "image", "build", "run"]
 SpanKind = Literal["setup", "tests", "retry", "teardown"]
 SpanStatus = Literal["passed", "failed", "stopped"]
 Properties = tuple[tuple[str, str], ...]  # names and values, as JUnit has them
+Repeat = Literal["retry", "replay"]  # one test alone, or what its process had run
 EndStatus = Literal["finished", "cancelled", "timeout"]
 
 # What the runner saw. "raised" leaves the cause to the text; "exit" is a command's or rank's exit status.
@@ -26,6 +27,7 @@ class Failure(Data, frozen=True, kw_only=True, omit_defaults=True):
     details: str = ""  # the traceback or stack
     output: str = ""  # the head and tail of what it printed
     log: str = ""  # the whole log, relative to the results folder
+    shared_fixture: bool = False  # it arose in a fixture whose scope is wider than one test
 
     @property
     def is_kill(self) -> bool:
@@ -80,7 +82,7 @@ class Collection(Record, frozen=True, kw_only=True, omit_defaults=True, tag="col
 
 
 class Result(Record, frozen=True, kw_only=True, omit_defaults=True, tag="result"):
-    """One try at one test. A later result for the same test is a retry.
+    """One try at one test. `results/tries.py` says which later pass clears a failure.
 
     A failure outside any test (on import, at exit) and a skipped module have the file's name as `test`.
     """
@@ -91,9 +93,11 @@ class Result(Record, frozen=True, kw_only=True, omit_defaults=True, tag="result"
     failure: Failure | None = None
     reason: str = ""  # why it was skipped
     classname: str | None = None  # only from another tool's JUnit, where `test` is the bare name
-    repro: str | None = None  # only on failures
+    repro: str | None = None  # on failures; and on a retry that passed, with the tests before the failure
     gpus: tuple[str, ...] = ()  # only on failures
     repeatable: bool = True  # False: it failed at work that only earlier tests leave to it
+    process: int = 0  # the attempt's pytest processes count from 1, which shows what ran before this test
+    repeat: Repeat | None = None  # None: a first try
     compiles: tuple[CompileEvent, ...] | None = None  # None: they were not recorded
     properties: Properties = ()
     suite_properties: Properties = ()  # those that were recorded for its suite
@@ -111,6 +115,12 @@ class PieceEnd(Record, frozen=True, kw_only=True, tag="piece-end"):
     file: str
     piece: int
     seconds: float  # start-up included, retries not
+
+
+class ReplayEnd(Record, frozen=True, kw_only=True, tag="replay-end"):
+    """Marks that a replay was not cut off. Until then, its passes clear no failure."""
+
+    process: int
 
 
 class Span(Record, frozen=True, kw_only=True, omit_defaults=True, tag="span"):
@@ -148,7 +158,7 @@ class End(Record, frozen=True, kw_only=True, tag="end"):
     records: int  # how many came before, so that a lost line shows
 
 
-BodyRecord = Environment | Collection | Result | Measurements | PieceEnd | Span | Fault | Note
+BodyRecord = Environment | Collection | Result | Measurements | PieceEnd | ReplayEnd | Span | Fault | Note
 AnyRecord = Manifest | BodyRecord | End
 
 

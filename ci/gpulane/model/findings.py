@@ -42,6 +42,8 @@ FLAKY = "flaky"
 RECOVERED = "recovered"
 ADVISORY = "advisory"
 
+ORDER_DEPENDENT = "order-dependent"  # it passes alone, and fails after the tests before it
+
 
 class Evidence(Data, frozen=True):
     source: str

@@ -40,6 +40,7 @@ class Job(Data, frozen=True, kw_only=True):
     items: tuple[Item, ...] = ()  # longest first; empty for `script` and `command` suites
     # Each benchmark's values on the base branch, newest first: what the job needs to measure again.
     base_metrics: dict[str, tuple[float, ...]] = {}
+    flaky_tests: tuple[str, ...] = ()  # those that history knows to be flaky, which get more retries
 
 
 class Plan(Data, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Literal
 
 from gpulane.model.attempts import Failure, Outcome, Properties
 from gpulane.model.findings import Finding, Verdict
@@ -11,6 +12,9 @@ from gpulane.model.timeline import AttemptTimes
 from gpulane.util.data import Data
 
 SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "failed": 2, "error": 3}
+
+# Why a test counts as failed though one of its tries did not fail.
+Recurrence = Literal["in-order", "not-replayed", "only-in-replay", "fatal"]
 
 # The class of the cases that stand in for findings.
 FINDING_CLASS = "gpulane"
@@ -28,8 +32,9 @@ class Case(Data, frozen=True, kw_only=True, gc=False):
     source: str = ""  # the file that it was read from
     outcome: Outcome
     seconds: float = 0.0
-    failure: Failure | None = None
-    earlier: tuple[Failure, ...] = ()  # the tries that failed before the last
+    failure: Failure | None = None  # the first that counts
+    earlier: tuple[Failure, ...] = ()  # its other tries that failed, oldest first
+    recurrence: Recurrence | None = None
     reason: str = ""  # why it was skipped
     repro: str | None = None
     compiles: tuple[CompileEvent, ...] | None = None  # None: they were not recorded

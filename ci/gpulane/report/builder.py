@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Attempt
-from gpulane.model.findings import ADVISORY, FLAKY, RECOVERED, Evidence, Finding, overall_verdict, ranked
+from gpulane.model.findings import ADVISORY, FLAKY, ORDER_DEPENDENT, RECOVERED, Evidence, Finding, overall_verdict, ranked
 from gpulane.model.measures import Measurement
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite
@@ -78,7 +78,7 @@ class ReportBuilder:
             self.allow_no_tests(f"No suite was triggered, so nothing had to run ({reasons}).")
 
     def add_junit(self, source: str, cases: Sequence[Case]) -> None:
-        self.junit += cases
+        self.junit += map(self.explainer.unless_fatal, cases)
         if not cases:
             self._empty_files.append(source)
 
@@ -139,7 +139,7 @@ class ReportBuilder:
         findings = []
         for index, case in enumerate(results.cases):
             if finding := self.explainer.explain_case(case):
-                findings.append(self._reviewed(_with_pollution_hint(finding, case, results), case, results))
+                findings.append(self._reviewed(_with_pollution_hint(finding, case), case, results))
             if case.flaky:
                 own = tuple(failure for failure in case.earlier if not self.explainer.is_infra(case, failure))
                 results.cases[index] = replace(case, earlier=own)
@@ -188,13 +188,10 @@ def with_finding(report: Report, finding: Finding) -> Report:
     )
 
 
-def _with_pollution_hint(finding: Finding, case: Case, results: JobResults) -> Finding:
-    """Suggests `gpulane pollution` for a flaky test: a retry runs alone, without the tests before it."""
-    if FLAKY not in finding.labels or not results.suite.traits.needs_pytest:
+def _with_pollution_hint(finding: Finding, case: Case) -> Finding:
+    if ORDER_DEPENDENT not in finding.labels:
         return finding
-    hint = (
-        f"`gpulane pollution {shlex.quote(as_argument(case.test))}` tells whether an earlier test breaks it."
-    )
+    hint = f"`gpulane pollution {shlex.quote(as_argument(case.test))}` finds the earlier test that breaks it."
     return replace(finding, action=f"{finding.action} {hint}")
 
 

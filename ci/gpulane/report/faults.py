@@ -11,6 +11,7 @@ from gpulane.report import problems
 from gpulane.results.rounds import in_order
 from gpulane.triage.explain import passed_in_the_end
 from gpulane.triage.failures import explain_failure
+from gpulane.triage.fatal import is_fatal
 
 
 def attempt_findings(attempt: Attempt, rules: Sequence[Rule]) -> tuple[list[Finding], Finding | None]:
@@ -33,14 +34,17 @@ def earlier_failures(
     attempts: Iterable[Attempt], rules: Sequence[Rule], *, passed_since: bool
 ) -> list[Finding]:
     """Finds commands that failed outside their tests in earlier attempts. These are flaky at best."""
-    findings = (
-        _explain_fault(attempt, fault, rules)
+    explained = (
+        (fault.failure, _explain_fault(attempt, fault, rules))
         for attempt in attempts
         for fault in attempt.records
         if isinstance(fault, Fault) and fault.step in ("command", "teardown") and fault.failure
     )
-    real = [finding for finding in findings if finding.verdict in ("test", "unknown")]
-    return list(map(passed_in_the_end, real)) if passed_since else real
+    return [
+        passed_in_the_end(finding) if passed_since and not is_fatal(failure, finding) else finding
+        for failure, finding in explained
+        if finding.verdict in ("test", "unknown")
+    ]
 
 
 def damage_findings(attempts: Sequence[Attempt], superseded: int = 0) -> list[Finding]:

@@ -53,7 +53,7 @@ class Reconciler:
         merged = MergedAttempts(job, attempts, self._builder.explainer.may_be_spoilt)
         suite = self._plan.suites.get(job.suite) or Suite(name=job.suite)
         results = JobResults(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
-        results.cases = merged.cases()
+        results.cases = list(map(self._builder.explainer.unless_fatal, merged.cases()))
         results.metrics, results.versions = latest_metrics(attempts), latest_versions(attempts)
         not_run = list(merged.not_run())
         if not suite.traits.lists_tests and not results.cases:
@@ -65,11 +65,6 @@ class Reconciler:
         self._builder.notes += [
             f"{file} failed in an earlier attempt at {job.id}, and not when it was run again."
             for file in merged.cleared
-        ]
-        self._builder.notes += [
-            f"{file} was resumed in a new process, so a failure that needs all of its tests in one, "
-            "such as a crash at exit, would not have shown."
-            for file in merged.interrupted
         ]
 
     def finish(self) -> None:

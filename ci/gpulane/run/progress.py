@@ -87,17 +87,24 @@ class Progress:
 
     def _count(self, result: Result) -> None:
         key = (result.classname, result.test)
-        if earlier := self._outcomes.get(key):
+        earlier = self._outcomes.get(key)
+        if result.repeat == "retry" and result.outcome == "passed":
+            self.say(f"PASSED alone {result.test}")
+            return
+        has_failed = earlier in ("failed", "error")
+        if result.repeat and result.outcome == "skipped":
+            return
+        if earlier:
             self._counts[earlier] -= 1
         self._outcomes[key] = result.outcome
         self._counts[result.outcome] += 1
         if result.failure and self._failures_shown < MOST_FAILURES_SHOWN:
             self._failures_shown += 1
-            again = " again" if earlier else ""
+            again = " again" if has_failed else ""
             first_line = result.failure.message.strip().partition("\n")[0]
             self.say(f"{result.outcome.upper()}{again} {result.test}: {first_line}")
-        elif earlier and result.outcome == "passed":
-            self.say(f"PASSED on retry {result.test}")
+        elif has_failed and result.outcome == "passed":
+            self.say(f"PASSED on {result.repeat or 'retry'} {result.test}")
 
     def say(self, text: str) -> None:
         self._print(f"gpulane: {one_line(mask(text), 400)}")

@@ -85,6 +85,7 @@ class Finished(_Event, frozen=True, tag="result"):
     seconds: float = 0.0
     failure: Failure | None = None
     reason: str = ""
+    shared_fixture: bool = False  # the failure arose in one
     rerun: bool = False  # a pytest plugin will try it again
     dynamo_log: tuple[str, ...] | None = None
 
@@ -111,6 +112,7 @@ class Ended(_Event, frozen=True, tag="ended"):
     stack: str = ""
     pytest_status: int | None = None  # None: pytest did not get to its end
     poisoned: bool = False
+    checks_session: bool = False  # a hook may fail the session as a whole
     interruption: Failure | None = None  # the KeyboardInterrupt or `pytest.exit` that ended the session
     refusal: str | None = None  # why no test can be run in this way
     remedy: str | None = None  # for a refusal that is not about the interpreter

@@ -1,6 +1,6 @@
 """Works out what remains of a job after its earlier attempts."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -8,7 +8,10 @@ from gpulane.model.attempts import Attempt, Collection, Fault, PieceEnd, Result
 from gpulane.model.plan import Item, Job
 from gpulane.model.project import Suite
 from gpulane.results.rounds import rounds_at
-from gpulane.run.scheduler import FilePart
+from gpulane.results.tries import Process, Tries, Try
+from gpulane.run.replays import ProcessRun
+from gpulane.run.retries import RetryPolicy
+from gpulane.run.scheduler import FailedProcess, FilePart
 from gpulane.triage.explain import Explainer
 
 _FileRecord = Collection | Result | PieceEnd
@@ -28,6 +31,8 @@ class RemainingWork:
     needed: bool  # even when no part remains, a job needs an attempt that reaches its end
     parts: list[FilePart] = field(default_factory=list)
     anew: list[str] = field(default_factory=list)  # files that must be run from their start
+    retries: RetryPolicy = field(default_factory=lambda: RetryPolicy(per_test=0, budget=0))
+    owed: list[FailedProcess] = field(default_factory=list)  # whose retries or replay a stop cut off
 
 
 def remaining_whole(earlier: EarlierAttempts) -> RemainingWork:
@@ -37,95 +42,129 @@ def remaining_whole(earlier: EarlierAttempts) -> RemainingWork:
 
 
 def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
-    """Finds the tests and retries that a suite of listed files still has to run."""
-    attempts, suite, explainer = earlier.attempts, earlier.suite, earlier.explainer
-    work = RemainingWork(needed=not _ended_cleanly(attempts))
-    items: dict[str, list[Item]] = defaultdict(list)
-    for item in earlier.job.items:
-        items[item.file].append(item)
-    records = [_by_file(attempt, items) for attempt in attempts]
-    damaged = max((position for position, attempt in enumerate(attempts) if attempt.damage), default=-1)
-    files = []
-    for name, own in items.items():
-        file = _File(name, own, explainer)
-        round_ = rounds_at(name, attempts)[-1] if attempts else []
-        for position in round_:
-            file.add(records[position].get(name, ()))
-        # A file is begun anew to see whether a failure recurs, which half of it cannot show.
-        cut_off_again = round_ and name in attempts[round_[0]].manifest.anew and file.is_half_done
-        if round_ and (round_[0] <= damaged or file.needs_a_new_start or cut_off_again):
-            work.anew.append(name)
-            file = _File(name, own, explainer)
-        files.append(file)
-    has_budget = sum(file.tries.total() - len(file.tries) for file in files) < suite.retry_budget
-    for file in files:
-        work.parts += file.remaining_parts(earlier.on_faulty_gpu, suite.retries if has_budget else 0)
-    work.needed |= bool(work.parts)
+    """Finds the parts, retries and replays that a suite of listed files still has to run.
+
+    A part always runs from its start, since its later tests may fail only after its earlier ones.
+    """
+    attempts, suite = earlier.attempts, earlier.suite
+    tries = Tries(attempts, earlier.explainer.may_be_spoilt)
+    known_flaky = frozenset(earlier.job.flaky_tests)
+    retries = RetryPolicy(
+        per_test=suite.retries, budget=suite.retry_budget, known_flaky=known_flaky, replays=tries.replays
+    )
+    work = RemainingWork(needed=not _ended_cleanly(attempts), retries=retries)
+    finished = []
+    for part in _parts(earlier, work.anew):
+        tests = part.collection.tests if part.collection else ()
+        if part.finished and not any(_must_run_again(test, tries, earlier) for test in tests):
+            finished.append(part)
+        else:
+            work.parts.append(FilePart(part.item))
+    for test, own in tries.by_test.items():
+        if isinstance(test, str) and (count := _retries_had(own, tries)):
+            retries.spent[test] = count
+    if retries.has_budget:
+        work.owed = [origin for part in finished for origin in _owed(part, tries, retries)]
+    work.needed |= bool(work.parts or work.owed)
     return work
 
 
-class _File:
-    """The progress of one file, since the last attempt that ran it from its start."""
-
-    def __init__(self, name: str, items: Iterable[Item], explainer: Explainer) -> None:
-        self._name, self._explainer = name, explainer
-        self._parts = {item.piece: FilePart(item) for item in items}
-        self._results: dict[str, Result] = {}
-        self.tries: Counter[str] = Counter()  # of each test, except those that the machine may have caused
-        self.needs_a_new_start = False
-
-    def add(self, records: Iterable[_FileRecord]) -> None:
-        """Adds what one attempt recorded about this file."""
-        infra_failures = set()
+def _parts(earlier: EarlierAttempts, anew: list[str]) -> Iterable[FilePart]:
+    """Yields each part as the attempts left it. Adds to `anew` the files whose own records are in doubt."""
+    attempts = earlier.attempts
+    items: dict[str, list[Item]] = defaultdict(list)
+    for item in earlier.job.items:
+        items[item.file].append(item)
+    by_attempt = [_by_file(attempt, items) for attempt in attempts]
+    damaged = max((position for position, attempt in enumerate(attempts) if attempt.damage), default=-1)
+    for name, own in items.items():
+        round_ = rounds_at(name, attempts)[-1] if attempts else []
+        records = [record for position in round_ for record in by_attempt[position].get(name, ())]
+        failures = (record.failure for record in records if isinstance(record, Result) and record.failure)
+        if round_ and (round_[0] <= damaged or any(map(earlier.explainer.may_be_spoilt, failures))):
+            anew.append(name)
+            records = []
+        parts = {item.piece: FilePart(item) for item in own}
         for record in records:
-            if isinstance(record, Collection | PieceEnd):
-                self._add_progress(record)
-            elif record.failure and self._explainer.may_be_spoilt(record.failure):
-                infra_failures.add(record.test)
-                self._results.pop(record.test, None)
-                # Only the tests that came before can show whether this happens again.
-                self.needs_a_new_start |= record.test == self._name or not record.repeatable
-            elif record.test != self._name and not (
-                record.outcome == "skipped" and record.test in infra_failures
-            ):
-                self._results[record.test] = record
-                self.tries[record.test] += 1
+            if not isinstance(record, Result) and (part := parts.get(record.piece)):
+                part.finished = isinstance(record, PieceEnd)
+                part.collection = record if isinstance(record, Collection) else part.collection
+        yield from parts.values()
 
-    def _add_progress(self, record: Collection | PieceEnd) -> None:
-        if part := self._parts.get(record.piece):
-            if isinstance(record, Collection):
-                part.collection = record
-            else:
-                part.finished = True
 
-    @property
-    def is_half_done(self) -> bool:
-        return any(
-            part.collection
-            and not part.finished
-            and not self._results.keys().isdisjoint(part.collection.tests)
-            for part in self._parts.values()
-        )
+def _must_run_again(test: str, tries: Tries, earlier: EarlierAttempts) -> bool:
+    """Whether a test has no result, or only failures in its file's order that the machine may have caused."""
+    if test not in tries.by_test or test in earlier.on_faulty_gpu:
+        return True
+    failures = tries.uncleared(tries.by_test[test])
+    if any(failed.repeat and not tries.is_spoilt(failed) for failed in failures):
+        return False
+    return any(failed.repeat != "retry" and tries.is_spoilt(failed) for failed in failures)
 
-    def remaining_parts(self, on_faulty_gpu: Container[str], retries: int) -> list[FilePart]:
-        for part in self._parts.values():
-            tests = part.collection.tests if part.collection else ()
-            part.done = {test for test in tests if test in self._results and test not in on_faulty_gpu}
-            part.finished &= not part.remaining
-            for test in tests:
-                result = self._results[test] if test in part.done else None
-                if result and result.failure and result.repeatable and self.tries[test] <= retries:
-                    part.owed_retries[test] = self.tries[test] - 1
-        return [part for part in self._parts.values() if part.owed_retries or not part.finished]
+
+def _since_first_try(own: Sequence[Try]) -> Sequence[Try]:
+    """Returns a test's latest first try, and the retries and replays after it."""
+    return own[max((at for at, one in enumerate(own) if not one.repeat), default=0) :]
+
+
+def _retries_had(own: Sequence[Try], tries: Tries) -> int:
+    """Counts the processes that retried a test, except those that the machine may have failed."""
+    return len({one.process for one in own if one.repeat == "retry" and not tries.is_spoilt(one)})
+
+
+def _owed(part: FilePart, tries: Tries, retries: RetryPolicy) -> Iterable[FailedProcess]:
+    """Finds the processes of a finished part whose failures still wait for a retry or for their replay."""
+    origins: dict[Process | None, FailedProcess] = {}
+    for test in part.collection.tests if part.collection else ():
+        own = tries.by_test[test]
+        first, *later = _since_first_try(own)
+        if not (first.failure and first.result.repeatable and tries.uncleared(own)):
+            continue
+        alone = [one for one in later if one.repeat == "retry" and not tries.is_spoilt(one)]
+        if alone and not alone[-1].failure:
+            is_replayed = any(
+                one.repeat == "replay" and (one.failure or (one.process and one.process.replay_ended))
+                for one in later
+            )
+            if alone[-1].result.outcome != "passed" or is_replayed:
+                continue
+        elif not retries.has_tries(test):
+            continue
+        if first.process not in origins:
+            origins[first.process] = FailedProcess([part], _process_run(first.process, part))
+        if alone and not alone[-1].failure:
+            origins[first.process].suspects.append(test)
+        else:
+            origins[first.process].to_retry[test] = part
+    return origins.values()
+
+
+def _process_run(process: Process | None, part: FilePart) -> ProcessRun:
+    """Rebuilds what a process ran. Records do not say if a hook checks the session, so all is replayed."""
+    assert part.collection is not None
+    collected = part.collection.tests
+    if process is None:
+        return ProcessRun(tests=collected, checks_session=True)
+    ran = set(process.tests)
+    start = min(at for at, test in enumerate(collected) if test in ran)
+    unreached = [test for test in collected[start:] if test not in ran]
+    return ProcessRun(
+        tests=process.tests,
+        not_passed=process.not_passed,
+        unreached=unreached,
+        ended_by_test=bool(unreached),
+        checks_session=True,
+    )
 
 
 def _by_file(attempt: Attempt, files: Container[str]) -> dict[str, list[_FileRecord]]:
+    """Groups the records that are about files as a whole."""
     records: dict[str, list[_FileRecord]] = defaultdict(list)
     for record in attempt.records:
         if isinstance(record, Collection | PieceEnd):
             records[record.file].append(record)
-        elif isinstance(record, Result):
-            records[record.test if record.test in files else record.test.partition("::")[0]].append(record)
+        elif isinstance(record, Result) and record.test in files:
+            records[record.test].append(record)
     return records
 
 

@@ -3,11 +3,12 @@
 import bisect
 import logging
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from gpulane.model.attempts import Collection
+from gpulane.model.attempts import Collection, Repeat
 from gpulane.model.plan import Item
+from gpulane.run.replays import ProcessRun
 from gpulane.run.resources import Allocation, Resources, allocate
 from gpulane.run.retries import RetryPolicy
 
@@ -24,11 +25,20 @@ class FilePart:
     seconds: float = 0.0
     crashes_in_a_row: int = 0
     finished: bool = False
-    owed_retries: dict[str, int] = field(default_factory=dict)  # by earlier attempts, with how many each had
 
     @property
-    def remaining(self) -> bool:
-        return self.collection is not None and not self.done.issuperset(self.collection.tests)
+    def remaining(self) -> list[str]:
+        return [test for test in self.collection.tests if test not in self.done] if self.collection else []
+
+
+@dataclass(eq=False)
+class FailedProcess:
+    """A process in which tests failed. Each is retried alone, and those that pass there share one replay."""
+
+    parts: Sequence[FilePart]
+    run: ProcessRun
+    to_retry: dict[str, FilePart] = field(default_factory=dict)
+    suspects: list[str] = field(default_factory=list)  # they passed alone
 
 
 @dataclass(eq=False)
@@ -36,19 +46,23 @@ class Assignment:
     """The work of one process. Its first part decides its priority and its allocation."""
 
     parts: Sequence[FilePart]
-    retry: str | None = None  # the one test to run; None: all that remains of the parts
+    purpose: Repeat | None = None  # None: the first tries of all that remains of the parts
+    repeat: tuple[str, ...] = ()  # the tests of a retry or a replay, in order
+    origin: FailedProcess | None = None  # what a retry or a replay is for
     allocation: Allocation = field(init=False)  # set when it leaves the queue
 
     @property
-    def repeat(self) -> tuple[str, ...]:
-        """The tests to run again, in order. Empty: all that remains of the parts."""
-        return (self.retry,) if self.retry else ()
+    def suspects(self) -> Sequence[str]:
+        """The failed tests that it may clear."""
+        return self.origin.suspects if self.origin and self.purpose == "replay" else self.repeat
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessOutcome:
+    run: ProcessRun = field(default_factory=ProcessRun)
     failed: Sequence[tuple[FilePart, str]] = ()
     unrepeatable: Container[str] = ()  # the failed tests that would not do the same work alone
+    beyond_retry: Sequence[str] = ()  # failed files, and tests with a fatal error: no pass clears them
     gpu_fault: bool = False  # one of its GPUs then proved faulty
 
 
@@ -58,20 +72,24 @@ def priority(item: Item) -> tuple[bool, int, float]:
     return (not item.urgent, -width, -item.seconds)
 
 
-def _queue_order(assignment: Assignment) -> tuple[bool, tuple[bool, int, float]]:
-    return (assignment.retry is not None, priority(assignment.parts[0].item))
-
-
 class Scheduler:
-    def __init__(self, parts: Sequence[FilePart], retries: RetryPolicy) -> None:
-        self.retries = retries
+    def __init__(
+        self,
+        parts: Sequence[FilePart],
+        retries: RetryPolicy,
+        owed: Iterable[FailedProcess] = (),
+        *,
+        eager: bool = False,
+    ) -> None:
+        """`owed` comes from earlier attempts. With `eager`, retries and replays go before first tries."""
+        self.retries, self._eager = retries, eager
         self.running: list[Assignment] = []
         self.settled: list[str] = []  # the failed tests and files that no retry or replay can clear any more
-        self.queue = sorted((Assignment([part]) for part in parts if not part.finished), key=_queue_order)
-        for part in parts:
-            retries.spent.update(part.owed_retries)
-            for test in filter(retries.grant, part.owed_retries):
-                self._enqueue(Assignment([part], retry=test))
+        self.queue = sorted((Assignment([part]) for part in parts if not part.finished), key=self._order)
+        for origin in owed:
+            for test in list(origin.to_retry):
+                self._retry_or_settle(origin, test, retries.grant(test))
+            self._replay_if_ready(origin)
 
     def next(self, resources: Resources) -> Assignment | None:
         """Takes from the queue the first assignment that fits beside those that are running."""
@@ -86,22 +104,68 @@ class Scheduler:
         return None
 
     def finished(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
-        """Frees the allocation, and queues the unfinished parts and the retries that the policy grants."""
+        """Frees the allocation, and queues the unfinished parts, and the retries and replays that follow."""
         self.running.remove(assignment)
-        if assignment.retry is None and (parts := [part for part in assignment.parts if not part.finished]):
-            self._enqueue(Assignment(parts))
-        for part, test in outcome.failed:
-            repeatable = test not in outcome.unrepeatable
-            log.debug("%s failed; repeatable: %s, GPU fault: %s", test, repeatable, outcome.gpu_fault)
-            if self.retries.grant(test, repeatable=repeatable, gpu_fault=outcome.gpu_fault):
-                self._enqueue(Assignment([part], retry=test))
-            else:
-                self.settled.append(test)
+        self._settle(outcome.beyond_retry)
+        if assignment.origin is None:
+            self._after_first_tries(assignment, outcome)
+        elif assignment.purpose == "retry":
+            self._after_retry(assignment.origin, assignment.repeat[0], outcome)
+        else:
+            self._after_replay(assignment, outcome)
 
     def requeue(self, assignment: Assignment) -> None:
         """Takes back an assignment whose process never began."""
         self.running.remove(assignment)
         self._enqueue(assignment)
 
+    def _after_first_tries(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
+        if parts := [part for part in assignment.parts if not part.finished]:
+            self._enqueue(Assignment(parts))
+        origin = FailedProcess(assignment.parts, outcome.run, {test: part for part, test in outcome.failed})
+        for test in list(origin.to_retry):
+            self._retry_or_settle(origin, test, self._grant(test, outcome))
+
+    def _after_retry(self, origin: FailedProcess, test: str, outcome: ProcessOutcome) -> None:
+        if outcome.run.passed(test):
+            del origin.to_retry[test]
+            origin.suspects.append(test)
+        else:  # a skip, or a process that never got to the test, earns no further try
+            self._retry_or_settle(origin, test, bool(outcome.failed) and self._grant(test, outcome))
+        self._replay_if_ready(origin)
+
+    def _after_replay(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
+        failed = [test for _, test in outcome.failed]
+        if outcome.gpu_fault and any([self.retries.grant(test, gpu_fault=True) for test in failed]):
+            self._enqueue(assignment)
+        else:
+            self._settle([*failed, *(test for test in assignment.suspects if not outcome.run.passed(test))])
+
+    def _grant(self, test: str, outcome: ProcessOutcome) -> bool:
+        repeatable = test not in outcome.unrepeatable
+        log.debug("%s failed; repeatable: %s, GPU fault: %s", test, repeatable, outcome.gpu_fault)
+        return self.retries.grant(test, repeatable=repeatable, gpu_fault=outcome.gpu_fault)
+
+    def _retry_or_settle(self, origin: FailedProcess, test: str, granted: bool) -> None:
+        if granted:
+            self._enqueue(Assignment([origin.to_retry[test]], "retry", (test,), origin))
+        else:
+            del origin.to_retry[test]
+            self._settle([test])
+
+    def _replay_if_ready(self, origin: FailedProcess) -> None:
+        if origin.to_retry or not origin.suspects:
+            return
+        if self.retries.grant_replay(origin.suspects):
+            self._enqueue(Assignment(origin.parts, "replay", origin.run.replay_for(origin.suspects), origin))
+        else:
+            self._settle(origin.suspects)
+
+    def _settle(self, tests: Iterable[str]) -> None:
+        self.settled[:] = dict.fromkeys([*self.settled, *tests])
+
+    def _order(self, assignment: Assignment) -> tuple[bool, tuple[bool, int, float]]:
+        return (bool(assignment.purpose) != self._eager, priority(assignment.parts[0].item))
+
     def _enqueue(self, assignment: Assignment) -> None:
-        bisect.insort_left(self.queue, assignment, key=_queue_order)
+        bisect.insort_left(self.queue, assignment, key=self._order)

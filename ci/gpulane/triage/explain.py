@@ -6,22 +6,31 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure
-from gpulane.model.findings import CAUSES, FLAKY, PRECEDENCE, RECOVERED, Evidence, Finding
-from gpulane.model.report import FINDING_CLASS, Case
+from gpulane.model.findings import CAUSES, FLAKY, ORDER_DEPENDENT, PRECEDENCE, RECOVERED, Evidence, Finding
+from gpulane.model.report import FINDING_CLASS, Case, Recurrence
 from gpulane.model.root_causes import fold, make_finding
 from gpulane.model.rules import Rule
 from gpulane.triage.failures import explain_failure
+from gpulane.triage.fatal import is_fatal
 
 # Past this many failures, one that differs only in its numbers from a known real failure is not read again.
 # That keeps the report quick when a run is interrupted.
 _READ_IN_FULL = 2000
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
+_MOST_OTHER_TRIES = 3
+_RECURRENCES: dict[Recurrence, str] = {
+    "in-order": "It passes alone, and fails again after the tests that ran before it.",
+    "not-replayed": "It passed alone, but no replay showed it to pass after the tests that ran before it.",
+    "only-in-replay": "It failed when its process was replayed for another test's failure.",
+    "fatal": "It did not recur, but a fatal signal or an illegal memory access blocks all the same.",
+}
 
 
 def findings_for_cases(cases: Iterable[Case], rules: Sequence[Rule] = ()) -> tuple[Finding, ...]:
     """The findings for these test cases. A test that passed on a retry gives one that does not block."""
     explainer = Explainer(rules)
-    return fold(finding for case in cases if (finding := explainer.explain_case(case)))
+    settled = map(explainer.unless_fatal, cases)
+    return fold(finding for case in settled if (finding := explainer.explain_case(case)))
 
 
 class Explainer:
@@ -35,20 +44,38 @@ class Explainer:
     def explain_case(self, case: Case) -> Finding | None:
         if not case.failed and not case.earlier:
             return None
-        last = [case.failure or Failure()] if case.failed else []
-        tries = [self._explain_try(case, failure) for failure in (*last, *reversed(case.earlier))]
+        first = [case.failure or Failure()] if case.failed else []
+        tries = [self._explain_try(case, failure) for failure in (*first, *case.earlier)]
         finding = tries[0]
         # A retry that failed for an infra cause does not excuse the failure that it was retrying.
         if finding.verdict != "test":
             finding = min(tries, key=lambda found: PRECEDENCE.index(found.verdict))
         if not case.failed:
             finding = passed_in_the_end(finding)
+        if case.earlier or case.recurrence:
+            finding = _with_other_tries(finding, tries, case.recurrence)
         return replace(
             finding,
             tests=(case.id,),
             jobs=(case.job,) if case.job else (),
             repro=case.repro or finding.repro,
         )
+
+    def unless_fatal(self, case: Case) -> Case:
+        """Returns the case, made a failure again if it passed after a fatal error."""
+        fatal = None if case.failed else next(filter(self.is_fatal, case.earlier), None)
+        if fatal is None:
+            return case
+        at = case.earlier.index(fatal)
+        others = (*case.earlier[:at], *case.earlier[at + 1 :])
+        return replace(case, outcome="failed", failure=fatal, earlier=others, reason="", recurrence="fatal")
+
+    def is_fatal(self, failure: Failure) -> bool:
+        return is_fatal(failure, self._explain_failure(failure, failure.log))
+
+    def fatal_findings(self, case: Case) -> list[Finding]:
+        failures = filter(None, (case.failure, *case.earlier))
+        return [self._explain_try(case, failure) for failure in failures if self.is_fatal(failure)]
 
     def is_infra(self, case: Case, failure: Failure) -> bool:
         return self._explain_try(case, failure).verdict == "infra"
@@ -90,10 +117,23 @@ def _shape(failure: Failure) -> str:
     return _NUMBER.sub("0", text) if failure.details else ""
 
 
+def _with_other_tries(finding: Finding, tries: Sequence[Finding], recurrence: Recurrence | None) -> Finding:
+    """Adds to a finding what the test's other tries showed."""
+    others = dict.fromkeys(other.summary for other in tries if other.fingerprint != finding.fingerprint)
+    others.pop(finding.summary, None)
+    sentences = [
+        *([_RECURRENCES[recurrence]] if recurrence else []),
+        finding.action,
+        *(f"Another try failed with: {text.rstrip('.')}." for text in list(others)[:_MOST_OTHER_TRIES]),
+    ]
+    labels = (*finding.labels, ORDER_DEPENDENT) if recurrence == "in-order" else finding.labels
+    return replace(finding, action=" ".join(sentences), labels=labels)
+
+
 def passed_in_the_end(finding: Finding) -> Finding:
     if finding.verdict == "infra":
         return replace(finding, blocking=False, labels=(*finding.labels, RECOVERED))
-    action = "It passed when run again. Its owner should look for timing, test order or unseeded randomness."
+    action = "It passed when run again. Its owner should look for timing or unseeded randomness."
     return replace(finding, blocking=False, labels=(*finding.labels, FLAKY), action=action)
 
 

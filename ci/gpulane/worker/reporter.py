@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from .blame import checks_session, raised_by_shared_fixture
 from .collection import TEST_ID, printable
 from .dynamo import DynamoRecorder
 from .frames import FrameWriter
@@ -28,6 +29,7 @@ class Try:
     set_up: bool = False
     called: bool = False
     poisoned: bool = False
+    shared_fixture: bool = False  # one of them failed
     in_shared_teardown: bool = False  # in the current phase
 
 
@@ -118,12 +120,18 @@ class Reporter:
     def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
         if call.excinfo:
             self._try.exception = self._try.exception or call.excinfo.typename
+            self._try.shared_fixture |= raised_by_shared_fixture(call.excinfo.value)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if checks_session(session.config):
+            self._frames.send("exit-facts", facts={"checks_session": True})
 
     def _finish(self) -> None:
         current = self._try
         result: dict[str, object] = {"outcome": current.outcome, "seconds": round(current.seconds, 4)}
         if current.failed_reports:
             result["failure"] = _failure(current.failed_reports, current.exception)
+            result["shared_fixture"] = current.shared_fixture
         elif current.outcome == "skipped":
             result["reason"] = current.reason
         elif not current.called:  # --setup-only, or a plugin that skips the call
@@ -168,7 +176,8 @@ def _late_failure(error: Exception, earlier: Any) -> dict[str, str]:
     message = f"{type(error).__name__}: {error}"
     details = f"A kernel that this test launched failed after the test had moved on.\n{message}"
     if earlier:
-        return {**earlier, "output": f"{earlier['output']}\n{details}"}
+        both = f"{earlier['message']}\n{message}"
+        return {**earlier, "message": both, "output": f"{earlier['output']}\n{details}"}
     return {"type": type(error).__name__, "message": message, "details": details, "output": ""}
 
 

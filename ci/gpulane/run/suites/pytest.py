@@ -1,5 +1,8 @@
 """Runs a pytest suite: starts what the scheduler assigns, and records what the workers report."""
 
+import itertools
+import shlex
+from collections import defaultdict
 from functools import partial
 
 from msgspec.structs import replace
@@ -13,20 +16,23 @@ from gpulane.run.protocol import Described, Ended, Event, Preloaded, Preloading,
 from gpulane.run.refusals import check_accepted
 from gpulane.run.resources import Resources
 from gpulane.run.resuming import RemainingWork
-from gpulane.run.retries import RetryPolicy
-from gpulane.run.scheduler import Assignment, FilePart, ProcessOutcome, Scheduler
+from gpulane.run.scheduler import Assignment, ProcessOutcome, Scheduler
 from gpulane.run.suites.pytest_process import PytestProcess
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env, pytest_task
+from gpulane.triage.explain import Explainer
 
 
 def run_pytest(context: JobContext, work: RemainingWork) -> None:
-    _PytestRun(context, work.parts).run()
+    _PytestRun(context, work).run()
 
 
 class _PytestRun:
-    def __init__(self, context: JobContext, parts: list[FilePart]) -> None:
+    def __init__(self, context: JobContext, work: RemainingWork) -> None:
         self._context, suite = context, context.suite
-        self._scheduler = Scheduler(parts, RetryPolicy(per_test=suite.retries, budget=suite.retry_budget))
+        self._scheduler = Scheduler(work.parts, work.retries, work.owed)
+        self._explainer = Explainer(context.rules)
+        self._process_numbers = itertools.count(1)
+        self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
         self._workers = suite.workers or len(context.devices.healthy or ()) or 1
         self._preload = suite.preload
         self._preload_problems: set[str] = set()
@@ -51,21 +57,27 @@ class _PytestRun:
         if count := retries.over_budget:
             text = f"{count} failed tests were not retried: the job's retry_budget is {retries.budget}."
             self._context.record(Note(text=text))
-        if any(queued.retry is None for queued in queue) and self._context.seconds_left() == 0:
+        if count := retries.not_replayed:
+            text = f"{count} tests passed alone, but were not replayed: the job's retry_budget is {retries.budget}."
+            self._context.record(Note(text=text))
+        if any(queued.purpose is None for queued in queue) and self._context.seconds_left() == 0:
             raise JobTimeoutError
         if queue and self._gpu_faults:
-            raise GpusLostError(self._gpu_faults[-1], [queued.retry for queued in queue if queued.retry])
+            waiting = (test for queued in queue for test in queued.repeat)
+            raise GpusLostError(self._gpu_faults[-1], [t for t in waiting if t in retries.after_gpu_fault])
         for finding in self._gpu_faults:
             self._context.record(Fault(step="gpu", finding=replace(finding, blocking=False)))
 
     def _start(self, pool: Pool, assignment: Assignment) -> None:
-        context, retry = self._context, assignment.retry
-        process = PytestProcess(assignment.parts[0], pytest_task(context, assignment, self._preload))
-        context.progress.running(process, f"retrying {retry}" if retry else process.task.file)
+        context, purpose = self._context, assignment.purpose
+        task = pytest_task(context, assignment, self._preload)
+        process = PytestProcess(next(self._process_numbers), assignment, task)
+        subject = assignment.repeat[0] if purpose == "retry" else task.file
+        context.progress.running(process, f"{purpose}ing {subject}" if purpose else subject)
         listener = context.spans.timing(
             partial(self._on_event, assignment, process),
-            "retry" if retry else "tests",
-            retry or process.task.file,
+            "retry" if purpose else "tests",
+            subject,
             context.devices.ids(assignment.allocation.gpus),
         )
         pool.start(process.task, listener)
@@ -98,16 +110,31 @@ class _PytestRun:
         failed = [(process.part, test) for test in process.failed]
         faults = list(self._context.devices.retire_faulty(assignment.allocation.gpus)) if failed else []
         self._gpu_faults += faults
-        outcome = ProcessOutcome(failed=failed, unrepeatable=process.unrepeatable, gpu_fault=bool(faults))
+        outcome = ProcessOutcome(
+            run=process.run(ended),
+            failed=failed,
+            unrepeatable=process.unrepeatable,
+            beyond_retry=self._beyond_retry.pop(process, ()),
+            gpu_fault=bool(faults),
+        )
         self._scheduler.finished(assignment, outcome)
 
     def _record(self, assignment: Assignment, process: PytestProcess, event: SessionEvent) -> None:
         context = self._context
         for record in process.accept(event):
-            if isinstance(record, Result) and record.failure:
-                command = pytest_command(context, *process.repro_arguments(record.test))
-                record = context.failed_result(record, process.task.log, command, assignment.allocation.gpus)
+            if isinstance(record, Result) and (arguments := process.repro_arguments(record)):
+                record = self._with_repro(assignment, process, record, pytest_command(context, *arguments))
             context.record(record)
+
+    def _with_repro(
+        self, assignment: Assignment, process: PytestProcess, result: Result, command: list[str]
+    ) -> Result:
+        context = self._context
+        if not result.failure:
+            return replace(result, repro=context.repro(shlex.join(command)))
+        if result.test == process.task.file or self._explainer.is_fatal(result.failure):
+            self._beyond_retry[process].append(result.test)
+        return context.failed_result(result, process.task.log, command, assignment.allocation.gpus)
 
     def _stop_preloading(self, problem: str) -> None:
         self._preload = ()

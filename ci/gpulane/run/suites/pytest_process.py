@@ -6,11 +6,13 @@ import msgspec
 from msgspec.structs import replace
 
 from gpulane.measures.compile_logs import events_in
-from gpulane.model.attempts import BodyRecord, Collection, Failure, Note, PieceEnd, Result
+from gpulane.model.attempts import BodyRecord, Collection, Failure, Note, PieceEnd, ReplayEnd, Result
 from gpulane.results.agreement import collections_agree
 from gpulane.run.exit_status import NO_TESTS, failure_of, running_test_failure
 from gpulane.run.protocol import Collected, Ended, Finished, SessionEvent, SharedTeardown, Started, Task
-from gpulane.run.scheduler import FilePart
+from gpulane.run.replays import ProcessRun
+from gpulane.run.scheduler import Assignment
+from gpulane.run.suites.pytest_repro import file_arguments, sequence_arguments
 from gpulane.util.spelling import as_argument
 
 # A fixture that kills every process would otherwise cost one process per test.
@@ -18,10 +20,11 @@ MOST_CRASHES_IN_A_ROW = 25
 
 
 class PytestProcess:
-    """One process, which runs all that remains of a part, or the retry of one test."""
+    """One process, which runs all that remains of a part, the retry of one test, or a replay."""
 
-    def __init__(self, part: FilePart, task: Task) -> None:
-        self.part, self.task = part, task
+    def __init__(self, number: int, assignment: Assignment, task: Task) -> None:
+        self._number, self._assignment = number, assignment
+        self.part, self.task = assignment.parts[0], task
         self.preloading = False
         self.running: str | None = None
         self.failed: list[str] = []
@@ -29,7 +32,9 @@ class PytestProcess:
         self._in_shared_teardown = False
         self._collected = False
         self._trusted = True
-        self._results = 0
+        self._ran: list[str] = []
+        self._not_passed: set[str] = set()
+        self._ended_by_test = False
         self._file_failed = False
 
     def accept(self, event: SessionEvent) -> Iterator[BodyRecord]:
@@ -44,13 +49,27 @@ class PytestProcess:
         else:
             yield from self._on_end(event)
 
-    def repro_arguments(self, test: str) -> list[str]:
-        """Returns the arguments with which pytest shows this test, or the file itself, fail again."""
-        item = self.part.item
-        if test != item.file and test not in self.unrepeatable:
-            return [as_argument(test)]
-        file = as_argument(item.file)
-        return [f"{file}::{name}" for name in item.select] or [file]
+    def run(self, ended: Ended) -> ProcessRun:
+        return ProcessRun(
+            tests=self._ran,
+            not_passed=self._not_passed,
+            unreached=self.part.remaining,
+            ended_by_test=self._ended_by_test or ended.poisoned,
+            checks_session=ended.checks_session,
+        )
+
+    def repro_arguments(self, result: Result) -> list[str] | None:
+        """Returns the arguments with which pytest shows the failure of this test, or of the file, again."""
+        test, origin, parts = result.test, self._assignment.origin, self._assignment.parts
+        if origin and result.repeat == "retry" and result.outcome == "passed":
+            return sequence_arguments(origin.parts, origin.run.up_to(test))
+        if not result.failure:
+            return None
+        if test == self.part.item.file:
+            return file_arguments(self.part)
+        if result.repeat == "replay" or test in self.unrepeatable:
+            return sequence_arguments(parts, list(dict.fromkeys([*self._ran, test])))
+        return [as_argument(test)]
 
     def _on_collection(self, event: Collected) -> Iterator[BodyRecord]:
         item, first = self.part.item, self.part.collection
@@ -68,7 +87,7 @@ class PytestProcess:
             test=event.test,
             outcome=event.outcome,
             seconds=event.seconds,
-            failure=event.failure,
+            failure=event.failure and replace(event.failure, shared_fixture=event.shared_fixture),
             reason=event.reason,
             compiles=None if event.dynamo_log is None else events_in(event.dynamo_log),
         )
@@ -77,33 +96,45 @@ class PytestProcess:
             if not self.task.repeat:
                 yield result
         elif event.rerun:
-            yield from [result] if self._trusted else []
+            yield from [self._placed(result)] if self._trusted else []
         else:
             self.part.crashes_in_a_row = 0
             yield from self._finish_test(result)
 
+    def _placed(self, result: Result) -> Result:
+        return replace(result, process=self._number, repeat=self._assignment.purpose)
+
     def _finish_test(self, result: Result) -> Iterator[BodyRecord]:
         self.running = None
-        self._results += 1
-        self.part.done.add(result.test)
+        if not self._trusted:
+            return
+        self._ran.append(result.test)
+        if result.outcome != "passed":
+            self._not_passed.add(result.test)
+        if not self.task.repeat:
+            self.part.done.add(result.test)
         if self._in_shared_teardown:
             self.unrepeatable.add(result.test)
             result = replace(result, repeatable=False)
-        if self._trusted:
-            self.failed += [result.test] if result.failure else []
-            yield result
+        self.failed += [result.test] if result.failure else []
+        yield self._placed(result)
 
     def _on_end(self, ended: Ended) -> Iterator[BodyRecord]:
-        part, item = self.part, self.part.item
+        part, item, repeats = self.part, self.part.item, bool(self.task.repeat)
+        if repeats and ended.limit == "job":  # it proved nothing, and `--resume` will owe it
+            return
         if self.running is not None:
-            part.crashes_in_a_row += 1
+            part.crashes_in_a_row += not repeats
+            self._ended_by_test = True
             failure = running_test_failure(ended, self.task)
             yield from self._finish_test(
                 Result(test=self.running, outcome="failed", seconds=ended.step_seconds, failure=failure)
             )
-        elif (self._collected or not self.task.repeat) and (outside := self._failure_outside_tests(ended)):
+        elif (self._collected or not repeats) and (outside := self._failure_outside_tests(ended)):
             yield Result(test=item.file, outcome="error", seconds=ended.step_seconds, failure=outside)
-        if not self.task.repeat and ended.limit != "job":
+        if self._assignment.purpose == "replay":
+            yield ReplayEnd(process=self._number)
+        elif not repeats and ended.limit != "job":
             yield from self._finish_part_if_done(ended)
 
     def _failure_outside_tests(self, ended: Ended) -> Failure | None:
@@ -123,7 +154,7 @@ class PytestProcess:
         part, item = self.part, self.part.item
         part.seconds += ended.seconds
         gave_up = part.crashes_in_a_row >= MOST_CRASHES_IN_A_ROW
-        if part.remaining and self._results and not gave_up:
+        if part.remaining and self._ran and not gave_up:
             return
         if part.remaining and gave_up:
             yield Note(

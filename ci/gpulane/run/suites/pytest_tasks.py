@@ -23,8 +23,8 @@ def pytest_task(context: JobContext, assignment: Assignment, preload: tuple[str,
         select=item.select,
         done=() if assignment.repeat else tuple(part.done),
         repeat=assignment.repeat,
-        # A retry also rules out the fork itself as the cause.
-        isolation="fresh" if assignment.retry else item.isolation,
+        # A retry or a replay also rules out the fork itself as the cause.
+        isolation="fresh" if assignment.repeat else item.isolation,
         preload=preload,
         gpus=len(gpus),
         graph_breaks=context.suite.graph_breaks,
