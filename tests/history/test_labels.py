@@ -247,24 +247,17 @@ def test_a_flaky_test_that_breaks_for_good_turns_main_red(life):
     assert labels(life.report(life.run({A: Fails(tries=2)}))) == {A: ON_BASE}
 
 
-def test_a_flaky_test_that_keeps_failing_on_reruns_becomes_new(life):
+def test_a_known_flaky_test_blocks_unless_it_passed_in_this_run(life):
     life.land({A: Fails(then_passes=True)})
     life.land()
-    life.branch("topic")
-    life.commit()
-    seen = []
-    for _ in range(4):
-        results = life.run({A: Fails(tries=2)})
-        seen.append(labels(life.report(results))[A])
-        life.add(results)
-    assert seen == [{"flaky"}] * 3 + [NEW]
+    assert labels(life.propose({A: Fails()})) == {A: NEW}
+    assert labels(life.propose({A: Fails(then_passes=True)})) == {A: {"flaky"}}
 
 
 def test_flaky_blocks_where_the_suite_says_so(life):
     life.land({A: Fails(then_passes=True)})
-    assert labels(life.propose({A: Fails()}, suite=replace(SUITE, flaky_blocks=True))) == {
-        A: {"flaky", "blocks"}
-    }
+    report = life.propose({A: Fails(then_passes=True)}, suite=replace(SUITE, flaky_blocks=True))
+    assert labels(report) == {A: {"flaky", "blocks"}}
 
 
 def test_a_rerun_of_an_old_commit_is_not_the_baseline(life):

@@ -65,12 +65,11 @@ def test_every_label_over_a_repositorys_life(life):
     life.add(life.run(KERNELS))
     land()
     flaky = propose({C: Fails("racy")})
-    assert (labels(flaky), flaky.verdict) == ({C: FLAKY}, "passed")
+    assert (labels(flaky), flaky.verdict) == ({C: NEW}, "test")
     assert flaky.history.tests[0].flaky_rate == 1 / 8
     assert "1 of 8 runs, 12%" in told(flaky)
     assert labels(propose({C: Fails("otherwise")})) == {C: NEW}
-    assert labels(propose({C: Fails("racy", tries=4)})) == {C: NEW}
-    assert labels(propose({C: Fails("racy")}, files={"tests/test_c.py": "edited"})) == {C: NEW}
+    assert labels(propose({C: Fails("racy", then_passes=True)})) == {C: FLAKY}
     assert labels(propose({C: Fails("racy")}, onto="release/2.9")) == {C: NEW}
 
     # One GPU fails whatever lands on it, and the retry passes on another.

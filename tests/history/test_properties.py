@@ -85,13 +85,14 @@ pasts = st.builds(
 
 
 @settings(max_examples=500)
-@given(st.lists(pasts, max_size=8), st.integers(0, 3), st.booleans())
-def test_a_failure_is_excused_only_on_evidence_from_its_base(history, merge_base, touched):
+@given(st.lists(pasts, max_size=8), st.integers(0, 3))
+def test_a_failure_is_excused_only_on_evidence_from_its_base(history, merge_base):
     runs = [past.run(number) for number, past in enumerate(history)][::-1]
     on_main = trusted_runs(runs, HistoryPolicy()).get("main", [])
     lineage = Lineage({f"{commit:040}": merge_base - commit for commit in range(merge_base + 1)}, whole=True)
-    failing = FailingTest(GROUP, "t", "x", 1, touched)
-    label = label_test(failing, Base("main", on_main, lineage), Flakes(on_main, []), []).label
+    failing = FailingTest(GROUP, "t", "x")
+    label = label_test(failing, Base("main", on_main, lineage), Flakes(on_main, [])).label
+    assert label != "flaky"
 
     main = [past for past in history if past.kind == "main"]
     before = [past for past in main if past.complete and past.commit <= merge_base]
@@ -104,8 +105,6 @@ def test_a_failure_is_excused_only_on_evidence_from_its_base(history, merge_base
     if label == "on-base":
         assert not was_over
         assert [outcome for outcome in baseline if outcome != "absent"][-1] == "x"
-    elif label == "flaky":
-        assert (is_flaky, touched) == (True, False)
     elif not is_flaky and "x" not in baseline:
         assert label == ("new" if baseline else None)
     if set(baseline) == {"x"} and not was_over:

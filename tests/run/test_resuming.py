@@ -29,6 +29,7 @@ from support.runs import run
 
 A, X, Y = "test_a.py", "test_a.py::test_x", "test_a.py::test_y"
 BOTH = collected(A, "test_x", "test_y")
+AGAIN = failed(Y, process=2, repeat="retry")
 KILLED = Failure(kind="crash", type="SIGKILL", message="pytest was killed by SIGKILL")
 LOST = Failure(kind="crash", type=WORKER_LOST, message="pytest died with its worker")
 ABORTED = Failure(kind="crash", type="SIGABRT", message="Python was killed by SIGABRT")
@@ -65,27 +66,27 @@ def test_a_file_that_the_machine_may_have_failed_is_run_from_its_start(tmp_path,
     assert (folder.verdict(), folder.remaining().needed) == ("passed", False)
 
 
-@pytest.mark.parametrize("first", [[], [X]])
-def test_a_note_names_a_file_whose_tests_a_stop_parted(tmp_path, first):
+def test_an_unfinished_file_is_run_from_its_start(tmp_path):
     folder = Folder(tmp_path)
-    folder.attempt("j", BOTH, *map(passed, first), end=None)
-    folder.resume(BOTH, *(passed(test) for test in (X, Y) if test not in first), ended(A))
-    notes = report_run(folder.plan, ["j"], folder.out).notes
-    assert [note.startswith(f"{A} was resumed") for note in notes] == [True] * len(first)
+    folder.attempt("j", BOTH, passed(X), end=None)
+    assert [(part.done, part.finished) for part in folder.remaining().parts] == [(set(), False)]
 
 
 @pytest.mark.parametrize(
-    ("suite", "end", "verdict", "labels"),
+    ("failure", "suite", "end", "verdict", "labels"),
     [
-        ({}, "finished", "passed", ("flaky",)),
-        ({"flaky_blocks": True}, "finished", "test", ("flaky",)),
-        ({}, "cancelled", "test", ()),
+        (KILLED, {}, "finished", "passed", ("flaky",)),
+        (KILLED, {"flaky_blocks": True}, "finished", "test", ("flaky",)),
+        (KILLED, {}, "cancelled", "test", ()),
+        (ABORTED, {}, "finished", "test", ()),
     ],
 )
 @pytest.mark.parametrize("step", ["command", "teardown"])
-def test_resuming_does_not_forget_that_a_command_crashed(tmp_path, step, suite, end, verdict, labels):
+def test_resuming_does_not_forget_that_a_command_crashed(
+    tmp_path, step, failure, suite, end, verdict, labels
+):
     folder = Results(tmp_path, plan_of(job("j"), suites=[Suite(name="unit", kind="command", **suite)]))
-    first = folder.attempt("j", passed(X), Fault(step=step, failure=ABORTED))
+    first = folder.attempt("j", passed(X), Fault(step=step, failure=failure))
     folder.attempt("j", passed(X), follows=first, end=end)
     report = report_run(folder.plan, ["j"], folder.out)
     assert report.verdict == verdict
@@ -117,11 +118,11 @@ def test_resuming_one_of_two_rounds_does_not_complete_the_other(tmp_path):
     assert folder.verdict() == "test"
 
 
-@pytest.mark.parametrize(("repeatable", "done"), [(True, {X}), (False, set())])
-def test_a_killed_test_is_run_again_with_what_it_needs(tmp_path, repeatable, done):
+@pytest.mark.parametrize("repeatable", [True, False])
+def test_a_killed_test_is_run_again_after_the_tests_before_it(tmp_path, repeatable):
     folder = Folder(tmp_path)
     folder.attempt("j", BOTH, passed(X), failed(Y, KILLED, repeatable=repeatable), ended(A))
-    assert [part.done for part in folder.remaining().parts] == [done]
+    assert [part.done for part in folder.remaining().parts] == [set()]
 
 
 @pytest.mark.parametrize(
@@ -141,9 +142,9 @@ def test_only_a_later_attempts_skip_settles_a_spoilt_test(tmp_path, first, verdi
     ("tries", "suite", "owed"),
     [
         ([failed(Y)], {}, {Y: 0}),
-        ([failed(Y), failed(Y)], {}, {}),
-        ([failed(Y), failed(Y)], {"retries": 2}, {Y: 1}),
-        ([failed(Y), failed(Y)], {"retries": 2, "retry_budget": 1}, {}),
+        ([failed(Y), AGAIN], {}, {}),
+        ([failed(Y), AGAIN], {"retries": 2}, {Y: 1}),
+        ([failed(Y), AGAIN], {"retries": 2, "retry_budget": 1}, {}),
         ([failed(Y)], {"retries": 0}, {}),
         ([failed(Y, repeatable=False)], {}, {}),
     ],
@@ -151,9 +152,9 @@ def test_only_a_later_attempts_skip_settles_a_spoilt_test(tmp_path, first, verdi
 def test_retries_that_a_stop_cut_off_are_still_owed(tmp_path, tries, suite, owed):
     folder = Folder(tmp_path, **suite)
     folder.attempt("j", BOTH, passed(X), *tries, ended(A), end="cancelled")
-    assert [(part.finished, part.owed_retries) for part in folder.remaining().parts] == [(True, owed)] * len(
-        owed
-    )
+    work = folder.remaining()
+    assert {test: work.retries.spent[test] for origin in work.owed for test in origin.to_retry} == owed
+    assert work.parts == []
 
 
 def test_attempts_are_ordered_by_what_they_follow_and_not_by_clocks(tmp_path):
@@ -205,7 +206,7 @@ def test_a_retry_that_a_kill_cut_off_is_run_on_resuming(tmp_path):
                 file.write("x")
             if os.path.getsize("tries") == 2:
                 psutil.Process().parent().parent().kill()
-            assert os.path.getsize("tries") == 3
+            assert os.path.getsize("tries") >= 3
     """
     assert run(tmp_path, {"test_it.py": source}, ".").done.code == -9
     assert run(tmp_path, {}, "--resume", "gpulane-results").outcomes == {"test_flaky": "flakyFailure"}

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpulane.model.plan import Item
+from gpulane.run.replays import ProcessRun
 from gpulane.run.resources import Resources
 from gpulane.run.retries import RetryPolicy
-from gpulane.run.scheduler import FilePart, ProcessOutcome, Scheduler
+from gpulane.run.scheduler import FailedProcess, FilePart, ProcessOutcome, Scheduler
 
 ITEMS = st.lists(
     st.builds(
@@ -78,7 +79,7 @@ def test_tests_that_always_fail_get_all_the_retries_allowed_and_no_more(
     policy = RetryPolicy(per_test=per_test, budget=budget)
     scheduler = Scheduler([FilePart(item) for item in items], policy)
     started = drive(scheduler, Resources(workers=workers, gpus=range(4)), random, finish)
-    retries = Counter(each.retry for each in started if each.retry)
+    retries = Counter(each.repeat for each in started if each.repeat)
     assert retries.total() == min(budget, per_test * len(items))
     assert max(retries.values(), default=0) <= per_test
     assert policy.over_budget == (len(items) - len(retries) if per_test else 0)
@@ -98,9 +99,23 @@ def test_only_what_needs_more_gpus_than_there_are_stays_queued(items, gpus, rand
 
 
 def test_retries_of_earlier_attempts_count_against_the_limits():
-    part = FilePart(Item(file="a.py"), finished=True, owed_retries={"spent": 2, "first": 0, "second": 0})
-    scheduler = Scheduler([part], RetryPolicy(per_test=2, budget=3))
-    assert [queued.retry for queued in scheduler.queue] == ["first"]
+    part = FilePart(Item(file="a.py"), finished=True)
+    owed = FailedProcess([part], ProcessRun(), dict.fromkeys(("spent", "first", "second"), part))
+    scheduler = Scheduler([part], RetryPolicy(per_test=2, budget=3, spent=Counter(spent=2)), [owed])
+    assert [queued.repeat for queued in scheduler.queue] == [("first",)]
+    assert scheduler.settled == ["spent", "second"]
+
+
+def test_an_eager_scheduler_settles_a_failure_before_its_file_goes_on():
+    part, two = FilePart(Item(file="a.py")), Resources(workers=2, gpus=None)
+    scheduler = Scheduler([part], RetryPolicy(per_test=1, budget=2), eager=True)
+    failure = ProcessOutcome(run=ProcessRun(tests=["a", "b"], not_passed={"b"}), failed=[(part, "b")])
+    scheduler.finished(scheduler.next(two), failure)
+    for repeat, outcome in ((("b",), ProcessOutcome(run=ProcessRun(tests=["b"]))), (("a", "b"), failure)):
+        assignment = scheduler.next(two)
+        assert (assignment.repeat, scheduler.next(two), scheduler.settled) == (repeat, None, [])
+        scheduler.finished(assignment, outcome)
+    assert (scheduler.settled, scheduler.next(two).purpose) == (["b"], None)
 
 
 def test_a_failure_that_would_not_recur_alone_is_retried_only_after_a_gpu_fault():

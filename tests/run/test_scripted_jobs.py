@@ -73,7 +73,7 @@ def test_files_run_without_preloading_once_it_has_killed_a_worker(tmp_path):
     ("actions", "retries", "tries", "outcome"),
     [
         ([FAIL, PASS], 0, 1, "failure"),
-        ([FAIL, PASS], 3, 2, "flakyFailure"),
+        ([FAIL, PASS], 3, 3, "flakyFailure"),
         ([FAIL, FAIL, PASS], 1, 2, "failure"),
         (FAIL, 3, 4, "failure"),
     ],
@@ -107,7 +107,7 @@ def test_the_jobs_time_limit_stops_it_and_resuming_runs_the_rest(tmp_path):
 def test_a_failure_on_a_faulty_gpu_is_retried_on_another_whatever_the_budget(tmp_path):
     executor = FakeExecutor({"a.py": {"test_it": [FAIL, PASS]}})
     run = run_job(tmp_path, executor, leased=2, faulty=[0], retries=0, retry_budget=0)
-    assert [span["gpus"] for span in run.records("span")] == [["GPU-0"], ["GPU-1"]]
+    assert [span["gpus"] for span in run.records("span")] == [["GPU-0"], ["GPU-1"], ["GPU-1"]]
     assert [fault["finding"]["blocking"] for fault in run.records("fault")] == [False]
 
 

@@ -1,9 +1,9 @@
 """An executor whose workers follow a script, and speak the real protocol with no process.
 
-A script maps each file to its tests, and each test to what it does: PASS, FAIL, SKIP, CRASH, HANG or
-KILL_WORKER. A list gives one of those for each try, and its last repeats. A function is called with the
-task and the names of the tests that this process has run, and returns one. A `script` suite's file and a
-command are keys too, and map straight to PASS, FAIL, CRASH, HANG or a list of those.
+A script maps each file to its tests, and each test to what it does: PASS, FAIL, SKIP, CRASH, HANG,
+KILL_WORKER or a `Failure`. A list gives one of those for each try, and its last repeats. A function is called
+with the task and the names of the tests that this process has run, and returns one. A `script` suite's file
+and a command are keys too, and map straight to PASS, FAIL, CRASH, HANG or a list of those.
 """
 
 import os
@@ -12,6 +12,7 @@ from collections import Counter
 
 import msgspec
 
+from gpulane.model.attempts import Failure
 from gpulane.run import protocol
 from gpulane.worker.collection import piece_of
 from support.results import ASSERTION
@@ -75,8 +76,9 @@ class FakeExecutor:
             if action in (CRASH, HANG):
                 yield self._exit(action, task)
                 return
-            yield protocol.Finished(test, action, failure=ASSERTION if action == FAIL else None)
-            status |= action == FAIL
+            failure = action if isinstance(action, Failure) else ASSERTION if action == FAIL else None
+            yield protocol.Finished(test, FAIL if failure else action, failure=failure)
+            status |= failure is not None
             earlier.append(test.partition("::")[2])
         yield protocol.Ended(status, pytest_status=status)
 

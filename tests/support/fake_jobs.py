@@ -34,13 +34,13 @@ class FakeRun:
         return records(self.out, kind)
 
 
-def run_job(root, executor, *, items=None, leased=0, faulty=(), resume=False, **suite):
+def run_job(root, executor, *, items=None, leased=0, faulty=(), resume=False, flaky=(), **suite):
     """`suite` holds the suite's settings. Of the `leased` GPUs, those in `faulty` fail their health check."""
     suite = Suite(name="unit", **{"timeout": 60.0, **suite})
     if items is None:
         items = [Item(file=file, timeout=suite.timeout) for file in executor.script if file.endswith(".py")]
     items = tuple(items) if suite.traits.lists_tests else ()
-    job = Job(id="job", target="fake", suite="unit", items=items, gpus=min(leased, 1))
+    job = Job(id="job", target="fake", suite="unit", items=items, gpus=min(leased, 1), flaky_tests=flaky)
     target = Target(name="fake", arch=H100 if leased else None, gpus=leased)
     plan = Plan(id="plan", targets={"fake": target}, suites={"unit": suite}, jobs=(job,))
     selection, out = RunSelection(plan, root, [job], Settings()), root / "results"

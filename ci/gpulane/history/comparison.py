@@ -3,13 +3,10 @@
 from functools import cached_property
 
 from gpulane.history.analysis.flakes import Flakes
-from gpulane.history.analysis.losses import container
 from gpulane.history.analysis.suspects import find_suspects
 from gpulane.history.context import Checkout, changed_paths, find_base, find_origin, is_on, wanted_branch
 from gpulane.history.observing import Observer
 from gpulane.history.sources import load_history, warnings_of
-from gpulane.model.report import Case
-from gpulane.results.junit.names import dotted
 
 
 class BaseComparison:
@@ -26,7 +23,6 @@ class BaseComparison:
         self.on_own_branch = is_on(self.base, self.origin)
         self.suspects = find_suspects(runs)
         self.flakes = Flakes(self.base.runs if self.base else [], self.suspects)
-        self.reruns = [run for run in runs if run.summary.origin.commit == self.origin.commit]
 
     def warnings(self) -> list[str]:
         return warnings_of(self.history, self._location)
@@ -34,15 +30,3 @@ class BaseComparison:
     @cached_property
     def changed(self) -> frozenset[str]:
         return changed_paths(self.checkout.root, self.base, self.origin) if self.base else frozenset()
-
-    @cached_property
-    def _changed_modules(self) -> frozenset[str]:
-        """Lists each tail of each changed path, since other tools' class names may start in any folder."""
-        names = [dotted(path).split(".") for path in self.changed if path.endswith(".py")]
-        return frozenset(".".join(parts[start:]) for parts in names for start in range(len(parts)))
-
-    def touches(self, case: Case) -> bool:
-        if case.classname is None or case.file in self.changed:
-            return (case.file or container(case.test)) in self.changed
-        parts = case.classname.split(".")
-        return any(".".join(parts[:end]) in self._changed_modules for end in range(1, len(parts) + 1))

@@ -95,14 +95,14 @@ class Observer(ReportHook):
 
     def fingerprint(self, finding: Finding, case: Case) -> str:
         """Fingerprints a failure so that neither its results file's path nor its format counts."""
-        failure = case.failure or case.earlier[-1]
+        failure = case.failure or case.earlier[0]
         details = _OWN_FOOTER.sub("", failure.details)
         if details.strip() in ("", failure.message.strip()):
             details = ""
         if details and details == failure.details:
             return finding.fingerprint
         bare = replace(failure, details=details, log="")
-        alone = replace(case, source="", outcome="failed", failure=bare, earlier=())
+        alone = replace(case, source="", outcome="failed", failure=bare, earlier=(), recurrence=None)
         return (self._explainer.explain_case(alone) or finding).fingerprint
 
     def see_attempts(self, job: Job, attempts: Sequence[Attempt]) -> None:

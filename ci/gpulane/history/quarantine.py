@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpulane.config.project import has_config, load_project, quarantine_path
 from gpulane.history.action_notes import ActionNotes
 from gpulane.history.analysis.quarantine import Matcher, spellings
+from gpulane.history.excuses import why_not_excused
 from gpulane.history.observing import Observer, is_attributable
 from gpulane.model.findings import Finding
 from gpulane.model.history import Group
@@ -58,6 +59,7 @@ class QuarantineReview(ReportHook):
         return any(entry.expires >= self._today and not entry.fingerprint for entry in entries)
 
     def begin(self, builder: ReportBuilder) -> None:
+        self._explainer = builder.explainer
         self._targets = {name: target for plan in builder.plans for name, target in plan.targets.items()}
         unplanned = {target for target, _ in self._observer.groups if target} - self._targets.keys()
         if unplanned and self._entries:
@@ -72,6 +74,10 @@ class QuarantineReview(ReportHook):
         entries = self._matching(self._observer.group_of(case), spellings(case.test, case.classname))
         current = [entry for entry in entries if entry.expires >= self._today]
         if entry := next((one for one in current if one.fingerprint in ("", finding.fingerprint)), None):
+            fatal, is_file = self._explainer.fatal_findings(case), _is_whole_file(case, account)
+            if refusal := why_not_excused(case, finding, fatal, current, is_file=is_file):
+                self._action_notes.add(refusal)
+                return finding
             self._action_notes.add(wording.quarantined(entry), replaces_advice=True)
             blocks = finding.blocking and self._observer.may_hide_tests(case)
             if blocks:
@@ -113,6 +119,13 @@ class QuarantineReview(ReportHook):
         aliases = (*target.arch.names, target.arch.vendor) if target.arch else ()
         targets = (target.name, target.variant_of or target.name, *aliases)
         return list(dict.fromkeys(entry for name in names for entry in self._matcher.entries(name, targets)))
+
+
+def _is_whole_file(case: Case, account: JobResults | None) -> bool:
+    """Whether it is the failure of a test file or of another tool's suite, outside any test."""
+    if case.classname is not None:
+        return case.test == "(suite)"
+    return "::" not in case.test and (account is None or account.suite.traits.lists_tests)
 
 
 def _targets_named(names: Collection[str], config: Path | None) -> dict[str, Target]:

@@ -68,7 +68,7 @@ class HistoryReview(ReportHook):
                     (observed.job_results[0].findings if observed.job_results else builder.findings).append(
                         finding
                     )
-                metrics = MetricsReview(base, *group, on_base_blocks=self._still_blocks(ON_BASE, base, None))
+                metrics = MetricsReview(base, *group, on_base_blocks=self._still_blocks(ON_BASE, base))
                 builder.notes += metrics.review(observed.job_results)
 
     def review(self, finding: Finding, case: Case | None, account: JobResults | None) -> Finding:
@@ -121,9 +121,7 @@ class HistoryReview(ReportHook):
             flake = self._with.flakes.find(group, case.id, fingerprint)
             ruling = LabelDecision(FLAKY, "passed-on-retry", flake=flake)
         else:
-            tries = 1 + len(case.earlier)
-            failing = FailingTest(group, case.id, fingerprint, tries, self._with.touches(case))
-            ruling = labels.label_test(failing, base, self._with.flakes, self._with.reruns)
+            ruling = labels.label_test(FailingTest(group, case.id, fingerprint), base, self._with.flakes)
         is_first = (fingerprint, ruling.label) not in self._detailed
         if len(self._tests) < MOST_DETAILED * (2 if is_first else 1):
             self._detailed.add((fingerprint, ruling.label))
@@ -136,7 +134,7 @@ class HistoryReview(ReportHook):
             self._tell(base, ruling, None, group, case.id, fingerprint)
         if ruling.label is None or ruling.label in finding.labels:
             return finding
-        blocks = _hides_tests(case, account) or self._still_blocks(ruling.label, base, account)
+        blocks = _hides_tests(case, account) or self._still_blocks(ruling.label, base)
         if finding.blocking and not blocks and self._observer.may_hide_tests(case):
             blocks = True
             self._action_notes.add(wording.MAY_HAVE_STOPPED)
@@ -157,7 +155,7 @@ class HistoryReview(ReportHook):
         """Adds a failure's history to its action, and returns it. `key` is the failure's fingerprint."""
         if span and ruling.label == NEW:
             span = FailureRange(self._with.origin.commit, ruling.commit) if self._with.on_own_branch else None
-        flaky = ruling.flake.test if ruling.flake else None
+        flaky = ruling.flake
         told = TestHistory(
             target=group[0],
             suite=group[1],
@@ -171,13 +169,11 @@ class HistoryReview(ReportHook):
             last_good=span.last_good if span else None,
         )
         if sentence := wording.describe_history(told, base.branch, flaky):
-            is_not_theirs = ruling.reason in ("flaky", "fails-alike") and not self._with.on_own_branch
+            is_not_theirs = ruling.reason == "fails-alike" and not self._with.on_own_branch
             self._action_notes.add(sentence, replaces_advice=is_not_theirs)
         return told
 
-    def _still_blocks(self, label: str, base: Base, account: JobResults | None) -> bool:
-        if label == FLAKY:
-            return account is not None and account.suite.flaky_blocks
+    def _still_blocks(self, label: str, base: Base) -> bool:
         if label == ON_BASE:
             # A red branch stays red, and a baseline that git cannot place excuses nothing.
             return self._with.checkout.policy.on_base_blocks or self._with.on_own_branch or not base.placed

@@ -18,6 +18,7 @@ EndStatus = Literal["finished", "cancelled", "timeout"]
 # What the runner saw. "raised" leaves the cause to the text; "exit" is a command's or rank's exit status.
 FailureKind = Literal["raised", "collection", "exit", "crash", "timeout", "oom", "not-run"]
 WORKER_LOST = "WorkerLost"  # the type of a crash whose signal nobody was left to see
+WHILE_COLLECTING = "while collecting"  # ends the message of a file whose process died before any test
 
 
 class Failure(Data, frozen=True, kw_only=True, omit_defaults=True):

@@ -27,7 +27,7 @@ Reason = Literal[
     "no-such-fault",
     "unclear",
     "no-baseline",
-    "flaky",
+    "flaky",  # this and the next are only in stored reports
     "flaky-but-touched",
     "flaky-but-persistent",
     "passed-on-retry",

@@ -1,5 +1,7 @@
 """The plan: made once, and read by every job and rerun."""
 
+from msgspec import UNSET, UnsetType
+
 from gpulane.model.images import Build, Image
 from gpulane.model.project import Isolation, Suite, Target
 from gpulane.util.data import SCHEMA_VERSION, Data
@@ -40,7 +42,8 @@ class Job(Data, frozen=True, kw_only=True):
     items: tuple[Item, ...] = ()  # longest first; empty for `script` and `command` suites
     # Each benchmark's values on the base branch, newest first: what the job needs to measure again.
     base_metrics: dict[str, tuple[float, ...]] = {}
-    flaky_tests: tuple[str, ...] = ()  # those that history knows to be flaky, which get more retries
+    # The tests that history knows to be flaky. Left out when there are none, so that plans keep their ids.
+    flaky_tests: tuple[str, ...] | UnsetType = UNSET
 
 
 class Plan(Data, frozen=True, kw_only=True):

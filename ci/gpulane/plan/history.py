@@ -1,15 +1,17 @@
-"""Adds to a plan what history knows: timings, recent failures and the base branch's metrics."""
+"""Adds to a plan what history knows: timings, recent failures, flaky tests and the base branch's metrics."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpulane.history.analysis.flakes import Flakes
+from gpulane.history.analysis.suspects import find_suspects
 from gpulane.history.context import Checkout, changed_paths, find_base, find_origin, wanted_branch
 from gpulane.history.sources import load_history, warnings_of
 from gpulane.measures.slowdowns import MOST_RUNS
 from gpulane.model.config import Project
-from gpulane.model.history import Group, PastRun
+from gpulane.model.history import FlakyTest, Group, PastRun
 from gpulane.model.measures import BENCHMARK
 from gpulane.model.plan import Job, Plan
 from gpulane.model.planning import FoundFile
@@ -44,7 +46,9 @@ class PlanHistory:
         files = {
             suite: touched.union(*(failed_lately(line, suite) for line in lines)) for suite in plan.suites
         }
-        plan = replace(plan, jobs=tuple(self._with_base_metrics(plan, job) for job in plan.jobs))
+        flaky = list(Flakes(self._on_base, find_suspects(self._history.runs)).all())
+        jobs = (_with_flaky_tests(self._with_base_metrics(plan, job), flaky) for job in plan.jobs)
+        plan = replace(plan, jobs=tuple(jobs))
         return replace(with_urgent(plan, files), warnings=(*plan.warnings, *self._warnings()))
 
     def _with_base_metrics(self, plan: Plan, job: Job) -> Job:
@@ -76,3 +80,10 @@ class PlanHistory:
         return [
             run for run, origin in origins if any(change) and (origin.branch, origin.pull_request) == change
         ]
+
+
+def _with_flaky_tests(job: Job, flaky: Sequence[FlakyTest]) -> Job:
+    files = {item.file for item in job.items}
+    own = (one.test for one in flaky if (one.target, one.suite) == (job.target, job.suite))
+    tests = sorted({test for test in own if test.partition("::")[0] in files})
+    return replace(job, flaky_tests=tuple(tests)) if tests else job

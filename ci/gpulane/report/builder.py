@@ -8,7 +8,16 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Attempt
-from gpulane.model.findings import ADVISORY, FLAKY, ORDER_DEPENDENT, RECOVERED, Evidence, Finding, overall_verdict, ranked
+from gpulane.model.findings import (
+    ADVISORY,
+    FLAKY,
+    ORDER_DEPENDENT,
+    RECOVERED,
+    Evidence,
+    Finding,
+    overall_verdict,
+    ranked,
+)
 from gpulane.model.measures import Measurement
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite

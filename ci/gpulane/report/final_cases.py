@@ -11,7 +11,8 @@ from gpulane.results.tries import Tries, Try
 
 def case_of(job: Job, one: Try) -> Case:
     result, failure = one.result, one.failure
-    if failure and not result.repeatable and failure.kind != "raised":
+    # Only an exception's traceback shows whose fixture failed, and results without a process never said.
+    if failure and not result.repeatable and (failure.kind != "raised" or not result.process):
         failure = replace(failure, shared_fixture=True)
     return Case(
         test=result.test,
@@ -60,16 +61,12 @@ def _first_real(failures: Sequence[Try], tries: Tries) -> Try:
 
 def _without_failure(ran: Sequence[Try]) -> Try:
     """Picks the last pass or skip. A skip hides no flaky pass, and a replay no first pass's measurements."""
-    has_failed = False
-    counted: Try | None = None
-    for one in ran:
-        if one.failure:
-            has_failed = True
-        elif counted is None or counted.result.outcome != "passed":
+    counted, *later = (one for one in ran if not one.failure)
+    has_failed = any(one.failure for one in ran)
+    for one in later:
+        replaces_pass = one.repeat != "replay" and (one.result.outcome == "passed" or not has_failed)
+        if replaces_pass or counted.result.outcome != "passed":
             counted = one
-        elif one.repeat != "replay" and (one.result.outcome == "passed" or not has_failed):
-            counted = one
-    assert counted is not None
     return counted
 
 

@@ -48,7 +48,7 @@ def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
     """
     attempts, suite = earlier.attempts, earlier.suite
     tries = Tries(attempts, earlier.explainer.may_be_spoilt)
-    known_flaky = frozenset(earlier.job.flaky_tests)
+    known_flaky = frozenset(earlier.job.flaky_tests or ())
     retries = RetryPolicy(
         per_test=suite.retries, budget=suite.retry_budget, known_flaky=known_flaky, replays=tries.replays
     )
@@ -60,8 +60,8 @@ def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
             finished.append(part)
         else:
             work.parts.append(FilePart(part.item))
-    for test, own in tries.by_test.items():
-        if isinstance(test, str) and (count := _retries_had(own, tries)):
+    for test in (test for part in finished if part.collection for test in part.collection.tests):
+        if count := _retries_had(_since_first_try(tries.by_test[test]), tries):
             retries.spent[test] = count
     if retries.has_budget:
         work.owed = [origin for part in finished for origin in _owed(part, tries, retries)]

@@ -95,6 +95,8 @@ class Scheduler:
         """Takes from the queue the first assignment that fits beside those that are running."""
         held = [running.allocation for running in self.running]
         for assignment in self.queue if len(held) < resources.workers else ():
+            if self._eager and not assignment.purpose and self._awaits_verdict(assignment):
+                continue
             if allocation := allocate(assignment.parts[0].item, held, resources):
                 assignment.allocation = allocation
                 log.debug("first to fit of %d queued: %s in %s", len(self.queue), allocation, resources)
@@ -119,6 +121,11 @@ class Scheduler:
         self.running.remove(assignment)
         self._enqueue(assignment)
 
+    def _awaits_verdict(self, assignment: Assignment) -> bool:
+        """Whether a retry or a replay of an earlier failure in its parts is still running."""
+        busy = [part for running in self.running if running.purpose for part in running.parts]
+        return any(part is other for part in assignment.parts for other in busy)
+
     def _after_first_tries(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
         if parts := [part for part in assignment.parts if not part.finished]:
             self._enqueue(Assignment(parts))
@@ -136,7 +143,7 @@ class Scheduler:
 
     def _after_replay(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
         failed = [test for _, test in outcome.failed]
-        if outcome.gpu_fault and any([self.retries.grant(test, gpu_fault=True) for test in failed]):
+        if outcome.gpu_fault and sum(self.retries.grant(test, gpu_fault=True) for test in failed):
             self._enqueue(assignment)
         else:
             self._settle([*failed, *(test for test in assignment.suspects if not outcome.run.passed(test))])

@@ -154,7 +154,7 @@ def _check_cases(cases, truth):
 
 
 def check_no_repeats(before, entries):
-    """`before`: the results that a resumed run found. `entries`: what its tests then did."""
+    """`before`: the results of finished parts that a resumed run found. `entries`: what tests then did."""
     failed = {result["test"] for result in before if "failure" in result}
     for test in {result["test"] for result in before} - failed:
         began = any((entry["test"], entry["event"]) == (test, "begin") for entry in entries)

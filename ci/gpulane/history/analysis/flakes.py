@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from gpulane.history.analysis.baseline import lately
 from gpulane.history.analysis.suspects import suspect_at
@@ -14,25 +13,20 @@ RECENT_RUNS = 100
 _Key = tuple[str, str]  # test and fingerprint
 
 
-class Flake(NamedTuple):
-    test: FlakyTest
-    chance: float  # that one try fails
-
-
 class Flakes:
     def __init__(self, runs: Sequence[PastRun], suspects: Sequence[Suspect]) -> None:
         """Takes the runs of one trusted branch, newest first."""
         self._recent = recent = lately(runs)
         self._of = cache(lambda group: _OfGroup(group, recent, suspects))
 
-    def find(self, group: Group, test: str, fingerprint: str) -> Flake | None:
+    def find(self, group: Group, test: str, fingerprint: str) -> FlakyTest | None:
         return self._of(group).flake((test, fingerprint))
 
     def all(self) -> Iterator[FlakyTest]:
         for group in sorted({group for run in self._recent for group in run.sheets}):
             own = self._of(group)
             # In order, so that neighbours in a record are read together.
-            yield from (flake.test for key in sorted(own.troubles) if (flake := own.flake(key)))
+            yield from (flake for key in sorted(own.troubles) if (flake := own.flake(key)))
 
 
 class _OfGroup:
@@ -47,7 +41,7 @@ class _OfGroup:
                 if failure.kind.startswith("test/") and not suspect_at(suspects, failure.node, failure.gpus):
                     self.troubles[failure.test, failure.fingerprint][position] = failure
 
-    def flake(self, key: _Key) -> Flake | None:
+    def flake(self, key: _Key) -> FlakyTest | None:
         troubles = self.troubles.get(key, {})
         proven = [at for at, failure in troubles.items() if failure.passed or self._passed_too(at, key[0])]
         if not proven:
@@ -56,8 +50,7 @@ class _OfGroup:
         by_chance = [at for at in troubles if at in proven or troubles.keys().isdisjoint((at - 1, at + 1))]
         passes = sum(run.row(self._group, key[0]).status in PASSING for run in self._runs)
         runs = max(len(by_chance), passes + sum(not troubles[at].passed for at in by_chance))
-        failed_tries = sum(max(1, troubles[at].tries) for at in by_chance)
-        test = FlakyTest(
+        return FlakyTest(
             target=self._group[0],
             suite=self._group[1],
             test=key[0],
@@ -67,7 +60,6 @@ class _OfGroup:
             rate=round(len(by_chance) / runs, 4),
             commit=self._runs[proven[0]].summary.origin.commit,
         )
-        return Flake(test, failed_tries / (failed_tries + max(1, passes)))
 
     def _conditions(self, run: PastRun) -> object:
         sheet = run.sheets[self._group]

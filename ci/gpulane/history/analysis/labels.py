@@ -1,28 +1,33 @@
 """Labels a failure as new, flaky or already on the base branch. In doubt, a failure is never excused."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from gpulane.history.analysis.baseline import Base
-from gpulane.history.analysis.flakes import Flake, Flakes
-from gpulane.model.findings import FLAKY
-from gpulane.model.history import NEW, ON_BASE, PASSING, Group, PastResult, PastRun, Reason, ResultRow
+from gpulane.history.analysis.flakes import Flakes
+from gpulane.model.history import (
+    NEW,
+    ON_BASE,
+    PASSING,
+    FlakyTest,
+    Group,
+    PastResult,
+    PastRun,
+    Reason,
+    ResultRow,
+)
 
-# A flaky test that fails more tries in a row than it would once in this many runs is taken to be broken.
-RAREST_STREAK = 1000
 RECENT_RESULTS = 20
 
 
 class FailingTest(NamedTuple):
-    """A test that failed every try."""
+    """A test whose failure no pass has cleared."""
 
     group: Group
     test: str
     fingerprint: str
-    tries: int
-    touched: bool  # the change edits its file
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class LabelDecision:
     label: str | None
     reason: Reason
     commit: str = ""  # the baseline's
-    flake: Flake | None = None
+    flake: FlakyTest | None = None
 
 
 class FailureRange(NamedTuple):
@@ -38,8 +43,8 @@ class FailureRange(NamedTuple):
     last_good: str | None
 
 
-def label_test(failing: FailingTest, base: Base, flakes: Flakes, reruns: Sequence[PastRun]) -> LabelDecision:
-    """Labels a failing test. `reruns` are earlier runs of the commit under test."""
+def label_test(failing: FailingTest, base: Base, flakes: Flakes) -> LabelDecision:
+    """Labels a failing test. That it has been flaky before is said, but excuses nothing."""
     reference = base.reference(failing.group)
     results = reference.results(failing.test) if reference else []
     commit = reference.commit if reference else ""
@@ -49,13 +54,8 @@ def label_test(failing: FailingTest, base: Base, flakes: Flakes, reruns: Sequenc
         if since is None:
             return LabelDecision(ON_BASE, "fails-alike", commit, flake)
         commit, results = since.summary.origin.commit, [since.row(failing.group, failing.test)]
-    label = NEW if reference else None
-    if flake and failing.touched:
-        return LabelDecision(label, "flaky-but-touched", commit, flake)
-    if flake and flake.chance ** (failing.tries + _earlier_tries(failing, reruns)) * RAREST_STREAK < 1:
-        return LabelDecision(label, "flaky-but-persistent", commit, flake)
     if flake:
-        return LabelDecision(FLAKY, "flaky", commit, flake)
+        return LabelDecision(NEW if reference else None, "flaky-but-persistent", commit, flake)
     if reference is None:
         return LabelDecision(None, "no-baseline")
     if not results:
@@ -137,14 +137,3 @@ def _changed_since(failing: FailingTest, base: Base, baseline: str) -> PastRun |
         if row.status != "absent":
             return None if fails_with(row, failing.fingerprint) else run
     return None
-
-
-def _earlier_tries(failing: FailingTest, reruns: Sequence[PastRun]) -> int:
-    """Counts the test's tries that failed on this commit since it last passed there."""
-    tries = 0
-    for run in reruns:
-        row = run.row(failing.group, failing.test)
-        if row.status in PASSING:
-            break
-        tries += failing.tries if fails_with(row, failing.fingerprint) else 0
-    return tries

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from gpulane.model import phrases
-from gpulane.model.findings import ADVISORY, FLAKY, RECOVERED, Evidence, Finding
+from gpulane.model.findings import ADVISORY, FLAKY, ORDER_DEPENDENT, RECOVERED, Evidence, Finding
 from gpulane.model.history import NEW, ON_BASE, SUSPECT_MACHINE
 from gpulane.model.publishing import CommentContext
 from gpulane.model.quarantine import QUARANTINED
@@ -27,9 +27,10 @@ _INSTALLED = re.compile(r"(?<=File \")/[^\"\s]{1,200}/(?=(?:site|dist)-packages/
 _WEB_ADDRESS = re.compile(r"https?://[\w.:\[\]-]{1,200}/(?!.*(?:\.|%2e){2}/)[^\s\\]{0,600}", re.ASCII | re.I)
 _OWNER = re.compile(r"(?:^|(?<=\. ))(?:Author or CI owner|Author|CI owner|Machine owner):")
 _LABELS = {
-    NEW: "**New.**",  # the action says why: it may be a flaky test whose file the change edits
+    NEW: "**New.**",
     ON_BASE: "**Also fails on the base branch.**",
     SUSPECT_MACHINE: "The machine is suspect.",
+    ORDER_DEPENDENT: "**Order-dependent.**",
     FLAKY: "Flaky.",
     RECOVERED: "A later try got past it.",
     QUARANTINED: "Quarantined.",

@@ -18,6 +18,9 @@ from gpulane.model.phrases import listing, plural
 from gpulane.model.quarantine import QUARANTINE_FILE, Entry, KnownFailure
 
 QUARANTINED_OTHERWISE = "The test is quarantined, but for another failure than this."
+QUARANTINED_BUT_NOT_LOADED = "Quarantine does not excuse a file that cannot load."
+QUARANTINED_BUT_SHARED = "The test is quarantined, but this failure arose in a fixture that tests share."
+QUARANTINED_BUT_OUTSIDE = "The file's tests are quarantined, but this failure arose outside them."
 EDITS_QUARANTINE = f"This change edits {QUARANTINE_FILE}, which excuses some of its failures."
 NO_RUN_YET = "History holds no run yet."
 MAY_HAVE_STOPPED = (
@@ -37,9 +40,7 @@ _SENTENCES: dict[Reason, str] = {
     "fails-otherwise": "It fails on {base} at {commit} too, but in another way.",
     "no-such-fault": "This did not happen on {base} at {commit}.",
     "unclear": "Its result on {base} at {commit} does not show whether this is new.",
-    "flaky": "It is flaky on {base}: {rate}. It passed and failed on commit {proof}.",
-    "flaky-but-touched": "It is flaky on {base} ({rate}), but this change edits its file.",
-    "flaky-but-persistent": "It is flaky on {base} ({rate}), but too rarely to fail so often in a row.",
+    "flaky-but-persistent": "It is flaky on {base} ({rate}), but this run did not show it to be.",
     "passed-on-retry": "It is flaky on {base} too: {rate}.",
 }
 
@@ -73,7 +74,6 @@ def describe_history(test: TestHistory, base: str, flake: FlakyTest | None) -> s
         "base": base,
         "commit": short(test.baseline),
         "rate": rate,
-        "proof": short(flake.commit) if flake else "",
     }
     return " ".join(
         filter(
@@ -169,6 +169,10 @@ def _version(text: str | None) -> str:
 
 def quarantined(entry: Entry) -> str:
     return f"Quarantined until {entry.expires}: {entry.reason.rstrip('.')}{_link(entry.link)}."
+
+
+def quarantined_but_fatal(fingerprint: str) -> str:
+    return f"The test is quarantined, but a fatal error needs an entry with its fingerprint, {fingerprint}."
 
 
 def expired(entry: Entry) -> str:

@@ -6,7 +6,16 @@ import msgspec
 from msgspec.structs import replace
 
 from gpulane.measures.compile_logs import events_in
-from gpulane.model.attempts import BodyRecord, Collection, Failure, Note, PieceEnd, ReplayEnd, Result
+from gpulane.model.attempts import (
+    WHILE_COLLECTING,
+    BodyRecord,
+    Collection,
+    Failure,
+    Note,
+    PieceEnd,
+    ReplayEnd,
+    Result,
+)
 from gpulane.results.agreement import collections_agree
 from gpulane.run.exit_status import NO_TESTS, failure_of, running_test_failure
 from gpulane.run.protocol import Collected, Ended, Finished, SessionEvent, SharedTeardown, Started, Task
@@ -141,7 +150,7 @@ class PytestProcess:
         if ended.poisoned or ended.limit == "job":
             return None
         if ended.pytest_status is None or not (self._collected or self._file_failed):
-            moment = "between tests" if self._collected else "while collecting"
+            moment = "between tests" if self._collected else WHILE_COLLECTING
             return failure_of(ended, self.task, "pytest", moment)
         if ended.limit or ended.status != ended.pytest_status:
             failure = failure_of(ended, self.task, "Python", "while exiting, after its last test")

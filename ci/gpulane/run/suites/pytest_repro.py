@@ -18,7 +18,9 @@ def sequence_arguments(parts: Sequence[FilePart], tests: Sequence[str]) -> list[
     """Names tests that must run in this order. A long list that begins the files is named by the files."""
     length = sum(map(len, tests))
     if length > READABLE_LENGTH:
-        whole = [t for part in parts if part.collection and part.item.pieces == 1 for t in part.collection.tests]
+        whole = [
+            t for part in parts if part.collection and part.item.pieces == 1 for t in part.collection.tests
+        ]
         if length > MOST_LENGTH or whole[: len(tests)] == list(tests):
             return [argument for part in parts for argument in file_arguments(part)]
     return list(map(as_argument, tests))

@@ -12,6 +12,7 @@ from gpulane.report.formats.history import without_labels
 from gpulane.util.data import Data
 
 MAX_ENTRIES = 200
+MAX_OTHER_TRIES = 5
 
 
 class Entry(Data, frozen=True, kw_only=True):
@@ -21,6 +22,7 @@ class Entry(Data, frozen=True, kw_only=True):
     failure: Failure
     message: str
     output: str
+    other_tries: tuple[str, ...]  # the messages of those that failed
     history: TestHistory | None
 
 
@@ -31,12 +33,15 @@ def state_of(case: Case) -> str:
 
 
 def failure_of(case: Case) -> Failure:
-    """Returns a test's last failure. For a flaky test, that is the last before it passed."""
-    return case.failure or (case.earlier[-1] if case.earlier else Failure())
+    """Returns the failure that a test's finding explains. For a flaky test, that is its first."""
+    return case.failure or (case.earlier[0] if case.earlier else Failure())
 
 
 def message_of(case: Case) -> str:
-    failure = failure_of(case)
+    return _message(failure_of(case))
+
+
+def _message(failure: Failure) -> str:
     if failure.message.startswith(failure.type):
         return failure.message
     return f"{failure.type}: {failure.message}" if failure.message else failure.type
@@ -65,6 +70,7 @@ class Failures:
                 failure=failure_of(case),
                 message=message_of(case),
                 output=without_labels(failure_of(case).output),
+                other_tries=tuple(map(_message, case.earlier[0 if case.failure else 1 :][:MAX_OTHER_TRIES])),
                 history=histories.get((case.target, case.suite, case.id)),
             )
             for case in sorted(chosen, key=lambda case: (not case.failed, case.id, case.target))
