@@ -12,6 +12,7 @@ from gpulane.config.quarantine import HEADER, parse_quarantine, to_toml
 from gpulane.history.analysis.quarantine import Matcher, spellings
 from gpulane.history.disabled_tests import import_disabled
 from gpulane.history.quarantine import load_quarantine
+from gpulane.model.attempts import Failure
 from gpulane.model.project import Architecture, Target
 from gpulane.model.quarantine import QUARANTINE_FILE, Entry
 from gpulane.results.plans import read_plan, write_plan
@@ -198,3 +199,26 @@ def test_other_tools_junit_is_quarantined_by_the_target_that_it_is_given(life, t
     case = '<testcase classname="t.test_a.TestB" name="test_x"><failure message="wrong"/></testcase>'
     Path("j.xml").write_text(f"<testsuite>{case}</testsuite>")
     assert life.report(Path("j.xml"), target=target).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("failure", "plain", "with_fingerprint"),
+    [
+        (Failure(kind="timeout", type="Timeout", message="The test timed out after 9 s"), True, True),
+        (
+            Failure(kind="crash", type="SIGSEGV", message="The test's process was killed by SIGSEGV"),
+            False,
+            True,
+        ),
+        (Failure(type="RuntimeError", message="CUDA error: device-side assert triggered"), False, True),
+        (Failure(kind="exit", output="line 1: 7 Segmentation fault (core dumped) ./test"), False, True),
+        (Failure(type="OSError", message="OSError: no server", shared_fixture=True), False, False),
+        (Failure(kind="collection", type="SyntaxError", message="SyntaxError: invalid syntax"), False, False),
+    ],
+)
+def test_which_failures_an_entry_excuses(life, failure, plain, with_fingerprint):
+    quarantine(life, entry(A))
+    (finding,) = life.report(life.run({A: Fails(failure)})).findings
+    assert finding.blocking != plain
+    quarantine(life, entry(A, fingerprint=finding.fingerprint))
+    assert (life.report(life.run({A: Fails(failure)})).verdict == "passed") == with_fingerprint

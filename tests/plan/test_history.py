@@ -60,6 +60,12 @@ def test_touched_and_lately_failed_files_run_first(project):
     assert [item.file for item in plan(project).jobs[0].items if not item.urgent] == FILES[:1]
 
 
+def test_a_job_learns_which_of_its_tests_are_flaky_on_its_target(project):
+    project.land({A: Fails(then_passes=True), B: Fails()}, target="gfx942")
+    flaky = {job.target: job.flaky_tests for job in plan(project).jobs if job.flaky_tests}
+    assert flaky == {"gfx942": (A,)}
+
+
 def test_hosts_that_plan_their_own_shard_ignore_history_and_named_timings_win(project):
     project.land({A: 100.0})
     assert plan(project, shards=2).id == plan(project, shards=2, history=None).id

@@ -29,7 +29,7 @@ def test_a_shared_fixtures_broken_teardown_is_not_flaky(tmp_path, trouble):
     """
     result = run(tmp_path, {"test_it.py": source}, ".")
     assert (result.done.code, result.verdict) == (1, "test")
-    assert result.findings[0]["repro"] == "python -m pytest test_it.py"
+    assert result.findings[0]["repro"] == "python -m pytest test_it.py::test_uses_it test_it.py::test_last"
 
 
 def test_nor_is_the_teardown_of_its_previous_parameter(tmp_path):

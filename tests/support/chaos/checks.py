@@ -59,6 +59,16 @@ def stored_results(folder, pattern="attempts/*"):
     return results
 
 
+def unfinished_files(folder):
+    """The files with a piece that was begun and never ended, which a resumed run must start again."""
+    records = [_parse(line) for path in folder.glob("attempts/*") for line in path.read_bytes().split(b"\n")]
+    begun, ended = (
+        {(record["file"], record["piece"]) for record in records if record.get("record") == kind}
+        for kind in ("collection", "piece-end")
+    )
+    return {file for file, _ in begun - ended}
+
+
 def _parse(line):
     with contextlib.suppress(ValueError):
         return json.loads(line.decode())

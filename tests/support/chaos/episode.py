@@ -95,7 +95,10 @@ class Episode:
 
     def run(self, shard, kind=None):
         """Starts or resumes the shard, as the generated pipelines do."""
-        world, before = self.world, checks.stored_results(shard.out)
+        world, unfinished = self.world, checks.unfinished_files(shard.out)
+        before = [
+            r for r in checks.stored_results(shard.out) if r["test"].partition("::")[0] not in unfinished
+        ]
         where = "--resume" if (shard.out / "attempts").is_dir() else "--out"
         touched, known, tests = _last_touched(shard.out), len(world.journal()), len(self._left(shard))
         hit = False

@@ -58,7 +58,9 @@ class _PytestRun:
             text = f"{count} failed tests were not retried: the job's retry_budget is {retries.budget}."
             self._context.record(Note(text=text))
         if count := retries.not_replayed:
-            text = f"{count} tests passed alone but got no replay: the job's retry_budget is {retries.budget}."
+            text = (
+                f"{count} tests passed alone but got no replay: the job's retry_budget is {retries.budget}."
+            )
             self._context.record(Note(text=text))
         if any(queued.purpose is None for queued in queue) and self._context.seconds_left() == 0:
             raise JobTimeoutError

@@ -1,0 +1,86 @@
+"""Replays and quarantine under real pytest, where hooks and fixtures decide. Each file is one case."""
+
+import subprocess
+
+import pytest
+
+from support.runs import run
+
+ONCE = """
+import os, pytest
+def once(name):
+    first = not os.path.exists(name)
+    open(name, "w").close()
+    assert not first
+"""
+FILES = {
+    "test_order.py": "SEEN = []\ndef test_a(): SEEN.append(1)\ndef test_order(): assert not SEEN",
+    "test_flake.py": f"{ONCE}def test_b(): pass\ndef test_flake(): once('flake')",
+    "hook/conftest.py": """
+        import sys
+        def pytest_sessionfinish(session):
+            if sys.modules["test_hook"].LEAKS:
+                session.exitstatus = 1
+    """,
+    "hook/test_hook.py": f"{ONCE}LEAKS = []\ndef test_hides(): once('h')\ndef test_leak(): LEAKS.append(1)",
+    "test_held_too.py": """
+        import pytest
+        @pytest.fixture(scope="module")
+        def sound(): yield
+        @pytest.fixture
+        def own(sound):
+            yield
+            raise KeyError("own")
+        def test_own_fixture(own): pass
+    """,
+    "test_held.py": """
+        import pytest
+        @pytest.fixture(scope="module")
+        def server(): raise KeyError("server")
+        @pytest.fixture(scope="module", autouse=True)
+        def pool():
+            yield
+            raise KeyError("pool")
+        def test_set_up(server): pass
+        def test_cached_set_up(server): pass
+        def test_torn_down(): pass
+    """,
+    "gpulane-quarantine.toml": """
+        version = 1
+        [[quarantine]]
+        test = "test_held*"
+        reason = "flaky"
+        expires = 2999-01-01
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("project"), FILES, ".", "--workers", "2")
+
+
+def finding_of(result, name):
+    return next(finding for finding in result.findings if any(t.endswith(name) for t in finding["tests"]))
+
+
+def test_an_order_dependent_failure_blocks_and_its_command_fails(result):
+    finding = finding_of(result, "test_order")
+    assert (finding["labels"], finding["blocking"]) == (["order-dependent"], True)
+    assert finding["repro"].endswith("test_order.py::test_a test_order.py::test_order")
+    assert subprocess.run(finding["repro"], shell=True, cwd=result.out.parent).returncode == 1
+
+
+def test_a_flake_passes_its_replay(result):
+    assert not finding_of(result, "test_flake")["blocking"]
+    assert result.outcomes["test_flake"] == "flakyFailure"
+
+
+def test_a_flake_does_not_hide_a_hook_that_fails_the_session_for_a_later_test(result):
+    assert finding_of(result, "test_hides")["labels"] == ["flaky"]
+    assert finding_of(result, "test_hook.py")["blocking"]
+
+
+def test_quarantine_excuses_a_tests_own_fixture_and_no_shared_one(result):
+    names = ("test_own_fixture", "test_set_up", "test_cached_set_up", "test_torn_down")
+    assert [finding_of(result, name)["blocking"] for name in names] == [False, True, True, True]
