@@ -29,6 +29,7 @@ class Failure(Data, frozen=True, kw_only=True, omit_defaults=True):
     output: str = ""  # the head and tail of what it printed
     log: str = ""  # the whole log, relative to the results folder
     shared_fixture: bool = False  # it arose in a fixture whose scope is wider than one test
+    poisoned: bool = False  # it left the GPU context unusable
 
     @property
     def is_kill(self) -> bool:

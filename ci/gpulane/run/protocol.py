@@ -86,6 +86,7 @@ class Finished(_Event, frozen=True, tag="result"):
     failure: Failure | None = None
     reason: str = ""
     shared_fixture: bool = False  # the failure arose in one
+    poisoned: bool = False
     rerun: bool = False  # a pytest plugin will try it again
     dynamo_log: tuple[str, ...] | None = None
 

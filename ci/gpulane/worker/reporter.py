@@ -112,7 +112,8 @@ class Reporter:
             current.outcome = "error" if in_fixture and current.outcome != "failed" else "failed"
         elif not report.skipped:  # pytest-rerunfailures is about to try again
             failure = _failure([report], "")
-            self._frames.send("result", test=self._test, outcome="failed", failure=failure, rerun=True)
+            result = {"outcome": "failed", "failure": failure, "poisoned": current.poisoned}
+            self._frames.send("result", test=self._test, rerun=True, **result)
             self._try = Try(poisoned=current.poisoned)
         elif current.outcome == "passed" and not is_subtest:
             current.outcome, current.reason = "skipped", _skip_reason(report)
@@ -139,6 +140,8 @@ class Reporter:
         if not current.poisoned and (error := pending_gpu_error()):
             current.poisoned = True
             result.update(outcome="failed", failure=_late_failure(error, result.get("failure")))
+        if current.poisoned:
+            result["poisoned"] = True
         if self._dynamo:
             result["dynamo_log"] = self._dynamo.messages
         self._frames.send("result", test=self._test, **result)
@@ -176,8 +179,7 @@ def _late_failure(error: Exception, earlier: Any) -> dict[str, str]:
     message = f"{type(error).__name__}: {error}"
     details = f"A kernel that this test launched failed after the test had moved on.\n{message}"
     if earlier:
-        both = f"{earlier['message']}\n{message}"
-        return {**earlier, "message": both, "output": f"{earlier['output']}\n{details}"}
+        return {**earlier, "output": f"{earlier['output']}\n{details}"}
     return {"type": type(error).__name__, "message": message, "details": details, "output": ""}
 
 

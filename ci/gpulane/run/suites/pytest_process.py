@@ -92,11 +92,13 @@ class PytestProcess:
             yield Note(text=f"{item.file} collects differently in each process, so a retry proves nothing.")
 
     def _on_result(self, event: Finished) -> Iterator[BodyRecord]:
+        failure = event.failure
         result = Result(
             test=event.test,
             outcome=event.outcome,
             seconds=event.seconds,
-            failure=event.failure and replace(event.failure, shared_fixture=event.shared_fixture),
+            failure=failure
+            and replace(failure, shared_fixture=event.shared_fixture, poisoned=event.poisoned),
             reason=event.reason,
             compiles=None if event.dynamo_log is None else events_in(event.dynamo_log),
         )
