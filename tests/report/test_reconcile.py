@@ -262,11 +262,11 @@ def test_a_plan_without_jobs_passes_only_if_nothing_was_triggered(tmp_path):
     assert reported(Results(tmp_path, plan_of())).verdict == "unknown"
 
 
-def test_all_skipped_is_green_with_a_note(tmp_path):
+def test_all_skipped_is_not_green(tmp_path):
     results = one_job(tmp_path)
     results.attempt("j", skipped(A), ended(A))
     report = reported(results)
-    assert (report.verdict, report.notes) == ("passed", ("Every test was skipped.",))
+    assert (report.verdict, report.findings[0].summary) == ("unknown", "Every test was skipped")
 
 
 @pytest.mark.parametrize("records", [[collected(A, "test_x"), failed(X), ended(A)], [], all_pass(A)])

@@ -58,6 +58,7 @@ def _machine(executor, leased, faulty):
         "gpulane.run.pool.LOST_EXIT_SECONDS": 0,
         "gpulane.run.command.before_build": lambda *args, **options: set(),
         "gpulane.run.job.before_job": lambda *args, **options: [],
+        "gpulane.run.job.check_torch": lambda *args: [],
         "gpulane.run.job.open_executor": lambda *args: contextlib.nullcontext(executor),
         "gpulane.run.job.lease": lambda *args, **options: contextlib.nullcontext(gpus),
         "gpulane.run.job.usable_gpus": lambda arch: [],  # the host has none to spare

@@ -40,6 +40,9 @@ def _interpreter(python: str | None) -> str | None:
     return os.path.abspath(python) if python and os.sep in python else python
 
 
+AllowAllSkipped = Annotated[
+    bool, typer.Option("--allow-all-skipped", help="Pass even if every test of a suite is skipped.")
+]
 Json = Annotated[
     bool, typer.Option("--json", help="Print one JSON document; progress goes to standard error.")
 ]

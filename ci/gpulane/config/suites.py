@@ -96,6 +96,8 @@ class SuiteTable(Table):
     """When it runs: a branch, "label:NAME", "path:PATTERN", "tag:PATTERN" or "manual". Default: always."""
     advisory: bool | None = None
     """Its failures are shown but do not block."""
+    allow_all_skipped: bool | None = None
+    """It passes on a target even if every one of its tests is skipped there."""
 
     exclude: Patterns | None = None
     """Files to leave out, as patterns like those of .gitignore."""
@@ -123,7 +125,7 @@ class SuiteTable(Table):
     workers: PositiveCount | None = None
     """How many files run at once in a job. Default: one per GPU."""
     gpus: Count | None = None
-    """How many GPUs a file, the script or the command needs. Default: 1, or one per rank."""
+    """How many GPUs a file, script or command gets. Default: one per rank, or 1 and more if a test asks."""
     exclusive: bool | None = None
     """Each file runs with nothing else of the job beside it."""
     isolation: Isolation | None = None
@@ -164,6 +166,8 @@ def to_suite(name: str, table: SuiteTable, problems: Problems) -> Suite:
         _check_keys(name, kinds[0], values, problems)
     else:
         problems.add(("suite", name), "needs exactly one of paths (for pytest), script and command")
+    if table.paths and table.gpus == 1:
+        values["gpus_stated"] = True
     if table.script:
         values.setdefault("gpus", table.ranks or 1)
     values |= {"name": name, "kind": next(iter(kinds), "pytest"), "overrides": values.pop("override", [])}

@@ -34,7 +34,10 @@ class WorkerProcess:
             data = data[self._input.write(data) :]
 
     def receive(self) -> bytes | None:
-        return os.read(self.fileno(), 1 << 16) or None
+        if data := os.read(self.fileno(), 1 << 16):
+            return data
+        wait_for(self.process, EXIT_SECONDS / 10)  # an aborting Jenkins waits until it is reaped
+        return None
 
     def errors(self) -> str:
         size = os.fstat(self._errors.fileno()).st_size

@@ -96,6 +96,8 @@ class Observer(ReportHook):
     def fingerprint(self, finding: Finding, case: Case) -> str:
         """Fingerprints a failure so that neither its results file's path nor its format counts."""
         failure = case.failure or case.earlier[0]
+        if failure.kind == "exit" and case.job:  # one command may have several findings
+            return finding.fingerprint
         details = _OWN_FOOTER.sub("", failure.details)
         if details.strip() in ("", failure.message.strip()):
             details = ""

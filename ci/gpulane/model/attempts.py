@@ -3,6 +3,7 @@
 from typing import Literal
 
 from gpulane.model.findings import Finding
+from gpulane.model.machine import MachineState
 from gpulane.model.measures import CompileEvent, Measurement
 from gpulane.model.project import Isolation
 from gpulane.util.data import SCHEMA_VERSION, Data
@@ -30,6 +31,7 @@ class Failure(Data, frozen=True, kw_only=True, omit_defaults=True):
     log: str = ""  # the whole log, relative to the results folder
     shared_fixture: bool = False  # it arose in a fixture whose scope is wider than one test
     poisoned: bool = False  # it left the GPU context unusable
+    measured: MachineState | None = None  # None where gpulane was not on the machine
 
     @property
     def is_kill(self) -> bool:
@@ -59,6 +61,7 @@ class Manifest(Record, frozen=True, kw_only=True, tag="manifest"):
     image: str | None = None  # name@digest
     gpus: tuple[str, ...] = ()
     leased: float | None = None  # when it got them, in Unix time
+    allow_all_skipped: bool = False  # the command line may say so where the plan does not
 
 
 class Environment(Record, frozen=True, kw_only=True, tag="environment"):
@@ -81,6 +84,7 @@ class Collection(Record, frozen=True, kw_only=True, omit_defaults=True, tag="col
     parameters: dict[str, tuple[str, str]] = {}
     isolation: Isolation
     seed: int | None = None
+    empty: bool = False  # the file holds no test, even before -k and -m choose
 
 
 class Result(Record, frozen=True, kw_only=True, omit_defaults=True, tag="result"):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from msgspec import UNSET, UnsetType
+
 from gpulane.util.data import Data
 from gpulane.util.spelling import folded
 
@@ -106,6 +108,10 @@ class Suite(Data, frozen=True, kw_only=True):
     metrics: str | None = None  # the file that `command` writes
     remeasure: int = 2  # more runs of `command`, while a metric looks worse
     regression_percent: float = 5.0
+
+    # What is unset is not encoded, so a plan from before these fields keeps its id.
+    allow_all_skipped: bool | UnsetType = UNSET
+    gpus_stated: bool | UnsetType = UNSET  # the config itself says `gpus = 1`
 
     @property
     def traits(self) -> SuiteTraits:

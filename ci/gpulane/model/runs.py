@@ -18,6 +18,7 @@ class Settings(Data, frozen=True, kw_only=True, omit_defaults=True):
     isolation: Isolation | None = None
     python: str | None = None
     args: tuple[str, ...] | None = None  # for pytest, after each pytest suite's own
+    allow_all_skipped: bool | None = None
 
 
 class BaselineOptions(Data, frozen=True, kw_only=True, omit_defaults=True):

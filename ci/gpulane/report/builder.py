@@ -25,10 +25,11 @@ from gpulane.model.quarantine import QUARANTINED
 from gpulane.model.report import Case, JobSummary, Report, count_outcomes, stand_in_cases
 from gpulane.model.root_causes import fold
 from gpulane.model.timeline import AttemptTimes
-from gpulane.report import problems
+from gpulane.report import problems, skips
 from gpulane.report.masking import Masker
 from gpulane.report.merged_attempts import worse
 from gpulane.triage.explain import Explainer
+from gpulane.triage.failures import further_failures
 from gpulane.util.spelling import as_argument
 
 
@@ -43,6 +44,8 @@ class JobResults:
     findings: list[Finding] = field(default_factory=list)  # of the job as a whole
     metrics: tuple[Measurement, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)  # of its packages, Python, driver and image
+    allow_all_skipped: bool = False
+    empty_files: list[str] = field(default_factory=list)  # test files that hold no test
 
 
 class ReportHook:
@@ -74,6 +77,7 @@ class ReportBuilder:
         self.timeline: list[AttemptTimes] = []
         self.plans: list[Plan] = []
         self.junit: list[Case] = []
+        self.allow_all_skipped = False
         self._empty_files: list[str] = []
         self._why_no_tests: list[str] = []
 
@@ -104,10 +108,34 @@ class ReportBuilder:
     def close(self) -> Report:
         for hook in self.hooks:
             hook.begin(self)
+        self._check_that_suites_ran()
         report = self._close()
         for hook in self.hooks:
             report = hook.finish(report)
         return report
+
+    def _check_that_suites_ran(self) -> None:
+        """Adds a finding for each suite that was skipped whole on a target. That takes all of its shards."""
+        groups: dict[tuple[str, str], list[JobResults]] = defaultdict(list)
+        for results in self.job_results:
+            groups[results.job.target, results.job.suite].append(results)
+        for (target, suite), shards in groups.items():
+            cases = [case for results in shards for case in (*results.cases, *results.not_run)]
+            if not cases or not skips.nothing_ran(cases):
+                continue
+            where = f" in suite {suite} on {target}" if len(groups) > 1 else ""
+            if len({results.job.shard for results in shards}) < shards[0].job.shards:
+                self.notes.append(
+                    f"Every test of this shard was skipped{where}; `gpulane report` judges all."
+                )
+            elif self.allow_all_skipped or any(results.allow_all_skipped for results in shards):
+                self.notes.append(f"Every test was skipped{where}, which is allowed.")
+            elif not any(finding.blocking for results in shards for finding in results.findings):
+                finding = skips.all_skipped(_once_each(shards), where)
+                for results in shards:
+                    results.findings.append(finding)
+        if self.junit and not (self.job_results or self.allow_all_skipped) and skips.nothing_ran(self.junit):
+            self.findings.append(skips.all_skipped(self.junit, ""))
 
     def _reviewed(self, finding: Finding, case: Case | None, results: JobResults | None) -> Finding:
         if results:
@@ -129,7 +157,7 @@ class ReportBuilder:
         findings += self._run_findings(cases, findings)
         masker = Masker()
         folded = tuple(map(masker.finding, fold(findings)))
-        notes = [*self._why_no_tests, *self._general_notes(cases), *self.notes]
+        notes = [*self._why_no_tests, *self.notes, *self._general_notes(cases)]
         cases += stand_in_cases(folded, cases)
         return Report(
             verdict=overall_verdict(folded),
@@ -149,11 +177,20 @@ class ReportBuilder:
         for index, case in enumerate(results.cases):
             if finding := self.explainer.explain_case(case):
                 findings.append(self._reviewed(_with_pollution_hint(finding, case), case, results))
+            findings += (self._reviewed(other, case, results) for other in self._others_of(case, results))
             if case.flaky:
                 own = tuple(failure for failure in case.earlier if not self.explainer.is_infra(case, failure))
                 results.cases[index] = replace(case, earlier=own)
         whole = (replace(finding, jobs=(results.job.id,)) for finding in results.findings)
         return [*findings, *(self._reviewed(finding, None, results) for finding in whole)]
+
+    def _others_of(self, case: Case, results: JobResults) -> list[Finding]:
+        """Finds a command's other failures, so that a known one cannot stand for a new one behind it."""
+        failure = case.failure
+        if not (failure and failure.kind == "exit" and results.suite.traits.may_stop_early):
+            return []
+        others = further_failures(failure, source=failure.log or case.source, rules=self.explainer.rules)
+        return [replace(other, tests=(case.id,), jobs=(case.job,), repro=case.repro) for other in others]
 
     def _run_findings(self, cases: Sequence[Case], findings: Sequence[Finding]) -> list[Finding]:
         if len(self.commits) > 1:
@@ -168,19 +205,9 @@ class ReportBuilder:
         return [problems.no_tests("", evidence)]
 
     def _general_notes(self, cases: Sequence[Case]) -> list[str]:
-        if not cases:
-            return []
-        remarks = [f"{source} holds no test case." for source in self._empty_files]
-        ran: dict[tuple[str, str], bool] = defaultdict(bool)
-        for case in cases:
-            ran[case.target, case.suite] |= case.outcome != "skipped"
-        if not any(ran.values()):
-            return ["Every test was skipped.", *remarks]
-        idle = [(target, suite) for (target, suite), any_ran in ran.items() if target and not any_ran]
-        return [
-            *(f"Every test of suite {suite} was skipped on {target}." for target, suite in idle),
-            *remarks,
-        ]
+        empty = {file for results in self.job_results for file in results.empty_files}
+        reports = [f"{source} holds no test case." for source in self._empty_files if cases]
+        return [*reports, *skips.skip_notes(cases), *skips.empty_file_notes(empty)]
 
 
 def with_finding(report: Report, finding: Finding) -> Report:

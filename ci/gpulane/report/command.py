@@ -78,19 +78,30 @@ def _read_run(
 
 
 def report_paths(
-    paths: Sequence[Path], out: Path, rules: Sequence[Rule] = (), hooks: Sequence[ReportHook] = ()
+    paths: Sequence[Path],
+    out: Path,
+    rules: Sequence[Rule] = (),
+    hooks: Sequence[ReportHook] = (),
+    *,
+    allow_all_skipped: bool = False,
 ) -> Report:
     """Reports on every job of every plan under `paths`, and on other tools' JUnit there."""
     with idle_folder(out):
-        return write_reports(read_paths(paths, out, rules, hooks), out)
+        return write_reports(read_paths(paths, out, rules, hooks, allow_all_skipped=allow_all_skipped), out)
 
 
 def read_paths(
-    paths: Sequence[Path], out: Path | None, rules: Sequence[Rule], hooks: Sequence[ReportHook]
+    paths: Sequence[Path],
+    out: Path | None,
+    rules: Sequence[Rule],
+    hooks: Sequence[ReportHook],
+    *,
+    allow_all_skipped: bool = False,
 ) -> Report:
     """Builds the report without writing it. `out` is where it will be written, if anywhere."""
     found = find_results(paths)
     builder = ReportBuilder(Explainer(rules), hooks)
+    builder.allow_all_skipped = allow_all_skipped
     index = index_attempts(found.attempts)
     builder.add_unreadable([*found.problems, *index.problems])
     plans = inputs.read_plans(builder, found)

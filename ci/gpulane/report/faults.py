@@ -10,7 +10,7 @@ from gpulane.model.rules import Rule
 from gpulane.report import problems
 from gpulane.results.rounds import in_order
 from gpulane.triage.explain import passed_in_the_end
-from gpulane.triage.failures import explain_failure
+from gpulane.triage.failures import explain_failure, further_failures
 from gpulane.triage.fatal import is_fatal
 
 
@@ -21,6 +21,9 @@ def attempt_findings(attempt: Attempt, rules: Sequence[Rule]) -> tuple[list[Find
         if isinstance(fault, Fault):
             finding = _explain_fault(attempt, fault, rules)
             findings.append(finding)
+            if fault.failure and fault.failure.kind == "exit" and fault.step in ("command", "setup"):
+                others = further_failures(fault.failure, source=fault.failure.log, rules=rules)
+                findings += (replace(other, repro=fault.repro) for other in others)
             if finding.blocking and fault.step != "teardown":
                 blocker = blocker or finding
     unfinished = problems.unfinished(attempt)

@@ -55,6 +55,14 @@ class Reconciler:
         results = JobResults(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
         results.cases = list(map(self._builder.explainer.unless_fatal, merged.cases()))
         results.metrics, results.versions = latest_metrics(attempts), latest_versions(attempts)
+        results.allow_all_skipped = suite.allow_all_skipped is True or any(
+            attempt.manifest.allow_all_skipped for attempt in attempts
+        )
+        results.empty_files = [
+            file
+            for file, collections in merged.collections.items()
+            if collections and collections[-1].empty and file not in merged.file_cases
+        ]
         not_run = list(merged.not_run())
         if not suite.traits.lists_tests and not results.cases:
             not_run.append(suite.script or f"{suite.name} {job.shard}/{job.shards}")

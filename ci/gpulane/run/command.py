@@ -127,8 +127,11 @@ def _run_on_healthy_gpus(job_run: JobRun) -> None:
     job_run.run()
     for _ in range(MOST_MOVES):
         if not job_run.can_move:
-            return
+            break
         job_run = job_run.continuation()
+        job_run.run()
+    while wider := job_run.with_more_gpus():
+        job_run = wider
         job_run.run()
 
 

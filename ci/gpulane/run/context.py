@@ -18,12 +18,14 @@ from gpulane.model.project import Suite, Target
 from gpulane.model.rules import Rule
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.devices import Devices
+from gpulane.run.measuring import GpuMeter
 from gpulane.run.pool import Pool
 from gpulane.run.progress import Progress
 from gpulane.run.protocol import Described, Ended, Event, Output, Task
 from gpulane.run.recording import Recorder
 from gpulane.run.refusals import check_accepted
 from gpulane.run.spans import Spans
+from gpulane.triage.explain import Explainer
 
 LOG_NAME_LENGTH = 120
 OVERTIME_SECONDS = 15.0  # for workers to fetch stacks once the job's time is up
@@ -53,6 +55,7 @@ class JobContext:
 
     def __post_init__(self) -> None:
         self.spans = Spans(self.recorder)
+        self._gpu_meter = GpuMeter(self.executor, self.devices, self.env, Explainer(self.rules))
 
     @property
     def env(self) -> dict[str, str]:
@@ -87,14 +90,19 @@ class JobContext:
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", subject)[-LOG_NAME_LENGTH:]
         return str(self.recorder.logs / f"{next(self._log_numbers):04}-{name}.log")
 
-    def with_log(self, failure: Failure, log: str) -> Failure:
+    def measured(self, failure: Failure, log: str, gpus: Sequence[int] | None = None) -> Failure:
+        """Adds the state of the process's GPUs (by default, all the job's) if the failure blames them."""
+        return self._gpu_meter.measured(failure, log, self.devices.healthy or () if gpus is None else gpus)
+
+    def with_log(self, failure: Failure, log: str, gpus: Sequence[int] | None = None) -> Failure:
+        failure = self.measured(failure, log, gpus)
         return replace(failure, log=Path(log).relative_to(self.recorder.out).as_posix())
 
     def failed_result(self, result: Result, log: str, command: Sequence[str], gpus: Sequence[int]) -> Result:
         assert result.failure is not None
         return replace(
             result,
-            failure=self.with_log(result.failure, log),
+            failure=self.with_log(result.failure, log, gpus),
             repro=self.repro(shlex.join(command)),
             gpus=self.devices.ids(gpus),
         )

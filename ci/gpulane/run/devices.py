@@ -36,6 +36,11 @@ class Devices:
         ]
         return visibility(chosen, self._leased, in_container=self._in_container)
 
+    def faults(self, positions: Sequence[int]) -> tuple[str, ...]:
+        """Returns what the driver has against these GPUs now."""
+        findings = (find_fault(self._leased[position]) for position in positions)
+        return tuple(finding.summary for finding in findings if finding)
+
     def retire_faulty(self, positions: Sequence[int]) -> Iterator[Finding]:
         for position in positions:
             gpu = self._leased[position]

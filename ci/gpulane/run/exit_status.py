@@ -24,7 +24,7 @@ RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 def failure_of(ended: Ended, task: Task, subject: str, moment: str = "") -> Failure:
     """Describes a process that was stopped, was killed, or exited where it should not have."""
     moment = f" {moment}" if moment else ""
-    failure = Failure(kind="exit", details=ended.stack, output=ended.output)
+    failure = Failure(kind="exit", details=ended.stack, output=ended.output, measured=ended.measured)
     if ended.limit:
         return replace(
             failure,
@@ -52,7 +52,7 @@ def running_test_failure(ended: Ended, task: Task) -> Failure:
     if ended.limit:
         return failure_of(ended, task, "The test")
     if ended.interruption:
-        return replace(ended.interruption, output=ended.output)
+        return replace(ended.interruption, output=ended.output, measured=ended.measured)
     failure = failure_of(ended, task, "The test's process")
     if failure.kind != "exit":
         return failure
@@ -88,15 +88,15 @@ def script_failure(ended: Ended, task: Task) -> tuple[Failure, int | None]:
     causes = [rank for rank in failed if not _lost_a_peer(rank)]
     if causes:
         first = min(causes, key=lambda rank: rank.failed_at)
-        own = Ended(
-            status=first.status, output=RANK_PREFIX.sub("", first.output), out_of_memory=ended.out_of_memory
-        )
+        output = RANK_PREFIX.sub("", first.output)
+        own = Ended(first.status, output=output, out_of_memory=ended.out_of_memory, measured=ended.measured)
         return failure_of(own, task, f"Rank {first.rank}"), first.rank
     if ended.limit:
         stacks = [f"Rank {rank.rank}:\n{_stack(rank.output)}" for rank in ended.ranks if rank.hung]
         return replace(failure_of(ended, task, "The script"), details="\n".join(stacks)), None
     if failed:
-        return _early_exit_failure(ended, min(failed, key=lambda rank: rank.failed_at))
+        failure, rank = _early_exit_failure(ended, min(failed, key=lambda rank: rank.failed_at))
+        return replace(failure, measured=ended.measured), rank
     return failure_of(ended, task, "torchrun"), None
 
 

@@ -24,9 +24,11 @@ from gpulane.results.folder import DiskReserve, is_disk_full
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import Devices, GpusLostError
+from gpulane.run.measuring import check_torch
+from gpulane.run.more_gpus import skipped_for_gpus, wider_work
 from gpulane.run.progress import Progress
 from gpulane.run.recording import Recorder, disk_full
-from gpulane.run.resuming import EarlierAttempts
+from gpulane.run.resuming import EarlierAttempts, ended_cleanly
 from gpulane.run.setup_commands import prepared
 from gpulane.run.suites.runners import Runners
 from gpulane.triage.explain import Explainer
@@ -63,7 +65,13 @@ class JobRun:
         )
         manifest = new_manifest("run", state.plan.id, job.id, state.plan.commit)
         follows = earlier[-1].manifest.id if earlier else None
-        self._manifest = replace(manifest, follows=follows, anew=tuple(self.remaining.anew))
+        self._manifest = replace(
+            manifest,
+            follows=follows,
+            anew=tuple(self.remaining.anew),
+            allow_all_skipped=self._suite.allow_all_skipped is True,
+        )
+        self._gpus_had: dict[str, int] = {}  # by file, where that is more than the plan gives it
         self._recorder: Recorder | None = None
         self._lost_a_gpu = False
         self._on_faulty_gpu: list[str] = []
@@ -100,6 +108,30 @@ class JobRun:
         attempts = [*self._earlier, self._open_recorder().attempt()]
         return JobRun(self._state, self.job, attempts, self._on_faulty_gpu)
 
+    def with_more_gpus(self) -> "JobRun | None":
+        """Returns an attempt at the tests that skipped for want of GPUs, if this host can give them more."""
+        if not (self._manifest.gpus and self.job.items):
+            return None
+        attempts = [*self._earlier, self._open_recorder().attempt()]
+        wanted = skipped_for_gpus(self.job.items, self._suite, attempts)
+        if not wanted or not ended_cleanly(attempts):
+            return None
+        try:
+            usable = len(usable_gpus(self._target.arch))
+        except FindingError:
+            return None
+        most = min(usable, self._target.gpus or usable)
+        work = wider_work(self.job.items, attempts, wanted, self._gpus_had, most)
+        if not work.needed:
+            return None
+        widths = {part.item.file: part.item.gpus for part in work.parts}
+        wider = JobRun(self._state, replace(self.job, gpus=max(widths.values())), attempts)
+        work.retries = wider.remaining.retries
+        wider.remaining, wider._gpus_had = work, self._gpus_had | widths
+        wider._manifest = replace(wider._manifest, anew=tuple(work.anew))
+        self._state.progress.say(f"Tests that skipped for want of GPUs run again with {wider.job.gpus}")
+        return wider
+
     def _request(self, gpus: Sequence[Gpu] = ()) -> ExecutorRequest:
         return job_request(self._state.plan, self.job, self._state.root, self._state.out, gpus)
 
@@ -121,6 +153,10 @@ class JobRun:
         findings = before_job(
             state.plan, self.job, root=state.root, out=state.out, gpus=leased, image=executor.image
         )
+        return self._passes(findings)
+
+    def _passes(self, findings: Sequence[Finding]) -> bool:
+        """Records the findings of a check, and says whether the job may go on."""
         for finding in findings:
             self._record_fault(finding, "doctor")
         self._lost_a_gpu = any(finding.blocking and finding.cause == "gpu-hardware" for finding in findings)
@@ -168,7 +204,11 @@ class JobRun:
             cancellation=state.cancellation,
             deadline=limit and time.monotonic() + limit,
         )
-        with prepared(context, built.steps(executor.interpreter, executor.path_of(WORKER_MOUNT))) as ready:
+        install = built.steps(executor.interpreter, executor.path_of(WORKER_MOUNT))
+        with prepared(context, install) as ready:
+            if ready and leased and (self._target.build or self._suite.setup):
+                with state.cancellation.immediate():
+                    ready = self._passes(check_torch(executor, context.env, leased))
             if ready:
                 self._runner.run(context, self.remaining)
 

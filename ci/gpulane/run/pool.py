@@ -5,16 +5,15 @@ import re
 import selectors
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
 from gpulane.executors.base import Channel, Executor
 from gpulane.model.findings import FindingError
-from gpulane.run.protocol import Ended, Event, Task, decode_event, encode_task
-
-Listener = Callable[[Event], None]
+from gpulane.run.aborts import HeldEvents, Listener
+from gpulane.run.protocol import Ended, Task, decode_event, encode_task
 
 POLL_SECONDS = 0.1
 DRAIN_SECONDS = 0.5
@@ -37,6 +36,7 @@ class Pool:
         self._executor, self._env = executor, env
         self._workers: list[_Worker] = []
         self._selector = selectors.DefaultSelector()
+        self._events = HeldEvents()
 
     def start(self, task: Task, listener: Listener) -> None:
         """Sends the task to an idle worker or a new one. The listener's last event is always an `Ended`."""
@@ -49,6 +49,7 @@ class Pool:
     def poll(self, seconds: float = POLL_SECONDS) -> None:
         for key, _ in self._selector.select(seconds):
             self._read(key.data)
+        self._events.release()
         silent_since = time.monotonic() - SILENT_WORKER_SECONDS
         for worker in [worker for worker in self._workers if worker.listener and worker.heard < silent_since]:
             self._lose(worker)
@@ -96,17 +97,19 @@ class Pool:
                 if isinstance(event, Ended):
                     worker.listener = None
                     event = self._explained(event)
-                listener(event)
+                self._events.pass_on(listener, event)
 
     def _lose(self, worker: _Worker) -> None:
         self._remove(worker)
         worker.channel.close()
         time.sleep(LOST_EXIT_SECONDS)  # its pipe closes just before its children become orphans
+        self._events.extend()
         if worker.listener:
             errors = worker.channel.errors()
             own_fault = OWN_TRACEBACK.search(errors)
             refusal = own_fault and f"gpulane's worker failed: {errors.strip().splitlines()[-1]}"
-            worker.listener(self._explained(Ended(status=None, output=errors, refusal=refusal)))
+            ended = self._explained(Ended(status=None, output=errors, refusal=refusal))
+            self._events.pass_on(worker.listener, ended)
 
     def _explained(self, ended: Ended) -> Ended:
         killed = {ended.status, *(rank.status for rank in ended.ranks)} & {

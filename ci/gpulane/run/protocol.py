@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from gpulane.model.attempts import Failure, Outcome
+from gpulane.model.machine import MachineState
 from gpulane.model.project import Isolation, SuiteKind
 from gpulane.util.data import Data
 
@@ -67,6 +68,7 @@ class Collected(_Event, frozen=True, tag="collected"):
     parameters: dict[str, tuple[str, str]]
     isolation: Isolation
     seed: int | None
+    empty: bool = False
 
 
 class Started(_Event, frozen=True, tag="started"):
@@ -119,6 +121,7 @@ class Ended(_Event, frozen=True, tag="ended"):
     remedy: str | None = None  # for a refusal that is not about the interpreter
     ranks: tuple[RankExit, ...] = ()
     out_of_memory: bool = False
+    measured: MachineState | None = None
 
 
 SessionEvent = Collected | Started | SharedTeardown | Finished | Ended

@@ -38,7 +38,7 @@ class RemainingWork:
 def remaining_whole(earlier: EarlierAttempts) -> RemainingWork:
     """Says whether a suite that can only be run whole must run again."""
     attempts = earlier.attempts
-    return RemainingWork(needed=not (_ended_cleanly(attempts) and _has_results(attempts, earlier.explainer)))
+    return RemainingWork(needed=not (ended_cleanly(attempts) and _has_results(attempts, earlier.explainer)))
 
 
 def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
@@ -52,7 +52,7 @@ def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
     retries = RetryPolicy(
         per_test=suite.retries, budget=suite.retry_budget, known_flaky=known_flaky, replays=tries.replays
     )
-    work = RemainingWork(needed=not _ended_cleanly(attempts), retries=retries)
+    work = RemainingWork(needed=not ended_cleanly(attempts), retries=retries)
     finished = []
     for part in _parts(earlier, work.anew):
         tests = part.collection.tests if part.collection else ()
@@ -168,7 +168,7 @@ def _by_file(attempt: Attempt, files: Container[str]) -> dict[str, list[_FileRec
     return records
 
 
-def _ended_cleanly(attempts: Sequence[Attempt]) -> bool:
+def ended_cleanly(attempts: Sequence[Attempt]) -> bool:
     if not attempts or (last := attempts[-1]).damage or last.end is None or last.end.status != "finished":
         return False
     faults = [record for record in last.records if isinstance(record, Fault)]

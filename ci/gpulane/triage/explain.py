@@ -80,6 +80,10 @@ class Explainer:
     def is_infra(self, case: Case, failure: Failure) -> bool:
         return self._explain_try(case, failure).verdict == "infra"
 
+    def cause_by_words(self, failure: Failure) -> str | None:
+        """The cause that a failure's text gives, before any measurement."""
+        return self._explain_failure(replace(failure, measured=None), "").cause
+
     def may_be_spoilt(self, failure: Failure) -> bool:
         """Whether the machine may have caused this failure, so that `--resume` runs the test again."""
         return failure.is_kill or self._explain_failure(failure, failure.log).verdict == "infra"

@@ -17,6 +17,7 @@ from gpulane.triage.describe import describe
 from gpulane.triage.formats.python import parse_exception
 from gpulane.triage.logs import triage_log
 from gpulane.triage.matches import Raised, Signal
+from gpulane.triage.measured import confirm
 from gpulane.triage.reader import read_log
 from gpulane.triage.scan.lines import Line
 from gpulane.triage.scan.rulebook import Rulebook, rulebook
@@ -32,6 +33,26 @@ def explain_failure(
     failure: Failure, *, source: str, rules: Sequence[Rule] = (), stage: Stage = "test"
 ) -> Finding:
     """The finding for one failure. Its evidence has no line numbers, since `source` itself is not read."""
+    finding = _by_words(failure, source, rules, stage)
+    if failure.measured is None or finding.verdict != "infra":
+        return finding
+    others = [rule for rule in rules if rule.verdict != "infra"]
+    if len(others) < len(rules) and _by_words(failure, source, others, stage) != finding:
+        return finding  # the user's own rules are trusted
+    return confirm(finding, failure, lambda rest: _by_words(rest, source, others, stage).verdict == "infra")
+
+
+def further_failures(failure: Failure, *, source: str, rules: Sequence[Rule] = ()) -> list[Finding]:
+    """The real failures in a command's output besides the first, since one command may run many programs."""
+    chunks = _encoded(failure.details, failure.output, failure.message)
+    return [
+        replace(finding, evidence=tuple(replace(line, line=0) for line in finding.evidence))
+        for finding in triage_log(chunks, source=source, rules=rules, failed=True)[1:]
+        if finding.blocking and finding.verdict in ("test", "build")
+    ]
+
+
+def _by_words(failure: Failure, source: str, rules: Sequence[Rule], stage: Stage) -> Finding:
     if failure.kind == "exit":
         finding = _exited(failure, source, rules)
     elif failure.kind in _STOPPED:

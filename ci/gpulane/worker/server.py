@@ -1,5 +1,6 @@
 """Takes tasks one at a time, and runs each in a child process."""
 
+import contextlib
 import dataclasses
 import gc
 import json
@@ -16,6 +17,7 @@ from .connection import Connection, shut_down
 from .environment import changed, free_port
 from .frames import Event, new_mark
 from .import_effects import ImportEffects
+from .machine import Disks
 from .packages import installed_packages
 from .preload import Preload
 from .supervisor import Supervisor
@@ -46,8 +48,9 @@ class Server:
     def __init__(self) -> None:
         self._connection = Connection()
         self._preload = Preload()
+        self._disks = Disks()
         self._environment = dict(os.environ)  # before any import changes it
-        signal.signal(signal.SIGTERM, lambda number, frame: shut_down())
+        signal.signal(signal.SIGTERM, lambda number, frame: _terminated())
         processes.signal_on_parent_death(signal.SIGTERM)
         processes.adopt_orphans()
 
@@ -83,6 +86,7 @@ class Server:
 
     def _run(self, task: Task) -> Event:
         mark = new_mark()
+        self._disks.begin(task.log)
         reader, writer = os.pipe()
         sys.stdout.flush()
         sys.stderr.flush()
@@ -90,7 +94,7 @@ class Server:
             os.close(reader)
             self._become_child(task, writer, mark)
         os.close(writer)
-        facts = Supervisor(self._connection, task, pid, reader, mark).run()
+        facts = Supervisor(self._connection, task, pid, reader, mark, self._disks).run()
         if task.keep_children and processes.has_children():
             _discard_output(reader)
         os.close(reader)
@@ -114,6 +118,12 @@ class Server:
         except Exception as error:
             print(f"cannot start the {task.kind}: {error}", file=sys.stderr, flush=True)
         os._exit(127)
+
+
+def _terminated() -> NoReturn:
+    with contextlib.suppress(OSError):
+        os.write(2, b"\nThe worker got SIGTERM.\n")  # by which gpulane knows that an abort may follow
+    shut_down()
 
 
 def _pytest_problem() -> str | None:

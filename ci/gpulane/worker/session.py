@@ -20,6 +20,7 @@ from .signals import DUMP_STACK
 from .streams import Streams
 from .task import Task
 from .warm_ups import used_by_this_process
+from .witness import Witness
 
 SEED_VARIABLE = "GPULANE_SEED"
 LOWEST_DESCRIPTOR = 100  # out of the way of tests that expect the low ones to be free
@@ -65,6 +66,7 @@ def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGu
     return [
         Collector(task, frames, seed, guard),
         Reporter(task.file, frames, dynamo),
+        Witness(frames),
         *filter(None, [dynamo]),
     ]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from . import processes
 from .connection import Connection, shut_down
 from .frames import Event, FrameReader
+from .machine import SHM, SHM_SECONDS, Disks, measure
 from .output import KIBIBYTE, HeadAndTail, Log
 from .redaction import Redactor
 from .signals import DUMP_STACK
@@ -44,9 +45,14 @@ def child_wakeups() -> Iterator[int]:
 
 
 class Supervisor:
-    def __init__(self, connection: Connection, task: Task, pid: int, pipe: int, mark: str) -> None:
+    def __init__(
+        self, connection: Connection, task: Task, pid: int, pipe: int, mark: str, disks: Disks
+    ) -> None:
         self._connection, self._task, self._pid, self._pipe = connection, task, pid, pipe
         self._frames = FrameReader(mark)
+        self._disks = disks
+        self._origin: Event = {}  # of the running test's first exception
+        self._empty = False
         self._redactor = Redactor(os.environ)
         self._log = Log(Path(task.log))
         self._output = HeadAndTail() if task.kind == "pytest" else HeadAndTail(tail=256 * KIBIBYTE)
@@ -82,6 +88,7 @@ class Supervisor:
             "step_seconds": time.monotonic() - self._step_started,
             "output": self._output.text(),
             "stack": self._stack.text() if self._stack else "",
+            "measured": measure(self._disks),
             **self._exit_facts,
         }
 
@@ -102,7 +109,10 @@ class Supervisor:
             self._trickling = False
             time.sleep(GATHER_SECONDS)
         watched = [self._connection.input, wakeups, *([self._pipe] if self._pipe_open else [])]
-        ready = select.select(watched, [], [], max(0, min(deadline - now, HEARTBEAT_SECONDS)))[0]
+        longest = SHM_SECONDS if self._disks.small_shm else HEARTBEAT_SECONDS
+        ready = select.select(watched, [], [], max(0, min(deadline - now, longest)))[0]
+        if self._disks.small_shm:
+            self._disks.look(SHM)
         if self._pipe in ready:
             self._read()
         if wakeups in ready:
@@ -174,12 +184,19 @@ class Supervisor:
                 self._output = HeadAndTail() if event["facts"]["pytest_status"] in (0, 1) else self._output
                 self._begin_step(min(max(self._timeout, EXIT_SECONDS[0]), EXIT_SECONDS[1]))
             return
-        if kind == "started":
+        if kind in ("origin", "empty"):
+            self._origin = self._origin or event.get("facts", {})
+            self._empty |= kind == "empty"
+            return
+        if kind == "collected":
+            event["empty"] = self._empty
+        elif kind == "started":
             self._output = HeadAndTail()
             self._log_heading = f"\n=== {event['test']}\n".encode(errors="replace")
             self._begin_step(self._timeout)
         elif kind == "result":
             self._complete(event)
+            self._add_measurements(event)
             self._log_heading = b""
             self._begin_step(self._timeout + START_ALLOWANCE)
         self._connection.send(event)
@@ -194,6 +211,14 @@ class Supervisor:
             result["reason"] = self._redactor.text(result["reason"])
         if messages := result.get("dynamo_log"):  # a failed guard shows its value
             result["dynamo_log"] = list(map(self._redactor.text, messages))
+
+    def _add_measurements(self, result: Event) -> None:
+        origin, self._origin = self._origin, {}
+        if failure := result.get("failure"):
+            if origin.get("outside_errors"):
+                origin["outside_errors"] = self._redactor.text(origin["outside_errors"])
+            peers = list(map(self._redactor.text, origin.get("peers", ())))
+            failure["measured"] = {**measure(self._disks), **origin, "peers": peers}
 
     def _begin_step(self, limit: float) -> None:
         self._step_started, self._step_limit = self._heard, limit

@@ -14,6 +14,7 @@ def report(
     history: options.History = None,
     base: options.Base = None,
     target: options.JUnitTarget = None,
+    allow_all_skipped: options.AllowAllSkipped = False,
     json: options.Json = False,
 ) -> None:
     """Merge results into one verdict.
@@ -29,7 +30,7 @@ def report(
 
     rules = load_rules(config)
     hooks = make_hooks(config, rules, history=history, base=base, target=target)
-    result = report_paths(paths, out, rules, hooks)
+    result = report_paths(paths, out, rules, hooks, allow_all_skipped=allow_all_skipped)
     print_report(result, "json" if json else "text")
     show_in_step(result)
     raise typer.Exit(EXIT_CODES[result.verdict])

@@ -53,6 +53,7 @@ def run(
     isolation: Annotated[
         Isolation | None, typer.Option(help="Fork a process per file, or start a fresh one.  [default: fork]")
     ] = None,
+    allow_all_skipped: options.AllowAllSkipped = False,
     python: options.Python = None,
     out: Annotated[Path | None, option("DIR", f"The results folder.  [default: {DEFAULT_OUT}]")] = None,
     resume: Annotated[
@@ -107,6 +108,7 @@ def run(
             isolation=isolation.value if isolation else None,
             python=python,
             args=None if paths else pytest_args or None,
+            allow_all_skipped=allow_all_skipped or None,
         ),
     )
     report, exit_code = run_jobs(request)

@@ -71,6 +71,9 @@ def _record_junit(
     written = _written(context, context.suite.junit, stale)
     last: dict[tuple[str | None, str], Result] = {}
     for result in results_from_reports(_read(context, written)):
+        if result.failure:
+            measured = context.measured(replace(result.failure, measured=ended.measured), repro)
+            result = replace(result, failure=measured)
         last[result.classname, result.test] = result
         context.record(replace(result, repro=result.repro or repro) if result.failure else result)
     failures = [result.failure for result in last.values() if result.failure]

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
-from gpulane.model.attempts import Result, SpanKind
+from gpulane.model.attempts import Fault, Result, SpanKind
+from gpulane.model.phrases import listing
+from gpulane.model.root_causes import make_finding
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.exit_status import script_failure
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Task
 from gpulane.run.resuming import RemainingWork
+from gpulane.run.suites.unrun_tests import unrun_tests
 
 
 def run_script(context: JobContext, work: RemainingWork) -> None:
@@ -16,6 +19,19 @@ def run_script(context: JobContext, work: RemainingWork) -> None:
         for tried in range(1 + min(suite.retries, suite.retry_budget)):
             if _try_script(context, pool, "retry" if tried else "tests") or context.seconds_left() == 0:
                 break
+
+
+def _ran_no_test(context: JobContext, script: str) -> Fault | None:
+    path = context.root / script
+    tests = unrun_tests(path.read_bytes()) if path.is_file() else []
+    if not tests:
+        return None
+    summary = f"No test ran: {script} defines {listing(tests, 3)}, but calls none"
+    action = (
+        f"Run it with pytest, by `paths` in place of `script` in [suite.{context.suite.name}]; "
+        "or end it with `unittest.main()` or `sys.exit(pytest.main([__file__]))`."
+    )
+    return Fault(step="script", finding=make_finding("unknown", None, summary, action=action))
 
 
 def _try_script(context: JobContext, pool: Pool, kind: SpanKind) -> bool:
@@ -36,7 +52,8 @@ def _try_script(context: JobContext, pool: Pool, kind: SpanKind) -> bool:
     context.progress.running(pool, None)
     seconds = round(ended.seconds, 3)
     if ended.status == 0 and not ended.limit:
-        context.record(Result(test=suite.script, outcome="passed", seconds=seconds))
+        passed = Result(test=suite.script, outcome="passed", seconds=seconds)
+        context.record(_ran_no_test(context, suite.script) or passed)
         return True
     failure, rank = script_failure(ended, task)
     log = task.log if rank is None else str(Path(task.log).with_suffix("") / f"rank-{rank}.log")
