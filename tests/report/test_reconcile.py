@@ -65,7 +65,11 @@ def test_counts_each_outcome_and_groups_failures_by_cause(tmp_path):
     [finding] = report.findings
     assert (finding.cause, finding.tests, finding.jobs) == ("assertion", (X, Y), ("j",))
     assert finding.repro == f"pytest {X}"
-    assert report.notes == ("ran without forking",)
+    assert report.notes == (
+        "ran without forking",
+        "1 test skipped for want of GPUs. To run them, set `gpus` to 2 or more.",
+        "1 skipped: needs 2 GPUs",
+    )
 
 
 @pytest.mark.parametrize(

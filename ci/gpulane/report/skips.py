@@ -39,7 +39,7 @@ def skip_notes(cases: Sequence[Case]) -> list[str]:
     if others := len(reasons) - len(shown):
         count = reasons.total() - sum(count for _, count in shown)
         notes.append(f"{count:,} skipped for {plural(others, 'other reason')}; junit.xml has each.")
-    wanting = {why: count for why in reasons if (count := gpus_wanted(why))}
+    wanting = {why: gpus for why in reasons if (gpus := gpus_wanted(why))}
     if wanting:
         tests = plural(sum(reasons[why] for why in wanting), "test")
         most = max(wanting.values())

@@ -7,8 +7,8 @@ import time
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Span, SpanKind, SpanStatus
+from gpulane.run.aborts import Listener
 from gpulane.run.exit_status import NO_TESTS
-from gpulane.run.pool import Listener
 from gpulane.run.protocol import Ended, Event
 from gpulane.run.recording import Recorder
 
