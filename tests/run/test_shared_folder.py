@@ -45,7 +45,7 @@ def test_only_other_jobs_of_the_plan_may_join_a_live_run(tmp_path):
         (tmp_path / "go").touch()
         own = json.loads(live.communicate()[0])
 
-    assert (live.returncode, [job["suite"] for job in own["jobs"]]) == (1, ["slow"])
+    assert (live.returncode, [job["suite"] for job in own["jobs"]]) == (4, ["slow"])
     written = json.loads((tmp_path / OUT / "report.json").read_text())
     assert {job["suite"]: job["verdict"] for job in written["jobs"]}["quick"] == "passed"
     assert len(junit_outcomes(tmp_path / OUT / "junit.xml")) == 2
