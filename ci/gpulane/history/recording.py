@@ -7,6 +7,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from gpulane.history.failure_lines import failure_lines
 from gpulane.history.observing import Observed, Observer, digest, is_attributable
 from gpulane.model.findings import FLAKY, PRECEDENCE, Finding
 from gpulane.model.history import (
@@ -86,7 +87,8 @@ class HistoryRecorder(ReportHook):
         row = rows[case.id]
         if finding.verdict == "infra" and not row.fingerprints:
             row = replace(row, status="absent" if row.status == "failed" else "passed")
-        rows[case.id] = ResultRow(row.status, row.seconds, tuple(sorted({*row.fingerprints, fingerprint})))
+        known = {*row.fingerprints, fingerprint, *(failure_lines(case) or ())}
+        rows[case.id] = ResultRow(row.status, row.seconds, tuple(sorted(known)))
         node, gpus = self._observer.place_of(case)
         failure = TestFailure(
             test=case.id,

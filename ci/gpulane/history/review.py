@@ -14,6 +14,7 @@ from gpulane.history.analysis.labels import FailingTest, FailureRange, LabelDeci
 from gpulane.history.analysis.losses import container, find_losses, ran_as_much_as_when_green
 from gpulane.history.analysis.suspects import suspect_at
 from gpulane.history.comparison import BaseComparison
+from gpulane.history.failure_lines import failure_lines
 from gpulane.history.metrics import MetricsReview
 from gpulane.history.observing import Observed, Observer, is_attributable
 from gpulane.history.quarantine import QuarantineReview
@@ -121,7 +122,9 @@ class HistoryReview(ReportHook):
             flake = self._with.flakes.find(group, case.id, fingerprint)
             ruling = LabelDecision(FLAKY, "passed-on-retry", flake=flake)
         else:
-            ruling = labels.label_test(FailingTest(group, case.id, fingerprint), base, self._with.flakes)
+            ruling = labels.label_test(
+                FailingTest(group, case.id, fingerprint, failure_lines(case)), base, self._with.flakes
+            )
         is_first = (fingerprint, ruling.label) not in self._detailed
         if len(self._tests) < MOST_DETAILED * (2 if is_first else 1):
             self._detailed.add((fingerprint, ruling.label))

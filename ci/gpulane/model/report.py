@@ -82,6 +82,7 @@ class Report(Data, frozen=True, kw_only=True):
     commit: str | None = None
     # Of the rest, only `history` is part of the JSON document.
     cases: tuple[Case, ...] = ()
+    untested: tuple[str, ...] = ()  # the notes on skips and on files with no test, which JUnit carries too
     plans: tuple[str, ...] = ()  # ids
     targets: tuple[str, ...] = ()  # all that the plans name, whether or not they ran here
     timeline: tuple[AttemptTimes, ...] = ()

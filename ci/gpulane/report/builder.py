@@ -157,7 +157,10 @@ class ReportBuilder:
         findings += self._run_findings(cases, findings)
         masker = Masker()
         folded = tuple(map(masker.finding, fold(findings)))
-        notes = [*self._why_no_tests, *self.notes, *self._general_notes(cases)]
+        no_cases = [f"{source} holds no test case." for source in self._empty_files if cases]
+        empty = {file for results in self.job_results for file in results.empty_files}
+        untested = [*skips.skip_notes(cases), *skips.empty_file_notes(empty)]
+        notes = [*self._why_no_tests, *self.notes, *no_cases, *untested]
         cases += stand_in_cases(folded, cases)
         return Report(
             verdict=overall_verdict(folded),
@@ -167,6 +170,7 @@ class ReportBuilder:
             jobs=tuple(jobs),
             commit=next(iter(self.commits)) if len(self.commits) == 1 else None,
             cases=tuple(map(masker.case, cases)),
+            untested=tuple(map(masker.text, untested)),
             plans=tuple(dict.fromkeys(plan.id for plan in self.plans)),
             targets=tuple(dict.fromkeys(job.target for plan in self.plans for job in plan.jobs)),
             timeline=tuple(self.timeline),
@@ -203,11 +207,6 @@ class ReportBuilder:
         if not evidence and not self.plans:
             evidence = [Evidence(path, 0, "holds no results and no JUnit file") for path in self.searched]
         return [problems.no_tests("", evidence)]
-
-    def _general_notes(self, cases: Sequence[Case]) -> list[str]:
-        empty = {file for results in self.job_results for file in results.empty_files}
-        reports = [f"{source} holds no test case." for source in self._empty_files if cases]
-        return [*reports, *skips.skip_notes(cases), *skips.empty_file_notes(empty)]
 
 
 def with_finding(report: Report, finding: Finding) -> Report:

@@ -51,6 +51,7 @@ class JobContext:
     deadline: float | None  # on the monotonic clock
     _described: bool = False
     _log_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    setup_pool: Pool | None = None
     spans: Spans = field(init=False)
 
     def __post_init__(self) -> None:
@@ -113,6 +114,8 @@ class JobContext:
 
     def poll(self, pool: Pool) -> None:
         pool.poll()
+        if self.setup_pool:
+            self.setup_pool.poll(0)  # an aborting Jenkins waits until its dead worker is reaped
         self.progress.tick()
         self.cancellation.check()
         self.recorder.check()

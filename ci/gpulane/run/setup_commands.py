@@ -20,6 +20,7 @@ TEARDOWN_SECONDS = 600.0
 def prepared(context: JobContext, install: Sequence[str]) -> Iterator[bool]:
     """Runs set-up, yields whether it worked, and then runs tear-down in any case."""
     with context.open_pool(context.env) as pool:
+        context.setup_pool = pool
         try:
             steps = [("install", command) for command in install]
             steps += [("setup", command) for command in context.suite.setup]

@@ -19,6 +19,7 @@ _SERVICE_CAUSES = ("network", "rate-limit", "credentials", "registry-auth", "ima
 
 _ABOUT_SHM = re.compile(r"(?i)shared memory|\bshm|/torch_|sem_open|posix_fallocate")
 _NO_SPACE = re.compile(r"No space left|\(28\)")
+_FULL_FILE = re.compile(r"No space left on device: '(/[^']+)'$", re.MULTILINE)
 _QUOTA = re.compile(r"(?i)quota|\[Errno 122\]|EDQUOT")
 _CRASH = re.compile(r"(?i)bus error|SIGBUS")
 _HOST = re.compile(
@@ -104,11 +105,12 @@ def _about_shm(words: str, state: MachineState) -> _Objection | None:
 
 
 def _about_disks(words: str, state: MachineState) -> _Objection | None:
-    disks = state.short_disks
+    disks = list(state.short_disks)
+    if file := _FULL_FILE.search(words):
+        holding = (disk for disk in disks if file[1].startswith(f"{disk.path.rstrip('/')}/"))
+        disks = sorted(holding, key=lambda disk: len(disk.path))[-1:]
     if filled := [disk.path for disk in disks if not disk.short_before]:
-        disks = tuple(disk for disk in disks if disk.short_before and f"{disk.path}/" in words)
-        if not any(disk.path != "/" for disk in disks):
-            return _Objection("test", f"{filled[0]} had room before the tests wrote to it")
+        return _Objection("test", f"{filled[0]} had room before the tests wrote to it")
     if disks:
         return None
     if _QUOTA.search(words):

@@ -28,6 +28,7 @@ class FailingTest(NamedTuple):
     group: Group
     test: str
     fingerprint: str
+    lines: frozenset[str] | None = frozenset()  # a command's, as `failure_lines` gives them
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def label_test(failing: FailingTest, base: Base, flakes: Flakes) -> LabelDecisio
     if results and all(fails_with(row, failing.fingerprint) for row in results):
         since = _changed_since(failing, base, commit)
         if since is None:
+            if failing.lines is None or not all(failing.lines.issubset(row.fingerprints) for row in results):
+                return LabelDecision(None, "unclear", commit)  # something else may have failed as well
             return LabelDecision(ON_BASE, "fails-alike", commit, flake)
         commit, results = since.summary.origin.commit, [since.row(failing.group, failing.test)]
     if flake:

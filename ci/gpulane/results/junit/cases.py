@@ -120,6 +120,8 @@ def _with_results(case: Case, element: TestCase) -> Case:
     if _ctest_could_not_start(element, reason):
         failure = Failure(kind="not-run", message=reason, output=output_of(element))
         return replace(case, outcome="error", failure=failure)
+    if skips[0].type == "pytest.xfail":  # it ran, as the worker's own reason says too
+        reason = f"xfail: {reason}".removesuffix(": ")
     return replace(case, outcome="skipped", reason=sys.intern(reason))
 
 

@@ -18,6 +18,7 @@ from gpulane.util.files import replacing
 _Group = tuple[str, str]  # target and suite
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+UNTESTED = f"{OWN_NAME}.untested"
 _MESSAGE_LIMIT = 2000
 _BATCH = 200  # test cases serialised in one call, which is twice as fast as a call for each
 
@@ -37,6 +38,7 @@ def _document(report: Report) -> Iterator[bytes]:
     root = TestSuites(OWN_NAME)
     _set_totals(root, cases)
     yield b'<?xml version="1.0" encoding="UTF-8"?>\n' + root.tostring().removesuffix(b"/>").rstrip() + b">\n"
+    notes = iter(report.untested)
     for (target, suite), members in groups.items():
         prefix = prefixes[target, suite]
         element = TestSuite(_legal("/".join(filter(None, (target, suite))) or "tests"))
@@ -45,6 +47,8 @@ def _document(report: Report) -> Iterator[bytes]:
         properties = junitparser.Properties()
         for name, value in (*(entry for entry in own if entry[1]), *_recorded_properties(members)):
             properties.add_property(junitparser.Property(_legal(name), _legal(value)))
+        for note in notes:  # they are about the whole run, so only its first suite holds them
+            properties.add_property(junitparser.Property(UNTESTED, _legal(note)))
         element.append(properties)
         yield element.tostring().removesuffix(b"</testsuite>")
         for start in range(0, len(members), _BATCH):
@@ -56,7 +60,7 @@ def _document(report: Report) -> Iterator[bytes]:
 def _recorded_properties(cases: Sequence[Case]) -> Iterator[tuple[str, str]]:
     """Yields the suite's properties, and then each test's behind its id: the schema gives a test none."""
     of_suite = dict.fromkeys(entry for case in cases for entry in case.suite_properties)
-    yield from (entry for entry in of_suite if entry[0] not in OWN_PROPERTIES)
+    yield from (entry for entry in of_suite if entry[0] not in (*OWN_PROPERTIES, UNTESTED))
     yield from ((f"{case.id}::{name}", value) for case in cases for name, value in case.properties)
 
 
