@@ -7,7 +7,7 @@ from gpulane.model.project import Suite
 from gpulane.publish.comment.headline import answer
 from support.results import Results, job, plan_of
 
-OLD = 'Traceback (most recent call last):\n  File "b.py", line 1, in f\n    assert a\nAssertionError: too large\n'
+OLD = 'Traceback (most recent call last):\n  File "b.py", line 1, in f\n    assert a\nAssertionError: far\n'
 NEW = 'Traceback (most recent call last):\n  File "c.py", line 1, in f\n    d[k]\nKeyError: head_dim\n'
 
 

@@ -52,7 +52,7 @@ def verdict(results, *jobs):
 def test_a_suite_is_judged_over_all_its_shards(tmp_path):
     results = two_shards(tmp_path / "none", [skipped(B), ended(B)])
     assert (verdict(results, "j1"), verdict(results)) == ("passed", "unknown")
-    assert verdict(two_shards(tmp_path / "some", all_pass(B))) == "passed"
+    assert verdict(two_shards(tmp_path / "some", all_pass(B, "test_x"))) == "passed"
 
 
 def test_an_expected_failure_has_run(tmp_path):

@@ -88,7 +88,8 @@ def test_a_gpu_that_works_is_not_blamed(tmp_path):
     files = {
         "gpulane.toml": config(),
         "site-packages/driver.py": "def start(): raise RuntimeError('No CUDA GPUs are available')",
-        "tests/test_a.py": "import sys\nsys.path.append('site-packages')\nimport driver\ndef test_a(): driver.start()",
+        "tests/test_a.py": "import driver\ndef test_a(): driver.start()",
+        "pytest.ini": "[pytest]\npythonpath = site-packages",
     }
     result = run(tmp_path, files, env=NvidiaHost(tmp_path / "host", 1).env)
     assert (result.verdict, result.failure("test_a")["measured"]["gpu"]) == ("test", "works")
@@ -111,7 +112,7 @@ def test_tests_that_skip_for_want_of_gpus_get_more_unless_the_config_says(tmp_pa
     whole = "if GPUS < 2: pytest.skip('multi-GPU only', allow_module_level=True)\ndef test_module(): pass"
     files = {
         "gpulane.toml": config('override = [{ paths = ["tests/test_c.py"], gpus = 1 }]'),
-        "tests/test_a.py": f"{head}def test_one(): assert GPUS == 1\n{needs.format(2, 'two')}{needs.format(8, 'eight')}",
+        "tests/test_a.py": f"{head}{needs.format(2, 'two')}{needs.format(8, 'eight')}def test_one(): pass",
         "tests/test_b.py": head + whole,
         "tests/test_c.py": head + needs.format(2, "stated"),
         "tests/test_d.py": "class Checks:\n    def test_unseen(self): pass",
@@ -146,3 +147,18 @@ def test_an_abort_from_the_leaves_up_is_no_crash_but_a_test_that_ends_itself_is(
         abort(psutil.Process(process.pid))
         document = json.load(process.stdout)
     assert verdicts(document) == {"test_ends_itself": "test", "test_slow": "cancelled"}
+
+
+def test_commands_set_up_and_their_junit_are_measured_too(tmp_path):
+    pytest_command = "python -m pytest tests -k route --junitxml={0}.xml --tb={0}"
+    suites = {
+        "plain": "command = 'python -c \"import app; app.route()\"'",
+        "setup": "command = 'true'\nsetup = ['python -c \"import app; app.lookup()\"']",
+        "teardown": "command = 'true'\nteardown = ['python -c \"import app; app.route()\"']",
+        **{tb: f"command = '{pytest_command.format(tb)}'\njunit = ['{tb}.xml']" for tb in ("long", "short")},
+    }
+    text = "".join(f"[suite.{name}]\n{keys}\n" for name, keys in suites.items())
+    files = {"app.py": APP, "tests/test_a.py": TESTS, "gpulane.toml": f"version = 1\n{text}"}
+    result = run(tmp_path, files)
+    assert {job["suite"]: job["verdict"] for job in result.done.json["jobs"]} == dict.fromkeys(suites, "test")
+    assert {finding["verdict"] for finding in result.findings} == {"test"}

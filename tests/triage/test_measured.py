@@ -13,7 +13,10 @@ LIBRARY = "/venv/lib/python3.11/site-packages/lib/io.py"
 ENOSPC = "OSError: [Errno 28] No space left on device"
 NO_GPU = "RuntimeError: No CUDA GPUs are available"
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
-BUS = "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory."
+BUS = (
+    "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error. "
+    "It is possible that dataloader's workers are out of shared memory."
+)
 SHM = "RuntimeError: unable to write to file </torch_41_7>: No space left on device (28)"
 HTTP = "urllib.error.HTTPError: HTTP Error 503: Service Unavailable"
 TIMED_OUT = "urllib.error.URLError: <urlopen error timed out>"
@@ -73,7 +76,8 @@ def test_words_need_a_measurement(error, measured, expected):
     ("host", "expected"), [("localhost", "test/exception"), ("files.example.org", "infra/network")]
 )
 def test_a_message_may_name_the_peer(host, expected):
-    assert kind(f"curl: (22) The requested URL returned error: 503 for https://{host}:8000/a") == expected
+    error = f"requests.exceptions.HTTPError: 503 Server Error: Service Unavailable for url: https://{host}/a"
+    assert kind(traceback(error)) == expected
 
 
 def test_the_projects_own_exception_is_no_outage():

@@ -4,7 +4,7 @@ import re
 
 _GPU = r"(?:gpus?|(?:cuda|hip|rocm|accelerator) devices?|devices?|accelerators?|cards?)(?![a-z])"
 _NUMBERS = {"two": 2, "three": 3, "four": 4, "eight": 8}
-_NUMBER = rf"(?<![\w.])(\d{{1,3}}|{'|'.join(_NUMBERS)})(?![\d.])"
+_NUMBER = rf"(?<![\w.])(?<!sm )(?<!gfx )(\d\d?|{'|'.join(_NUMBERS)})(?![\d.]| ?gi?b)"
 _COUNT = r"(?:device_count(?:\(\))?|world[_ ]size|num_?gpus?|n_?gpus?|gpu[_ ]count|number of gpus)"
 _STATED = re.compile(
     rf"{_NUMBER} required|{_COUNT}\s*(?:<|>=|of|must be at least|is less than)\s*{_NUMBER}"
@@ -16,7 +16,7 @@ _TOO_FEW = re.compile(
     rf"|(?:more than|only|>) ?(?:1|one|a single) (?:\w+ )?{_GPU}|{_COUNT}\s*(?:<|>|==? 1)"
 )
 _ABOUT_MORE = re.compile(rf"{_GPU}|{_COUNT}")
-_OTHER_WANT = re.compile(r"memory|\b\d+ ?gi?b\b|at most|no more than|single[ -]gpu only|not support")
+_OTHER_WANT = re.compile(r"memory|\b\d+ ?gi?b\b|at most|no more than|single[ -]gpu only")
 
 
 def was_run(reason: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-_LIBRARY = re.compile(r"(?:site|dist)-packages/([^/]+)|/lib(?:64)?/python3[^/]*/|^<frozen ")
+_LIBRARY = re.compile(r"^.*(?:site|dist)-packages/([^/]+)|/lib(?:64)?/python3[^/]*/|^<frozen ")
 _PREFIX = re.compile(r"^(?:E(?= |$))?(?:\[rank\d+\]:)?\s*")
 _FRAME = re.compile(r'File "([^"]+)", line \d+|(\S+\.py):\d+: in \S')
 _FOOTER = re.compile(r"(\S+\.py):\d+: \w+$")  # pytest's long style names the file below the error

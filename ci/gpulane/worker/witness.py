@@ -17,7 +17,7 @@ from .frames import FrameWriter
 from .machine import project_packages
 from .output import KIBIBYTE, shortened
 
-LIBRARY = re.compile(r"/(?:site|dist)-packages/([^/]+)|/lib(?:64)?/python3[^/]*/|^<frozen ")
+LIBRARY = re.compile(r"^.*/(?:site|dist)-packages/([^/]+)|/lib(?:64)?/python3[^/]*/|^<frozen ")
 HOST = re.compile(r"[\w.:-]{1,253}")
 MOST_FRAMES, MOST_PEERS, MOST_LINKS = 40, 8, 20
 

@@ -31,7 +31,7 @@ def unrun_tests(source: bytes) -> list[str]:
     waiting, seen = list(_names(nodes)), set()
     while waiting:
         name = waiting.pop()
-        if name in tests or (name not in definitions and _RUNNER.fullmatch(name)):
+        if name in tests or (name not in definitions and _RUNNER.fullmatch(name.lstrip("."))):
             return []
         if name in definitions and name not in seen:
             seen.add(name)
@@ -60,7 +60,7 @@ def _names(nodes: Iterable[ast.AST]) -> Iterator[str]:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             yield node.id
         elif isinstance(node, ast.Attribute):
-            yield node.attr
+            yield f".{node.attr}"  # never one of the script's own definitions
 
 
 def _is_test(node: _Definition) -> bool:
