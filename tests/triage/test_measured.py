@@ -73,11 +73,11 @@ def test_words_need_a_measurement(error, measured, expected):
 
 
 @pytest.mark.parametrize(
-    ("host", "expected"), [("localhost", "test/exception"), ("files.example.org", "infra/network")]
+    ("host", "expected"), [("gpu-3", "test/exception"), ("files.example.org", "infra/network")]
 )
 def test_a_message_may_name_the_peer(host, expected):
     error = f"requests.exceptions.HTTPError: 503 Server Error: Service Unavailable for url: https://{host}/a"
-    assert kind(traceback(error)) == expected
+    assert kind(traceback(error), addresses=("gpu-3",)) == expected
 
 
 def test_the_projects_own_exception_is_no_outage():
