@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from gpulane.engines.detect import VARIABLES
+from gpulane.util.secrets import forget_secrets
 
 pytest_plugins = ["support.services", "support.fixtures", "support.quick"]
 
@@ -33,3 +34,8 @@ def _private_environment(tmp_path_factory):
         patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # in the projects under test, which start faster
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_earlier_tests():
+    forget_secrets()

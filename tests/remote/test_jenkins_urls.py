@@ -365,6 +365,13 @@ def test_one_command_s_outage_does_not_excuse_another(jenkins, plugin, logs, lab
     assert [finding.verdict for finding in triage(build).findings] == ["unknown", "infra"]
 
 
+@pytest.mark.parametrize(("first", "verdict"), [((SILENT,), "unknown"), ((), "infra")])
+def test_a_lost_agent_excuses_only_what_failed_with_it_or_after_it(jenkins, plugin, first, verdict):
+    lost = "hudson.remoting.ChannelClosedException: gone"
+    steps = (*map(failing, first), failing(f"{SILENT}{lost}\n", lost), failing("", lost))
+    assert triage(jenkins.add_build(JOB, Stage("Test", *steps))).verdict == verdict
+
+
 def test_a_command_that_met_the_outage_twice_is_infra(jenkins, plugin):
     build = jenkins.add_build(JOB, Stage("Test", failing(EXPIRED), failing(EXPIRED)))
     assert triage(build).verdict == "infra"

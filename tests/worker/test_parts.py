@@ -9,9 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpulane.worker
-from gpulane.engines import trust
 from gpulane.run import protocol
-from gpulane.worker import redaction
 from gpulane.worker.collection import piece_of
 from gpulane.worker.frames import FrameReader, FrameWriter, new_mark
 from gpulane.worker.output import HeadAndTail
@@ -74,10 +72,6 @@ def test_secrets_are_hidden_wherever_reads_end(points):
     )
     chunks = cut(b"1 hunter2hunter2 and 9876, not hunter", points)
     assert b"".join(map(redactor.feed, chunks)) + redactor.flush() == b"1 *** and ***, not hunter"
-
-
-def test_builds_and_tests_take_the_same_variables_for_secrets():
-    assert (trust.SECRET_NAME, trust.SHORTEST_GUESSED) == (redaction.SECRET_NAME, redaction.SHORTEST_GUESSED)
 
 
 def test_both_sides_mean_the_same_by_a_task():

@@ -1,13 +1,12 @@
 """Runs a build's commands, in its image or on this host, with a compiler cache and no GPU."""
 
-import os
 import shlex
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpulane.engines.detect import is_untrusted
-from gpulane.engines.trust import secret_values, withheld_variables
+from gpulane.engines.trust import withheld_variables
 from gpulane.executors.base import ExecutorRequest
 from gpulane.executors.opening import open_executor, recorded_image
 from gpulane.gpus.visibility import visibility
@@ -23,6 +22,7 @@ from gpulane.results.attempts import AttemptWriter
 from gpulane.triage.failures import explain_failure
 from gpulane.util.cache import cache_folder
 from gpulane.util.processes import strict_shell
+from gpulane.util.secrets import learn_secrets
 
 _CACHE_IN_CONTAINER = "/var/cache/gpulane"
 
@@ -57,9 +57,8 @@ def run_build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> No
     with open_executor(request) as executor:
         own = {**_cache_variables(executor.path_of(cache), root), **executor.env}
         env = {**own, **visibility([], [], in_container=bool(image)), **build.spec.env}
-        # The config's `env` may replace GPULANE_SECRETS, or add a secret.
-        secrets = [*secret_values(os.environ | own), *secret_values(own | build.spec.env)]
-        log = BuildLog(writer, secrets)
+        learn_secrets(own | build.spec.env)
+        log = BuildLog(writer)
         status = executor.run(_argv(build), env, timeout=build.spec.timeout, on_output=log.write).status
         log.flush()
         if status == 0:

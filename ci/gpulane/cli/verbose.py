@@ -1,29 +1,21 @@
 """Shows gpulane's own log on standard error, for --verbose."""
 
 import logging
-import os
 import shlex
 import sys
 
 from gpulane import __version__
-from gpulane.engines.trust import secret_values
 from gpulane.util.escape import one_line
-from gpulane.util.secrets import mask
+from gpulane.util.secrets import learn_secret_options, mask
 
 
 class _SafeFormatter(logging.Formatter):
     """Makes each record one printable line without secrets, since it may quote a command or a service."""
 
     def format(self, record: logging.LogRecord) -> str:
-        # A value may be shown as it is, by repr, or quoted for a shell.
-        secrets = [
-            spelling
-            for value in secret_values(os.environ)
-            for spelling in (value.strip(), repr(value)[1:-1], value.replace("'", "'\"'\"'"))
-        ]
         if isinstance(record.args, tuple):  # before the format cuts or escapes them
-            record.args = tuple(mask(arg, secrets) if isinstance(arg, str) else arg for arg in record.args)
-        return one_line(mask(super().format(record), secrets), 4000)
+            record.args = tuple(mask(arg) if isinstance(arg, str) else arg for arg in record.args)
+        return one_line(mask(super().format(record)), 4000)
 
 
 def show_diagnostics() -> None:
@@ -36,4 +28,5 @@ def show_diagnostics() -> None:
         logger.setLevel(logging.DEBUG)
         logger.propagate = False
         logger.debug("version %s, on Python %s at %s", __version__, sys.version.split()[0], sys.executable)
+        learn_secret_options(sys.argv[1:])
         logger.debug("command line: %s", shlex.join(["gpulane", *sys.argv[1:]]))

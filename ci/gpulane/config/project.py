@@ -35,6 +35,10 @@ def load_project(config: Path | None) -> tuple[Project, Path]:
     return parse_project(text, str(path)), path.parent.resolve()
 
 
+def find_project(config: Path | None) -> Project | None:
+    return load_project(config)[0] if has_config(config) else None
+
+
 def load_rules(config: Path | None) -> tuple[Rule, ...]:
     """The project's own triage rules; none where there is no config."""
     if not has_config(config):

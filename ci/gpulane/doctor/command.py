@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpulane.config.project import DEFAULT_CONFIG, load_project
+from gpulane.config.project import DEFAULT_CONFIG, find_project, load_project
 from gpulane.doctor import records
 from gpulane.doctor.checks import Results, merged, run_checks
 from gpulane.doctor.preflight import host_checks
@@ -25,6 +25,7 @@ from gpulane.plan.images import plan_images
 from gpulane.plan.selection import choose_targets
 from gpulane.results.folder import readying
 from gpulane.results.locks import idle_folder
+from gpulane.results.plan_secrets import with_secrets
 from gpulane.results.plans import read_plan
 from gpulane.util.console import say
 from gpulane.util.errors import InputError
@@ -63,7 +64,7 @@ def _scope(request: DoctorRequest) -> tuple[Scope, Plan]:
     """What to check, and the plan to record. The scope's plan also has the targets that have no job."""
     plan = Plan(id="doctor", targets={}, suites={}, jobs=())
     if request.plan_file:
-        plan = wider = read_plan(request.plan_file)
+        plan = wider = with_secrets(read_plan(request.plan_file), lambda: find_project(request.config))
         root = request.config.parent.resolve() if request.config else Path.cwd()
         targets = _targets_of_plan(plan, request.targets)
     elif request.config or os.path.lexists(DEFAULT_CONFIG):

@@ -1,7 +1,6 @@
-"""Names the secrets that the code under test must not get or show."""
+"""Names the secrets that the code under test must not get."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from gpulane.model.images import Image
 
@@ -13,22 +12,6 @@ CI_CREDENTIALS = frozenset(
         *("JENKINS_API_TOKEN", "JENKINS_SECRET"),
     }
 )
-
-# As in the worker, which cannot share code with the rest.
-SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|_PSW|(^|_)(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.IGNORECASE
-)
-SHORTEST_GUESSED = 8
-
-
-def secret_values(env: Mapping[str, str]) -> list[str]:
-    """Returns the values of the variables that GPULANE_SECRETS names, or whose names look secret."""
-    named = env.get("GPULANE_SECRETS", "").replace(",", " ").split()
-    return [
-        value
-        for name, value in env.items()
-        if name in named or (SECRET_NAME.search(name) and len(value) >= SHORTEST_GUESSED)
-    ]
 
 
 def withheld_variables(images: Iterable[Image]) -> frozenset[str]:

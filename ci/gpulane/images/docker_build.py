@@ -32,6 +32,7 @@ from gpulane.util.console import say
 from gpulane.util.errors import InputError
 from gpulane.util.files import read_text
 from gpulane.util.retry import ServiceError, retrying
+from gpulane.util.secrets import NAMED_SECRETS, learn_secrets
 
 # Under "localhost", so that no engine looks for it on Docker Hub.
 LOCAL_REPOSITORY = "localhost/gpulane"
@@ -149,7 +150,8 @@ def _bases_to_pull(definition: ImageDefinition, engine: DockerEngine) -> list[Re
 def _build_once(
     request: BuildRequest, engine: DockerEngine, writer: AttemptWriter, timeout: float | None
 ) -> None:
-    log = BuildLog(writer, (os.environ[name] for name in request.recipe.secrets))
+    learn_secrets({NAMED_SECRETS: ",".join(request.recipe.secrets)})
+    log = BuildLog(writer)
     try:
         with time_limit(timeout):
             built = build_image(engine, request, log.write)

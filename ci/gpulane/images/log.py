@@ -3,12 +3,12 @@
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gpulane.model.attempts import Failure
 from gpulane.results.attempts import AttemptWriter
 from gpulane.util.escape import one_line
-from gpulane.util.secrets import mask
+from gpulane.util.secrets import mask, stream_redactor
 
 _LONGEST_LINE = 64 << 10
 _EXCERPT_LINES = 2000
@@ -21,34 +21,34 @@ _TOOL_ERROR = re.compile(r": (fatal )?error\b|undefined reference to|CMake Error
 class BuildLog:
     """Takes a command's output, hides secrets, and both keeps and shows it."""
 
-    def __init__(self, writer: AttemptWriter, secrets: Iterable[str]) -> None:
+    def __init__(self, writer: AttemptWriter) -> None:
         self._path = writer.logs / "output.log"
         self._name = self._path.relative_to(writer.out).as_posix()
-        self._secrets = {line.strip() for secret in secrets for line in secret.splitlines()}
+        self._redactor = stream_redactor()
         self._pending = b""
         self._excerpt: deque[str] = deque()
         self._early_errors: list[str] = []
 
     def write(self, data: bytes) -> None:
-        *lines, self._pending = (self._pending + data).split(b"\n")
+        *lines, self._pending = (self._pending + self._redactor.feed(data)).split(b"\n")
         if len(self._pending) > _LONGEST_LINE:
-            # A progress bar never ends its line. A secret holds no carriage return.
+            # A progress bar never ends its line.
             head, _, self._pending = self._pending.rpartition(b"\r")
             lines.append(head or self._pending)
             self._pending = self._pending if head else b""
         self._emit(lines)
 
     def flush(self) -> None:
-        pending, self._pending = self._pending, b""
-        self._emit([pending] if pending else [])
+        pending, self._pending = self._pending + self._redactor.flush(), b""
+        self._emit(pending.removesuffix(b"\n").split(b"\n") if pending else [])
 
     def failure(self, message: str) -> Failure:
         self.flush()
         output = "\n".join([*self._early_errors, *self._excerpt])
-        return Failure(kind="exit", message=mask(message, self._secrets), output=output, log=self._name)
+        return Failure(kind="exit", message=mask(message), output=output, log=self._name)
 
     def _emit(self, raw_lines: Sequence[bytes]) -> None:
-        lines = [mask(line.decode(errors="replace").rstrip("\r"), self._secrets) for line in raw_lines]
+        lines = [line.decode(errors="replace").rstrip("\r") for line in raw_lines]
         self._excerpt.extend(line[:_EXCERPT_LINE_LENGTH] for line in lines)
         while len(self._excerpt) > _EXCERPT_LINES:
             dropped = self._excerpt.popleft()

@@ -31,6 +31,7 @@ from gpulane.run.suites.runners import RUNNERS, Runners
 from gpulane.util import git
 from gpulane.util.data import Data
 from gpulane.util.errors import InputError
+from gpulane.util.secrets import mask_id
 from gpulane.util.spelling import suggestion
 
 CPU = Architecture(name="cpu", vendor="cpu")
@@ -55,7 +56,7 @@ def find_subject(selector: TestSelector) -> Subject:
         config = Path(selector.config) if selector.config else None
         empty = Project(targets={}, suites={})
         project, root = load_project(config) if has_config(config) else (empty, Path.cwd())
-    test = _locate(selector.test, Path(selector.folder), root)
+    test = mask_id(_locate(selector.test, Path(selector.folder), root))
     suite = _suite(project, root, test.partition("::")[0], selector.suite)
     target = _target(project, suite, selector.target)
     target = replace(target, python=selector.python or target.python)

@@ -25,6 +25,7 @@ from gpulane.plan.tables import plan_table, warning_lines
 from gpulane.plan.triggers import asks_for
 from gpulane.results.folder import PLAN, readying
 from gpulane.results.locks import idle_folder
+from gpulane.results.plan_secrets import without_secrets
 from gpulane.results.plans import write_plan
 from gpulane.results.timings import read_timings
 from gpulane.util import git
@@ -107,6 +108,7 @@ def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool) -> tuple[
     if out:
         with readying(out.parent), idle_folder(out.parent):
             write_plan(out, plan)
+    plan = without_secrets(plan)
     return json_text(plan) if as_json else plan_table(plan), warning_lines(plan.warnings)
 
 

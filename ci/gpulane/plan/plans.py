@@ -12,6 +12,7 @@ from gpulane.model.timings import TimedRun
 from gpulane.plan.items import SuiteFiles
 from gpulane.plan.jobs import opaque_jobs, pytest_jobs
 from gpulane.plan.selection import SuiteSelection
+from gpulane.results.plan_secrets import without_secrets
 from gpulane.util.errors import InputError
 
 
@@ -49,8 +50,8 @@ def make_plan(
 
 
 def with_id(plan: Plan) -> Plan:
-    """Sets the id. Warnings are no part of it, since they change nothing that runs."""
-    content = msgspec.structs.replace(plan, id="", warnings=())
+    """Sets the id. Warnings and secrets are no part of it, since they may differ from host to host."""
+    content = msgspec.structs.replace(without_secrets(plan), id="", warnings=())
     digest = hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()
     return msgspec.structs.replace(plan, id=digest[:16])
 

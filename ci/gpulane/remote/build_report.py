@@ -60,10 +60,14 @@ class _Reader:
     def read_job(self, job: RemoteJob) -> list[Finding]:
         """Triages a job's log. An outage in one of its commands does not excuse another that failed."""
         found = self.read(job, job.name)
-        # Every command fails once the agent is gone, and only the stage's log says why.
-        if overall_verdict(found) != "infra" or any(finding.cause == "agent-lost" for finding in found):
+        if overall_verdict(found) != "infra":
             return found
-        apart = (finding for command in job.commands for finding in self.read(command, job.name))
+        commands = job.commands
+        if any(finding.cause == "agent-lost" for finding in found):
+            # The last command that started met the loss, and no later one could start.
+            last = max((at for at, command in enumerate(commands) if _has_started(command)), default=0)
+            commands = commands[:last]
+        apart = (finding for command in commands for finding in self.read(command, job.name))
         return [*found, *(finding for finding in apart if finding.verdict in (*_CODE, "unknown"))]
 
     def read(self, job: RemoteJob, name: str = "") -> list[Finding]:
@@ -98,6 +102,13 @@ def _with_message(job: RemoteJob) -> Iterator[bytes]:
     yield from job.read_log()
     if job.message:
         yield f"\n{job.message}\n".encode(errors="replace")
+
+
+def _has_started(command: RemoteJob) -> bool:
+    try:
+        return any(command.read_log())
+    except ServiceError:
+        return True
 
 
 def _placed(job: RemoteJob, finding: Finding) -> Finding:

@@ -9,6 +9,7 @@ import msgspec
 from gpulane.model.attempts import AnyRecord, Attempt, End, EndStatus, Manifest, Record
 from gpulane.util.data import SCHEMA_VERSION
 from gpulane.util.errors import InputError
+from gpulane.util.secrets import redactor
 
 SUFFIX = ".attempt.jsonl"
 
@@ -37,10 +38,12 @@ class AttemptWriter:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.logs.mkdir(parents=True, exist_ok=True)
         self._file = self.path.open("ab", buffering=0)
+        self._redactor = redactor()
         self.append(manifest)
 
     def append(self, record: Record) -> None:
-        line = _encode(record) + b"\n"
+        """Stores a record with its secrets hidden. Every record of every stage is stored here."""
+        line = _encode(record if record is self.manifest else self._redactor.record(record)) + b"\n"
         written = 0
         try:
             while written < len(line):

@@ -9,11 +9,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from gpulane.model.attempts import Manifest
 from gpulane.model.runs import BaselineOptions, Settings
 from gpulane.results.attempts import SUFFIX, read_manifest
 from gpulane.results.locks import FolderLock
+from gpulane.results.plan_secrets import args_without_secrets
 from gpulane.util.data import SCHEMA_VERSION, Data
 from gpulane.util.errors import InputError
 from gpulane.util.files import check_utf8, write_bytes
@@ -74,6 +76,8 @@ def read_selection(out: Path, plan: str) -> StoredSelection | None:
 
 
 def write_selection(out: Path, selection: StoredSelection) -> None:
+    if args := selection.settings.args:
+        selection = replace(selection, settings=replace(selection.settings, args=args_without_secrets(args)))
     write_bytes(out / SELECTION, msgspec.json.encode(selection) + b"\n")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from gpulane.model.plan import PIECE_RULE, Plan
+from gpulane.results.plan_secrets import without_secrets
 from gpulane.util.data import SCHEMA_VERSION
 from gpulane.util.documents import json_text
 from gpulane.util.errors import InputError
@@ -17,7 +18,7 @@ class _Versions(msgspec.Struct):
 
 
 def write_plan(path: Path, plan: Plan) -> None:
-    write_output(path, json_text(plan), "plan", "--out")
+    write_output(path, json_text(without_secrets(plan)), "plan", "--out")
 
 
 def write_output(path: Path, text: str, noun: str, option: str) -> None:

@@ -26,6 +26,7 @@ from gpulane.run.recording import Recorder
 from gpulane.run.refusals import check_accepted
 from gpulane.run.spans import Spans
 from gpulane.triage.explain import Explainer
+from gpulane.util.secrets import told_secrets
 
 LOG_NAME_LENGTH = 120
 OVERTIME_SECONDS = 15.0  # for workers to fetch stacks once the job's time is up
@@ -63,7 +64,10 @@ class JobContext:
         return {**self.target.env, **self.suite.env}
 
     def open_pool(self, env: dict[str, str]) -> closing[Pool]:
-        return closing(Pool(self.executor, env))
+        suite = self.suite
+        selected = (name for item in self.job.items for name in item.select)
+        given = (*env.values(), *suite.args, suite.command or "", *suite.setup, *suite.teardown, *selected)
+        return closing(Pool(self.executor, {**env, **told_secrets(given)}))
 
     def record(self, record: BodyRecord) -> None:
         self.recorder.append(record)

@@ -24,7 +24,7 @@ from gpulane.results.attempts import read_attempt
 from gpulane.results.handoffs import read_handoff
 from gpulane.results.plans import read_plan, write_plan
 from gpulane.run.cancellation import Cancellation
-from gpulane.run.selection import checked_root, of_targets_and_suites
+from gpulane.run.selection import checked_root, of_targets_and_suites, restore_secrets
 
 
 def prepare(request: RunRequest, *, with_builds: bool) -> tuple[Report, int]:
@@ -70,7 +70,7 @@ def _choose(request: RunRequest) -> tuple[Plan, Path, list[Job]]:
         plan, root = plan_project(request.planning)
         return plan, root, list(plan.jobs)
     plan = read_plan(request.plan_file)
-    jobs = of_targets_and_suites(plan, list(plan.jobs), request)
+    plan, jobs = restore_secrets(plan, of_targets_and_suites(plan, list(plan.jobs), request), request)
     return plan, checked_root(plan, jobs, request), jobs
 
 

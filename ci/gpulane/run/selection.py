@@ -1,11 +1,13 @@
 """Decides which plan a run follows, and which of its jobs run here."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from gpulane.config.project import find_project
 from gpulane.gpus.survey import usable_gpus
 from gpulane.model.findings import FindingError
 from gpulane.model.plan import Job, Plan
@@ -13,6 +15,13 @@ from gpulane.model.project import Target, matching_targets
 from gpulane.model.runs import BaselineOptions, RunRequest, Settings
 from gpulane.plan.command import plan_paths, plan_project
 from gpulane.results import folder
+from gpulane.results.plan_secrets import (
+    args_with_secrets,
+    args_without_secrets,
+    check_secrets_given,
+    with_secrets,
+    without_secrets,
+)
 from gpulane.results.plans import read_plan
 from gpulane.util import git
 from gpulane.util.errors import InputError
@@ -64,6 +73,8 @@ def _from_plan_file(request: RunRequest, file: Path) -> RunSelection:
     runnable, notes = _runnable_targets(plan, request)
     jobs = [job for job in plan.jobs if job.target in runnable]
     jobs = _filter_jobs(plan, of_targets_and_suites(plan, jobs, request), request)
+    plan, jobs = restore_secrets(plan, jobs, request)
+    check_secrets_given(plan, jobs)
     return RunSelection(plan, checked_root(plan, jobs, request), jobs, request.settings, notes)
 
 
@@ -81,8 +92,19 @@ def _resumed(request: RunRequest) -> RunSelection:
         notes.append(
             f"{folder.SELECTION} cannot be used, so only this call's flags choose and set up the jobs."
         )
+    plan, jobs = restore_secrets(plan, jobs, request)
+    check_secrets_given(plan, jobs)
+    if settings.args:
+        settings = replace(settings, args=args_with_secrets(settings.args))
     baseline = earlier.against if earlier else BaselineOptions()
     return RunSelection(plan, checked_root(plan, jobs, request), jobs, settings, notes, baseline=baseline)
+
+
+def restore_secrets(plan: Plan, jobs: list[Job], request: RunRequest) -> tuple[Plan, list[Job]]:
+    """Returns a stored plan, and some of its jobs, with the secrets that this host has."""
+    plan = with_secrets(plan, partial(find_project, request.planning.config), request.pytest_args)
+    chosen = {job.id for job in jobs}
+    return plan, [job for job in plan.jobs if job.id in chosen]
 
 
 def _stored_plan(request: RunRequest) -> Plan:
@@ -107,10 +129,11 @@ def _check_same_tests(plan: Plan, request: RunRequest, earlier: Settings) -> Non
     """Refuses to resume a run of other tests. The same command with --resume added is accepted."""
     if request.paths:
         asked = plan_paths(request.paths, root=Path.cwd(), args=request.pytest_args)
-        same = _tests_of(asked) == _tests_of(plan)
+        same = _tests_of(without_secrets(asked)) == _tests_of(without_secrets(plan))
     else:
         same = request.plan_file is None or read_plan(request.plan_file).id == plan.id
-    if not same or request.settings.args not in (None, earlier.args):
+    args = request.settings.args
+    if not same or (args and args_without_secrets(args) != args_without_secrets(earlier.args or ())):
         raise InputError(
             f"{request.out} holds a run of other tests, or with other pytest arguments; "
             "give --resume alone to finish that run, or leave it out to start a new one"

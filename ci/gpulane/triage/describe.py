@@ -9,7 +9,7 @@ from gpulane.model.fingerprints import normalise, without_quoted
 from gpulane.model.root_causes import make_finding
 from gpulane.triage.matches import Signal
 from gpulane.triage.scan.lines import Line
-from gpulane.util.secrets import mask
+from gpulane.util.secrets import mask, mask_id, redactor
 
 _HOST = re.compile(r"://(?:[^/@\s]*@)?([\w.-]+)|host='([\w.-]+)'")
 _OWN_MESSAGE = re.compile(r"raise [\w.]+\(\s*f?[\"']")
@@ -40,9 +40,9 @@ def describe(root: Signal, source: str) -> Finding:
     )
     return replace(
         finding,
-        tests=tuple(map(mask, root.tests)),
+        tests=tuple(map(mask_id, root.tests)),
         jobs=tuple(map(mask, root.jobs)),
-        repro=root.repro and mask(root.repro),
+        repro=root.repro and mask(redactor().command(root.repro)),
     )
 
 

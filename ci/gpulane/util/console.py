@@ -5,7 +5,7 @@ import sys
 from typing import TextIO
 
 from gpulane.util.escape import inert_line, one_line
-from gpulane.util.secrets import mask
+from gpulane.util.secrets import mask, redactor
 
 
 def print_text(text: str, stream: TextIO | None = None) -> None:
@@ -23,5 +23,5 @@ def say(text: str) -> None:
 
 def print_error(message: str) -> None:
     """Prints an error, so that neither a terminal nor a CI engine obeys the names that it quotes."""
-    lines = (inert_line(line, 4000) for line in f"gpulane: {message}".split("\n"))
+    lines = (inert_line(line, 4000) for line in f"gpulane: {redactor().text(message)}".split("\n"))
     print("\n".join(lines), file=sys.stderr)

@@ -1,68 +1,98 @@
-"""Hides what looks like a credential."""
+"""Hides the secrets that this process knows. The worker defines them, since it can import nothing else."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any, TypeVar
 
-MASK = "***"
+from msgspec import Struct
+from msgspec.structs import fields, replace
 
-_NAME = (
-    r"(?:token|secret|passw(?:or)?d|_pass|_psw|credentials?|(?:api|access|secret|private|account)[_-]?key)"
-)
-_VALUE = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"'&]+)"""
+from gpulane.worker.credential_forms import ALL_FORMS, MASK, SURE_FORMS, Forms
+from gpulane.worker.redaction import REFERENCE, Redactor, reference, resolved
+from gpulane.worker.secret_variables import NAMED_SECRETS, TOLD_SECRET, is_secret
 
-_NAMES = ("token", "secret", "passw", "_pass", "_psw", "credential", "key")
-_TOKEN_PREFIXES = (
-    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_"),  # GitHub
-    *("glpat-", "xox", "nvapi-", "pypi-", "bkua_", "aiza"),
-)
+__all__ = ["MASK", "NAMED_SECRETS", "REFERENCE", "Redactor", "reference", "resolved"]
 
-# Each pattern keeps its first group and hides the rest. Repeats before a possible mismatch are bounded.
-# It is tried only on text that holds, in lower case, one of the signs before it.
-_PATTERNS = (
-    (
-        ("private key",),
-        r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----).*?(?:-----END [A-Z ]{0,30}PRIVATE KEY-----|\Z)",
-    ),
-    (("@",), r"(://)(?!git@)[^\s/\"']{1,4096}(?=@)"),
-    (
-        ("authorization", "x-registry-auth"),
-        r"(?i)(\b(?:authorization|x-registry-auth)[\"']?\s?[:=]\s?[\"']?(?:(?:bearer|basic|token) )?)"
-        r"[^\s\"']{6,}",
-    ),
-    (("bearer ",), r"(?i)(\bbearer )(?=[a-z]{0,40}[\d._-])[\w.~+/=-]{12,}"),
-    (("cookie: ",), r"(?i)(\bcookie: )[^\n\"']+"),
-    (
-        ("sig=", "signature=", "key=", "jwt="),
-        r"(?i)([?&](?:sig|signature|x-amz-signature|x-goog-signature|key|jwt)=)[^\s&\"']+",
-    ),
-    (_NAMES, rf"(?i)({_NAME}=)(?!=){_VALUE}"),
-    ((*_NAMES, "auth"), rf"(?i)((?:{_NAME}|\bauth)[\"']: ?)(?=[\"']){_VALUE}"),
-    # After a bare colon comes prose as often as a value: "failed to fetch token: unexpected status".
-    (_NAMES, rf"(?i)({_NAME}: )(?=[a-z_-]{{0,80}}\d)[\w.~+/=-]{{8,}}"),
-    (_NAMES, r"((?:_TOKEN|_SECRET|PASSWORD|_KEY): )\S+"),
-    (_NAMES, rf"(?i)(--[a-z-]{{0,30}}{_NAME} )(?!-){_VALUE}"),
-    (("login ",), rf"(\blogin [^\n]{{0,200}}?-p ){_VALUE}"),
-    (("curl ",), r"(\bcurl [^\n]{0,200}?(?:-u|--user) [\"']?[^\s:]{1,100}:)[^\s\"']+"),
-    (
-        _TOKEN_PREFIXES,
-        r"()\b(?:gh[pousr]_|github_pat_|glpat-|dckr_pat_|xox[abprs]-|nvapi-|pypi-AgE|bkua_|AIza)[\w-]{16,}",
-    ),
-    (
-        ("hf_", "npm_", "sk-", "akia", "asia"),
-        r"()\b(?:(?:hf|npm)_[A-Za-z0-9]{30,}|sk-[\w-]{32,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b)",
-    ),
-    (("eyj",), r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
-)
-_SIGNS = frozenset(sign for signs, _ in _PATTERNS for sign in signs)
+_Record = TypeVar("_Record", bound=Struct)
+_Variables = tuple[tuple[str, str], ...]
+
+_learned: dict[_Variables, None] = {}
 
 
-def mask(text: str, known: Iterable[str] = ()) -> str:
-    """Hides the `known` secrets, and whatever looks like a credential."""
-    for secret in sorted(filter(None, known), key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    lowered = text.lower()
-    if seen := {sign for sign in _SIGNS if sign in lowered}:
-        for signs, pattern in _PATTERNS:
-            if not seen.isdisjoint(signs):
-                text = re.sub(pattern, rf"\g<1>{MASK}", text)
-    return text
+class RecordRedactor(Redactor):
+    """Also hides secrets in every text of a struct, so that a new field needs no thought."""
+
+    def record(self, record: _Record) -> _Record:
+        changes = {}
+        for name in _open_fields(type(record)):
+            if (value := getattr(record, name)) and (hidden := self.field(name, value)) != value:
+                changes[name] = hidden
+        return replace(record, **changes) if changes else record
+
+    def field(self, name: str, value: Any) -> Any:
+        return self.record(value) if isinstance(value, Struct) else super().field(name, value)
+
+
+@cache
+def _open_fields(kind: type[Struct]) -> list[str]:
+    """Names the fields that may hold any text, unlike numbers and words from a fixed list."""
+    return [field.name for field in fields(kind) if re.search(r"\bstr\b|gpulane\.", repr(field.type))]
+
+
+def learn_secrets(variables: Mapping[str, str]) -> None:
+    """Hides the secrets among `variables` from now on, beside those of this process's environment."""
+    named = f"{variables.get(NAMED_SECRETS, '')},{os.environ.get(NAMED_SECRETS, '')}"
+    inherited = {name: os.environ[name] for name in re.split(r"[, ]+", named) if name in os.environ}
+    _learned[tuple({**inherited, **variables, NAMED_SECRETS: named}.items())] = None
+
+
+def learn_secret_options(args: Iterable[str]) -> None:
+    """Hides the value of `--api-key=VALUE` or `--api-key VALUE` from now on, as that of `API_KEY`."""
+    for option, following in pairwise([*args, ""]):
+        name, equals, value = option.partition("=")
+        value = value if equals else following
+        is_literal = re.match(r"(?![-$]).*\d", value)  # unlike the word in `--opt-pass inline_all`
+        if name.startswith("--") and is_literal and is_secret(name, value) and redactor().text(value) != MASK:
+            variable = re.sub(r"\W", "_", name.strip("-")).upper()
+            learn_secrets({variable: value, NAMED_SECRETS: variable})
+
+
+def forget_secrets() -> None:
+    _learned.clear()
+
+
+def redactor(*, for_display: bool = False) -> RecordRedactor:
+    """Returns the redactor for text that enters, or the stricter one for text that is shown."""
+    return _redactor((tuple(os.environ.items()), *_learned), ALL_FORMS if for_display else SURE_FORMS)
+
+
+@lru_cache(maxsize=4)
+def _redactor(environments: tuple[_Variables, ...], forms: Forms) -> RecordRedactor:
+    return RecordRedactor(*map(dict, environments), forms=forms)
+
+
+def stream_redactor() -> Redactor:
+    """Returns a redactor of its own for one stream, since that holds text back."""
+    return Redactor(os.environ, *map(dict, _learned), forms=ALL_FORMS)
+
+
+def mask(text: str) -> str:
+    """Hides the known secrets, and whatever looks like a credential."""
+    return redactor(for_display=True).text(text)
+
+
+def mask_id(test: str) -> str:
+    """Hides secrets in a test's parameters. Different ids stay different."""
+    return redactor().test_id(test)
+
+
+def told_secrets(texts: Iterable[str]) -> dict[str, str]:
+    """Returns the variables that tell a worker the secrets in `texts`, which its environment may lack."""
+    joined, told = "\0".join(texts), {}
+    for value, name in redactor().variables.items():
+        if value in joined:
+            told[TOLD_SECRET + name] = value
+    return told

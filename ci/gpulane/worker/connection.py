@@ -2,10 +2,12 @@
 
 import json
 import os
+from dataclasses import replace
 from typing import NoReturn
 
 from . import processes
 from .frames import Event
+from .redaction import Redactor, real_id
 from .task import Task
 
 
@@ -22,6 +24,7 @@ class Connection:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
         self._pending: list[str] = []
+        self._redactor = Redactor(os.environ)
 
     def next_task(self) -> Task | None:
         self.flush()
@@ -30,10 +33,12 @@ class Connection:
             if not (chunk := os.read(self.input, 1 << 16)):
                 return None
             line += chunk
-        return Task(**json.loads(line))
+        task = Task(**json.loads(line))
+        return replace(task, paths=list(map(real_id, task.paths)), select=list(map(real_id, task.select)))
 
     def send(self, event: Event) -> None:
-        self._pending.append(json.dumps(event) + "\n")
+        """Queues an event with its secrets hidden. Every event leaves the worker here."""
+        self._pending.append(json.dumps(self._redactor.field("", event)) + "\n")
 
     def flush(self) -> None:
         data = "".join(self._pending).encode()

@@ -9,6 +9,7 @@ import pytest
 from .collection import TEST_ID, finish_guarding, keep_in_this_process, printable
 from .frames import FrameWriter
 from .import_effects import PreloadGuard
+from .redaction import Redactor
 from .reporter import Reporter
 from .task import Task
 
@@ -36,9 +37,10 @@ class MultiFileReporter(Reporter):
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
         yield
         finish_guarding(self._guard, items)
+        redactor = Redactor(os.environ)
         for item in items:
             name = item.nodeid.partition("::")[2] or item.name
-            item.stash[TEST_ID] = f"{self._named(str(item.path))}::{printable(name)}"
+            item.stash[TEST_ID] = redactor.test_id(f"{self._named(str(item.path))}::{printable(name)}")
         last = max((at for at, item in enumerate(items, 1) if self._is_wanted(item)), default=0)
         left_out = set(self._task.done)
         items[:] = [item for item in items[:last] if item.stash[TEST_ID] not in left_out]

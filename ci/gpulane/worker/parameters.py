@@ -9,6 +9,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import pytest
 
@@ -32,7 +33,22 @@ def parameter_digests(tests: Mapping[str, pytest.Item]) -> dict[str, tuple[str, 
         if not all(isinstance(value, NAMED_BY_VALUE) for value in parameters.values()):
             function = test.partition("::")[2].partition("[")[0]
             values[function].append(_describe(list(parameters.values()), DEPTH + 1))
+            # Apart, so that random elements cannot hide that shapes changed places.
+            if elements := "".join(map(_first_elements, parameters.values())):
+                values[f"{function} (elements)"].append(elements)
     return {function: (digest(texts), digest(sorted(texts))) for function, texts in values.items()}
+
+
+def _first_elements(value: Any) -> str:
+    """Describes how an array, or a tensor on the CPU, begins. Reading one on a GPU would wait for it."""
+    try:
+        if type(value) in (list, tuple):
+            return "".join(_first_elements(member) for member in value[:WIDTH])
+        if hasattr(type(value), "tolist") and str(getattr(value, "device", "cpu")) == "cpu":
+            return str(value[(slice(4),) * value.ndim].flatten()[:WIDTH].tolist())
+    except Exception:  # a sparse tensor, or anything else with such a method
+        pass
+    return ""
 
 
 def _describe(value: object, depth: int) -> str:

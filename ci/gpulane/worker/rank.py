@@ -23,6 +23,7 @@ from .signals import DUMP_STACK
 
 FAILURE_BEGINS = re.compile(rb"Traceback \(most recent call last\)|Fatal Python error|terminate called")
 POLL_SECONDS = 0.01
+SIGN_OF_LIFE_SECONDS = 0.25
 PEER_SECONDS = 5.0
 STOP_SECONDS = 3.0  # for a rank that is busy failing when torchrun stops it
 
@@ -37,6 +38,7 @@ class Rank:
         self._traceback_at: float | None = None
         self._stopped_at: float | None = None
         self._hung = False
+        self._shown_at = time.monotonic()
         environment = {**os.environ, "PYTHONFAULTHANDLER": "1"}
         self._process = subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -92,7 +94,13 @@ class Rank:
         chunk = os.read(pipe, 1 << 16) if select.select([pipe], [], [], seconds)[0] else b""
         if FAILURE_BEGINS.search(chunk):
             self._traceback_at = time.time()
-        self._keep(self._redactor.feed(chunk))
+        data = self._redactor.feed(chunk)
+        self._keep(data)
+        if data:
+            self._shown_at = time.monotonic()
+        elif chunk and time.monotonic() > self._shown_at + SIGN_OF_LIFE_SECONDS:
+            self._shown_at = time.monotonic()
+            os.write(1, b" ")  # a line that is held back until it ends is no silence
         return bool(chunk)
 
     def _keep(self, data: bytes) -> None:

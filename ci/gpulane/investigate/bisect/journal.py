@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from gpulane.investigate.bisect.bisection import Mark, Range
 from gpulane.investigate.options import BisectRequest
@@ -13,6 +14,7 @@ from gpulane.model.report import finding_kind
 from gpulane.util.data import SCHEMA_VERSION, Data
 from gpulane.util.errors import InputError
 from gpulane.util.files import read_text, write_bytes
+from gpulane.util.secrets import mask_id
 
 JOURNAL = "bisect.json"
 
@@ -32,6 +34,8 @@ class Journal(Data, frozen=True, kw_only=True):
 
 
 def write_journal(out: Path, journal: Journal) -> None:
+    sought = replace(journal.request.sought, test=mask_id(journal.request.sought.test))
+    journal = replace(journal, request=replace(journal.request, sought=sought))
     write_bytes(out / JOURNAL, msgspec.json.encode(journal))
 
 

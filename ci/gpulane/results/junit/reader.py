@@ -14,6 +14,7 @@ from gpulane.results.junit.cases import case_from, failure_from, output_of, prop
 from gpulane.results.junit.elements import TestCase, TestSuite
 from gpulane.results.junit.names import OWN_NAME, OWN_PROPERTIES, join_node_id
 from gpulane.results.junit.stream import stream_junit
+from gpulane.util.secrets import redactor
 
 _UNRECORDED_TRY = Failure(message="failed and was run again; the JUnit file does not say why")
 
@@ -22,7 +23,7 @@ def read_junit(path: Path) -> list[Case]:
     """Reads a file's test cases. Raises InputError, naming the file, if it is damaged or is not JUnit."""
     reader = _Reader(str(path))
     stream_junit(path, reader)
-    return reader.cases
+    return list(map(redactor().record, reader.cases))
 
 
 @dataclass

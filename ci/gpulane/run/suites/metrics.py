@@ -14,7 +14,7 @@ from gpulane.model.root_causes import make_finding
 from gpulane.results.metrics import read_metrics
 from gpulane.run.context import JobContext
 from gpulane.util.errors import InputError
-from gpulane.util.secrets import mask
+from gpulane.util.secrets import mask_id
 
 
 def record_metrics(
@@ -62,4 +62,4 @@ def _read(context: JobContext, written: Sequence[Path]) -> tuple[Measurement, ..
     if not written:
         raise InputError(f"The command did not write {context.suite.metrics}")
     metrics = read_metrics(written[0], os.path.relpath(written[0], context.root))
-    return tuple(replace(metric, name=mask(metric.name)) for metric in metrics)
+    return tuple(replace(metric, name=mask_id(metric.name)) for metric in metrics)
