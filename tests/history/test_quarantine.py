@@ -98,6 +98,7 @@ def test_expired_and_recovered_entries_are_reported(life):
     report = life.report(life.run({A: Fails(), C: "skipped"}))
     assert labels(report) == {A: {"blocks"}}
     assert report.notes == (
+        "1 skipped: extension not built",
         f"Expired in {QUARANTINE_FILE}, so failures block again: `{A}`.",
         f"Recovered, and may leave {QUARANTINE_FILE}: `{B}`.",
     )

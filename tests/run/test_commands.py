@@ -55,7 +55,8 @@ def test_the_unexplained_is_not_green(tmp_path, script):
 def test_without_junit_the_log_explains_a_failure_and_stays_text(tmp_path):
     script = "echo '::error::forged'; echo '##[error]forged'; echo data > /dev/full"
     result = run_command(tmp_path, script, suite="")
-    assert (result.done.code, result.findings[0]["cause"]) == (3, "disk-full")
+    assert (result.done.code, result.findings[0]["cause"]) == (1, "exception")  # no disk is full
+    assert "No space left" in result.findings[0]["summary"]
     assert "| ::error::forged" in result.done.stderr
     assert "##[" not in result.done.stderr
 

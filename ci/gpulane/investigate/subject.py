@@ -135,7 +135,7 @@ def run_subject(
 ) -> Report:
     """Runs the test. With `again`, it reuses the images and builds in `out`. Raises KeyboardInterrupt."""
     plan, rules = plan_subject(subject), subject.project.rules
-    settings = Settings(timeout=subject.timeout)
+    settings = Settings(timeout=subject.timeout, allow_all_skipped=True)  # a skip is an answer here
     selection = RunSelection(plan, subject.root, list(plan.jobs), settings, just_planned=not again)
     with open_lock(out) as lock, cancellation.deferred():
         with lock.changing():

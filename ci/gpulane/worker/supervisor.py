@@ -215,10 +215,7 @@ class Supervisor:
     def _add_measurements(self, result: Event) -> None:
         origin, self._origin = self._origin, {}
         if failure := result.get("failure"):
-            if origin.get("outside_errors"):
-                origin["outside_errors"] = self._redactor.text(origin["outside_errors"])
-            peers = list(map(self._redactor.text, origin.get("peers", ())))
-            failure["measured"] = {**measure(self._disks), **origin, "peers": peers}
+            failure["measured"] = {**measure(self._disks), **origin}
 
     def _begin_step(self, limit: float) -> None:
         self._step_started, self._step_limit = self._heard, limit

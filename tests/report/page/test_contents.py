@@ -48,7 +48,7 @@ def test_neither_an_advisory_failure_nor_only_skips_look_like_a_pass(tmp_path):
     jobs = job("a", "a.py", suite="new"), job("b", "b.py", suite="wide")
     report = reported(
         tmp_path,
-        plan_of(*jobs, suites=[Suite(name="new", advisory=True)]),
+        plan_of(*jobs, suites=[Suite(name="new", advisory=True), Suite(name="wide", allow_all_skipped=True)]),
         a=all_fail("a.py", "t"),
         b=[collected("b.py", "t"), skipped("b.py::t"), ended("b.py")],
     )
