@@ -89,4 +89,4 @@ def test_the_worker_imports_only_the_standard_library_and_pytest():
                 imported.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names == {"pytest", "_pytest"}
+    assert imported - sys.stdlib_module_names == {"pytest"}

@@ -45,7 +45,13 @@ def test_1_and_13_and_15_files_see_the_torch_of_a_fresh_process(tmp_path):
         "tests/test_unrelated.py": """
             import os, sys
             os.environ["MY_OWN_SETTING"] = "1"
-            def test_preloaded(): assert "torch._dynamo" in sys.modules
+            def test_preloaded_and_out_of_sight():
+                assert "libtorch" in open("/proc/self/maps").read() and "torch" not in sys.modules
+                import torch
+                assert not hasattr(torch.distributed, "tensor") and "torch._dynamo" not in sys.modules
+                assert torch.compile(lambda x: x + 1, backend="aot_eager")(torch.ones(1)) == 2
+                import torch.distributed.tensor
+                assert torch.distributed.tensor.Shard(0)
         """,
         "tests/test_lazy.py": "import sys\ndef test_not_loaded(): assert 'torch' not in sys.modules",
     }
@@ -65,7 +71,13 @@ def test_1_and_13_and_15_files_see_the_torch_of_a_fresh_process(tmp_path):
 def test_inductor_is_loaded_for_later_files_once_one_has_used_it(tmp_path):
     files = {
         "test_first.py": "import torch._inductor.compile_fx\ndef test_first(): pass\n" + "#" * 1000,
-        "test_later.py": "import sys\ndef test_later(): assert 'torch._inductor.compile_fx' in sys.modules",
+        "test_later.py": """
+            import sys
+            opened = []
+            sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
+            import torch._inductor.compile_fx
+            def test_later(): assert not any("compile_fx" in path for path in opened)
+        """,
     }
     result = run(tmp_path, files, ".", "--retries", "0")
     assert (result.outcomes, result.notes) == ({"test_first": "passed", "test_later": "passed"}, "")

@@ -187,6 +187,70 @@ def test_a_whole_file_is_named_as_pytest_names_it(tmp_path, source):
     assert [case.test for case in read_junit(result.out / "junit.xml")] == ["tests/test_it.py"]
 
 
+def test_6_output_is_captured_as_under_pytest(tmp_path, any_python):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtest_makereport():
+            report = (yield).get_result()
+            if report.when == "call" and (report.capstdout, report.capstderr) == ("out\\n", "Sanitizer"):
+                report.outcome, report.longrepr = "failed", "the sanitizer spoke"
+    """
+    source = """
+        import os, pathlib, stat, sys, time
+        def test_hook_sees_both():
+            print("out")
+            while not any("out\\n" in log.read_text() for log in pathlib.Path().rglob("*.log")):
+                time.sleep(0.01)  # the log has it before the test ends, and only once afterwards
+            os.system("printf Sanitizer >&2")
+        def test_a_real_file():
+            print("abc")
+            os.fsync(1)
+            assert sys.stdout.tell() == 4 and stat.S_ISREG(os.fstat(2).st_mode)
+        def test_capture_can_be_disabled(capfd):
+            with capfd.disabled():
+                print("shown")
+            assert capfd.readouterr().out == ""
+    """
+    result = run(tmp_path, {"conftest.py": conftest, "test_it.py": source}, "test_it.py", "--retries", "0")
+    assert [name for name, outcome in result.outcomes.items() if outcome != "passed"] == [
+        "test_hook_sees_both"
+    ]
+    assert result.failure("test_hook_sees_both")["output"] == "out\nSanitizer"
+
+
+def test_16_preloaded_modules_are_out_of_sight_until_imported(tmp_path, any_python):
+    source = """
+        import importlib.util, pickle, sys, pytest
+        def test_in_turn():
+            assert not {"early", "lib", "lib.extra"} & set(sys.modules)
+            assert importlib.util.find_spec("lib").origin.endswith("lib/__init__.py")
+            import lib
+            assert lib.core and "made_by_core" in sys.modules and lib.__spec__.origin.endswith(".py")
+            with pytest.raises(AttributeError, match="module 'lib' has no attribute 'extra'"):
+                lib.extra
+            assert lib.hooks[0]() == "for the hook"
+            from lib import second
+            assert lib.extra.PID != __import__("os").getpid() and "early" not in sys.modules
+    """
+    files = {
+        "gpulane.toml": 'version = 1\n[target.cpu]\n[suite.all]\npaths = ["tests"]\npreload = ["early"]',
+        "early.py": "import lib.extra, lib.second, lib.hooked\nlib.hooks.append(lambda: lib.hooked.NAME)",
+        "lib/__init__.py": "from . import core\nhooks = []",
+        "lib/core.py": "import sys\nsys.modules['made_by_core'] = type(sys)('made_by_core')",
+        "lib/extra.py": "import os\nPID = os.getpid()",
+        "lib/second.py": "from . import extra",
+        "lib/hooked.py": "NAME = 'for the hook'",
+        "tests/test_it.py": source,
+        "tests/other/early.py": "OWN = True",
+        "tests/other/test_shadow.py": "import early\ndef test_own_module(): assert early.OWN",
+    }
+    assert run(tmp_path, files, "--retries", "0").outcomes == {
+        "test_in_turn": "passed",
+        "test_own_module": "passed",
+    }
+
+
 def test_7_exit_codes_are_not_believed(tmp_path, any_python):
     files = {
         "test_exits.py": "import os\ndef test_exits(): os._exit(0)\ndef test_after(): pass",

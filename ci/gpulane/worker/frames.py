@@ -42,8 +42,10 @@ class FrameWriter:
         return getpid() == self._owner
 
     def send(self, event: str, **fields: object) -> None:
-        if not self.in_owner:
-            return
+        if self.in_owner:
+            self.send_from_any_process(event, **fields)
+
+    def send_from_any_process(self, event: str, **fields: object) -> None:
         payload = dumps({"event": event, **fields}).encode()
         for start in range(0, len(payload), self._room):
             end = start + self._room

@@ -7,6 +7,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from .hidden_modules import HiddenModules
+from .import_graph import ImportGraph
+
 # Native libraries read these when they are loaded, where Python cannot see it.
 NATIVE_PREFIXES = (
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_", "NPY_", "GLOG_", "MALLOC_"),
@@ -16,6 +19,7 @@ NATIVE_PREFIXES = (
 
 class ImportEffects:
     def __init__(self) -> None:
+        self.imports = ImportGraph()
         self.variables: set[str] = set()
         self.warnings: list[tuple[str, type[Warning], str, int]] = []
 
@@ -40,7 +44,8 @@ class ImportEffects:
         always = warnings.filters[0]
         environ_class.__getitem__, vars(warnings)["showwarning"] = record_read, record_warning
         try:
-            yield
+            with self.imports.recording():
+                yield
         finally:
             environ_class.__getitem__, warnings.showwarning = read, show
             with contextlib.suppress(ValueError):
@@ -56,14 +61,21 @@ class PreloadGuard:
         self._at_fork = dict(os.environ)
         # `os.environ` calls these, so a change is seen even if it is undone after an import.
         vars(os).update(putenv=self._put, unsetenv=self._unset)
+        self._watching = True
+        HiddenModules(effects.imports, self._on_conflict)
 
     def finish(self, marked_filters: Iterable[str]) -> None:
         """Stops watching, and checks the recorded warnings. Call it under pytest's warning filters."""
+        self._watching = False
         vars(os).update(putenv=self._putenv, unsetenv=self._unsetenv)
         if self._effects.warnings and (
             any(str(text).startswith("error") for text in marked_filters) or self._warnings_would_raise()
         ):
             self._go_fresh("makes errors of warnings, and importing torch gives some")
+
+    def _on_conflict(self, reason: str) -> None:
+        if self._watching:  # once tests have run, it is too late to start again
+            self._go_fresh(reason)
 
     def _warnings_would_raise(self) -> bool:
         with warnings.catch_warnings(record=True):

@@ -7,6 +7,10 @@ KIBIBYTE = 1 << 10
 LOG_HEAD = LOG_TAIL = 16 << 20
 
 
+def gap(size: int) -> bytes:
+    return b"\n[gpulane left out %d bytes]\n" % size if size else b""
+
+
 class HeadAndTail:
     def __init__(self, head: int = 8 * KIBIBYTE, tail: int = 24 * KIBIBYTE) -> None:
         self._head_size, self._tail_size = head, tail
@@ -25,8 +29,7 @@ class HeadAndTail:
 
     def content(self) -> bytes:
         self._trim()
-        gap = b"\n[gpulane left out %d bytes]\n" % self._left_out if self._left_out else b""
-        return bytes(self._data[: self._head_size] + gap + self._data[self._head_size :])
+        return bytes(self._data[: self._head_size] + gap(self._left_out) + self._data[self._head_size :])
 
     def text(self) -> str:
         return self.content().decode(errors="replace")

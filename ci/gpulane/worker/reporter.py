@@ -17,6 +17,7 @@ from .poison import STICKY_ERROR, pending_gpu_error
 
 AnyReport = pytest.TestReport | pytest.CollectReport
 FORK_DIED = "???"  # the phase that pytest-forked reports for a test that ended its process
+PASSED_ON = ("Captured stdout", "Captured stderr")  # sections that the supervisor has already
 
 
 @dataclass
@@ -165,7 +166,7 @@ def _failure(reports: list[Any], exception: str) -> dict[str, str]:
         f"{report.head_line}\n{report.longreprtext}" if hasattr(report, "context") else report.longreprtext
         for report in reports
     ]
-    logged = dict(reports[-1].sections)
+    logged = {title: text for title, text in reports[-1].sections if not title.startswith(PASSED_ON)}
     return {
         "kind": "crash" if reports[0].when == FORK_DIED else "raised",
         "type": exception,

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
-from . import processes, rank
+from . import capture_files, processes, rank
 from .connection import Connection, shut_down
 from .environment import changed, free_port
 from .frames import Event, new_mark
@@ -30,8 +30,8 @@ OLDEST_PYTEST = 7
 class Forked(BaseException):
     """Unwinds the server's frames in a child, which then runs pytest and exits as any program does."""
 
-    def __init__(self, task: Task, mark: str, effects: ImportEffects | None) -> None:
-        self.task, self.mark, self.effects = task, mark, effects
+    def __init__(self, task: Task, mark: str, files: list[int], effects: ImportEffects | None) -> None:
+        self.task, self.mark, self.files, self.effects = task, mark, files, effects
 
 
 def main(arguments: list[str]) -> None:
@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> None:
         child = fork
     from . import session
 
-    session.run(child.task, child.mark, child.effects)
+    session.run(child.task, child.mark, child.files, child.effects)
 
 
 class Server:
@@ -88,19 +88,21 @@ class Server:
         mark = new_mark()
         self._disks.begin(task.log)
         reader, writer = os.pipe()
+        files = [capture_files.new_file() for _ in ("stdout", "stderr") if task.kind == "pytest"]
         sys.stdout.flush()
         sys.stderr.flush()
         if (pid := os.fork()) == 0:
             os.close(reader)
-            self._become_child(task, writer, mark)
+            self._become_child(task, writer, mark, files)
         os.close(writer)
-        facts = Supervisor(self._connection, task, pid, reader, mark, self._disks).run()
+        facts = Supervisor(self._connection, task, pid, reader, mark, self._disks, files).run()
         if task.keep_children and processes.has_children():
             _discard_output(reader)
-        os.close(reader)
+        for descriptor in (reader, *files):
+            os.close(descriptor)
         return facts
 
-    def _become_child(self, task: Task, pipe: int, mark: str) -> NoReturn:
+    def _become_child(self, task: Task, pipe: int, mark: str, files: list[int]) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.setsid()  # so that a test that signals its process group spares the worker
         processes.signal_on_parent_death(signal.SIGKILL)
@@ -109,11 +111,11 @@ class Server:
         os.dup2(pipe, 2)
         os.close(pipe)
         if task.kind == "pytest" and task.isolation == "fork":
-            raise Forked(task, mark, self._preload.effects)
+            raise Forked(task, mark, files, self._preload.effects)
         try:
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
-            command = _command(task, mark)
+            command = _command(task, mark, files)
             os.execve(command[0], command, changed(self._environment, task.env))
         except Exception as error:
             print(f"cannot start the {task.kind}: {error}", file=sys.stderr, flush=True)
@@ -142,7 +144,7 @@ def _pytest_problem() -> str | None:
     return None
 
 
-def _command(task: Task, mark: str) -> list[str]:
+def _command(task: Task, mark: str, files: list[int]) -> list[str]:
     if task.kind == "command":
         bash = shutil.which("bash")
         return [bash, "-eo", "pipefail", "-c", task.command] if bash else ["/bin/sh", "-ec", task.command]
@@ -153,10 +155,11 @@ def _command(task: Task, mark: str) -> list[str]:
         return [*torchrun, *address, "--no-python", *each_rank, sys.executable, "-u", task.file, *task.args]
     # The list of finished tests can outgrow a command line.
     with tempfile.TemporaryFile("w+") as file:
-        json.dump({"task": dataclasses.asdict(task), "mark": mark}, file)
+        json.dump({"task": dataclasses.asdict(task), "mark": mark, "files": files}, file)
         file.seek(0)
         descriptor = os.dup(file.fileno())
-    os.set_inheritable(descriptor, True)
+    for inherited in (descriptor, *files):
+        os.set_inheritable(inherited, True)
     return [sys.executable, LAUNCH, "session", str(descriptor)]
 
 

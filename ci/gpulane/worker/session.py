@@ -1,7 +1,6 @@
 """Turns this process into `python -m pytest FILE`, with a plugin that reports each test."""
 
 import faulthandler
-import fcntl
 import importlib.util
 import json
 import os
@@ -10,6 +9,7 @@ from typing import NoReturn
 
 import pytest
 
+from .capture_files import moved_aside
 from .collection import Collector
 from .dynamo import DynamoRecorder
 from .environment import apply_changes
@@ -23,18 +23,19 @@ from .warm_ups import used_by_this_process
 from .witness import Witness
 
 SEED_VARIABLE = "GPULANE_SEED"
-LOWEST_DESCRIPTOR = 100  # out of the way of tests that expect the low ones to be free
 
 
 def main(arguments: list[str]) -> NoReturn:
     with open(int(arguments[0])) as file:
         order = json.load(file)
-    run(Task(**order["task"]), order["mark"], None)
+    for file in order["files"]:
+        os.set_inheritable(file, False)
+    run(Task(**order["task"]), order["mark"], order["files"], None)
 
 
-def run(task: Task, mark: str, effects: ImportEffects | None) -> NoReturn:
+def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) -> NoReturn:
     apply_changes(task.env)
-    frames = FrameWriter(fcntl.fcntl(1, fcntl.F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR), mark)
+    frames = FrameWriter(moved_aside(1), mark)
     faulthandler.enable(frames.descriptor)
     faulthandler.register(DUMP_STACK, frames.descriptor)
     seed = _reseed()
@@ -49,10 +50,8 @@ def run(task: Task, mark: str, effects: ImportEffects | None) -> NoReturn:
     # pytest would take these for an option, and for a file of arguments.
     arguments = [*(f"./{path}" if path.startswith(("-", "@")) else path for path in paths), *task.args]
     _pose_as_pytest(arguments)
-    plugins = [Streams(), *_plugins(task, frames, seed, guard)]
-    # pytest's capture loses what a crashing test wrote, and holds all of a noisy one's in memory.
-    status = int(pytest.main(["--capture=no", *arguments], plugins=list(plugins)))
-    sys.stdout.flush()
+    plugins = [Streams(files, frames), *_plugins(task, frames, seed, guard)]
+    status = int(pytest.main(list(arguments), plugins=list(plugins)))
     frames.send("exit-facts", facts={"pytest_status": status, "warm_ups": used_by_this_process()})
     sys.exit(status)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import processes
+from .capture_files import CaptureFiles
 from .connection import Connection, shut_down
 from .frames import Event, FrameReader
 from .machine import SHM, SHM_SECONDS, Disks, measure
@@ -26,6 +27,7 @@ HEARTBEAT_SECONDS = 20.0
 ECHO_BYTES = 64 << 20  # of a command's output, for the CI's log
 READ_SIZE = 1 << 16
 GATHER_SECONDS = 0.003
+FOLLOW_SECONDS = 0.1
 
 
 @contextlib.contextmanager
@@ -46,9 +48,17 @@ def child_wakeups() -> Iterator[int]:
 
 class Supervisor:
     def __init__(
-        self, connection: Connection, task: Task, pid: int, pipe: int, mark: str, disks: Disks
+        self,
+        connection: Connection,
+        task: Task,
+        pid: int,
+        pipe: int,
+        mark: str,
+        disks: Disks,
+        files: list[int],
     ) -> None:
         self._connection, self._task, self._pid, self._pipe = connection, task, pid, pipe
+        self._files, self._followed_at = CaptureFiles(files), time.monotonic()
         self._frames = FrameReader(mark)
         self._disks = disks
         self._origin: Event = {}  # of the running test's first exception
@@ -109,12 +119,15 @@ class Supervisor:
             self._trickling = False
             time.sleep(GATHER_SECONDS)
         watched = [self._connection.input, wakeups, *([self._pipe] if self._pipe_open else [])]
-        longest = SHM_SECONDS if self._disks.small_shm else HEARTBEAT_SECONDS
+        longest = FOLLOW_SECONDS if self._task.kind == "pytest" else HEARTBEAT_SECONDS
+        longest = SHM_SECONDS if self._disks.small_shm else longest
         ready = select.select(watched, [], [], max(0, min(deadline - now, longest)))[0]
         if self._disks.small_shm:
             self._disks.look(SHM)
         if self._pipe in ready:
             self._read()
+        if time.monotonic() - self._followed_at >= FOLLOW_SECONDS:
+            self._follow_files()
         if wakeups in ready:
             os.read(wakeups, READ_SIZE)
             self._status = processes.reap().get(self._pid, self._status)
@@ -124,8 +137,21 @@ class Supervisor:
             self._connection.flush()
             shut_down()
 
+    def _follow_files(self) -> None:
+        self._followed_at = now = time.monotonic()
+        if self._files.have_changed():
+            self._heard = now
+        for data in self._files.follow(self._pipe):
+            self._keep(self._redactor.feed(data))
+
+    def _keep_captured(self) -> None:
+        for data in self._files.rest():
+            self._keep(self._redactor.feed(data))
+        self._keep(self._redactor.flush())
+
     def _stop(self, limit: str, wakeups: int) -> None:
         self._exit_facts.update(limit=limit, step_seconds=time.monotonic() - self._step_started)
+        self._keep_captured()
         if self._task.kind != "command":
             self._stack = HeadAndTail()
             for pid in processes.descendants():
@@ -142,16 +168,19 @@ class Supervisor:
             self._wait(deadline, wakeups)
 
     def _read(self) -> bool:
+        now = time.monotonic()
         try:
             chunk = os.read(self._pipe, READ_SIZE)
         except BlockingIOError:
             return False
         self._pipe_open = bool(chunk)
         self._trickling = 0 < len(chunk) < READ_SIZE // 8
-        self._heard = time.monotonic()
+        self._heard = now
         for part in self._frames.feed(chunk):
             if isinstance(part, bytes):
-                self._keep(self._redactor.feed(part))
+                self._keep(self._redactor.feed(self._files.without_repeats(part)))
+            elif part["event"] == "captured":
+                self._files.set_sending(part["file"])
             elif "limit" not in self._exit_facts:  # a test that ends while being stopped is still too late
                 self._keep(self._redactor.flush())
                 self._handle(part)
@@ -162,6 +191,7 @@ class Supervisor:
         while self._read() and time.monotonic() < deadline:
             pass
         self._keep(self._redactor.feed(self._frames.held) + self._redactor.flush())
+        self._keep_captured()
         self._log.close()
 
     def _keep(self, data: bytes) -> None:
