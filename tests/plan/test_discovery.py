@@ -100,7 +100,6 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         ("test", 'test: no such file or folder; did you mean "tests"'),
         ("", "no such file"),
         ("tests::x", "is a folder"),
-        ("tests", r"no test file in tests; pytest takes files named test_\*\.py"),
     ],
 )
 def test_paths_that_give_nothing_are_errors(tmp_path, path, message):

@@ -29,7 +29,9 @@ def test_a_shared_fixtures_broken_teardown_is_not_flaky(tmp_path, trouble):
     """
     result = run(tmp_path, {"test_it.py": source}, ".")
     assert (result.done.code, result.verdict) == (1, "test")
-    assert result.findings[0]["repro"] == "python -m pytest test_it.py::test_uses_it test_it.py::test_last"
+    assert result.findings[0]["repro"].endswith(
+        " python -m pytest test_it.py::test_uses_it test_it.py::test_last"
+    )
 
 
 def test_nor_is_the_teardown_of_its_previous_parameter(tmp_path):
@@ -95,11 +97,7 @@ def test_one_file_does_not_empty_anothers_basetemp(tmp_path):
 
 def test_a_path_among_pytests_arguments_is_not_dropped(tmp_path):
     result = run(tmp_path, {"a/test_a.py": PASSES, "b/test_b.py": FAILS}, "a", "--", "-v", "b")
-    assert (result.verdict, result.findings[0]["summary"][:29]) == (
-        "unknown",
-        "b is among pytest's arguments",
-    )
-    assert result.done.code == 2
+    assert (result.verdict, sorted(result.outcomes.values())) == ("test", ["failure", "passed"])
     assert run(tmp_path, {}, ".", "--", "--ignore", "b").outcomes == {"test_good": "passed"}
 
 

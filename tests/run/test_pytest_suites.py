@@ -140,7 +140,7 @@ def test_what_pytest_does_not_pass_is_not_green(tmp_path, files, args):
 def test_arguments_that_pytest_refuses_are_wrong_usage_and_stop_the_job(tmp_path, args, said):
     files = {f"test_{name}.py": "def test_it(): pass" for name in "ab"}
     result = run(tmp_path, files, ".", "--", *args, env={"PY_COLORS": "1"})
-    assert (result.done.code, result.verdict, len(result.records("span"))) == (2, "unknown", 1)
+    assert (result.done.code, result.verdict, result.records("span")) == (2, "unknown", [])
     assert said in result.findings[0]["summary"]
     assert list(result.outcomes.values()) == ["error", "error"]
 

@@ -52,6 +52,12 @@ class FakeExecutor:
 
     def events(self, task):
         """Yields the task's events. If the last is no `Ended`, the worker has died."""
+        if task.listing:
+            yield protocol.Listed(
+                tuple(name for name, tests in self.script.items() if isinstance(tests, dict))
+            )
+            yield protocol.Ended(5, pytest_status=5)
+            return
         if task.kind == "pytest":
             yield from self._pytest(task)
             return
@@ -111,8 +117,9 @@ class FakeWorker:
 
     def send(self, data):
         task = msgspec.json.decode(data, type=protocol.Task)
-        self._executor.tasks.append(task)
-        self._executor.beside.append([worker.task for worker in self._executor.workers if worker.task])
+        if not task.listing:
+            self._executor.tasks.append(task)
+            self._executor.beside.append([worker.task for worker in self._executor.workers if worker.task])
         self.task, self._events = task, self._executor.events(task)
         os.write(self.wakeup, b".")
 

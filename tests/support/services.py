@@ -196,3 +196,13 @@ def buildx(monkeypatch, tmp_path):
     folder.mkdir()
     (folder / "docker-buildx").symlink_to(CACHE / "docker-buildx")
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
+@pytest.fixture(params=["own", "oldest", "newest"])
+def any_python(request, monkeypatch):
+    """Also under Python 3.10 with pytest 7.3, and under the newest of both."""
+    prefix = sys.prefix if request.param == "own" else CACHE / f"python-{request.param}"
+    if not Path(prefix, "bin/pytest").exists():
+        unavailable(f"the {request.param} Python is not installed; run scripts/services")
+    monkeypatch.setenv("VIRTUAL_ENV", str(prefix))
+    return subprocess.check_output([f"{prefix}/bin/python", "-V"], text=True).split()[1]

@@ -1,26 +1,11 @@
 """The ways a forking worker goes wrong, other than through torch. Outcomes must equal plain pytest's."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from gpulane.results.junit.reader import read_junit
 from support.cli import gpulane
 from support.clock import LIMIT, clock_env
 from support.runs import plain_pytest_outcomes, processes_in, run
-from support.services import CACHE, unavailable
-
-
-@pytest.fixture(params=["own", "oldest", "newest"])
-def any_python(request, monkeypatch):
-    """Also under Python 3.10 with pytest 7.3, and under the newest of both."""
-    prefix = sys.prefix if request.param == "own" else CACHE / f"python-{request.param}"
-    if not Path(prefix, "bin/pytest").exists():
-        unavailable(f"the {request.param} Python is not installed; run scripts/services")
-    monkeypatch.setenv("VIRTUAL_ENV", str(prefix))
-    return subprocess.check_output([f"{prefix}/bin/python", "-V"], text=True).split()[1]
 
 
 def run_once(root, source, *args):
@@ -359,7 +344,7 @@ def test_12_the_process_looks_like_python_m_pytest(tmp_path, isolation):
                 assert pool.map(square, [3]) == [9]
         def test_main():
             assert sys.modules["__main__"].__spec__.name == "pytest.__main__"
-            assert sys.argv[0].endswith("pytest/__main__.py") and sys.argv[1] == "tests/test_it.py"
+            assert sys.argv[0].endswith("pytest/__main__.py") and sys.argv[1] == "tests"
             assert os.getcwd() in sys.path
             assert not any(path.endswith("worker") for path in sys.path)
         def test_signals():
@@ -368,7 +353,7 @@ def test_12_the_process_looks_like_python_m_pytest(tmp_path, isolation):
     files = {"tests/test_it.py": source, "beside_the_root.py": ""}
     result = run(tmp_path, files, "tests", "--isolation", isolation)
     assert set(result.outcomes.values()) == {"passed"}
-    assert result.outcomes == plain_pytest_outcomes(tmp_path, "tests/test_it.py")
+    assert result.outcomes == plain_pytest_outcomes(tmp_path, "tests")
 
 
 def test_14_files_get_their_own_ports_and_exclusive_ones_run_alone(tmp_path):

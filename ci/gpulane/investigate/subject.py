@@ -20,7 +20,7 @@ from gpulane.plan.discovery import Finder
 from gpulane.plan.images import plan_images
 from gpulane.plan.plans import make_plan, with_id
 from gpulane.plan.selection import SuiteSelection, choose_targets
-from gpulane.plan.suite_files import files_of
+from gpulane.plan.suite_files import files_of, start_of
 from gpulane.report.command import read_paths
 from gpulane.results.folder import open_lock, readying
 from gpulane.run.cancellation import Cancellation
@@ -120,6 +120,13 @@ def plan_subject(subject: Subject) -> Plan:
     running = replace(target, arch=CPU) if subject.without_gpu else target
     found = {suite.name: [file]} if suite.traits.lists_tests else {}
     plan = make_plan(SuiteSelection([(running, suite)], {}, []), found, [])
+    # pytest gets the suite's paths, for their root and conftests, and the job takes no other file from them.
+    paths = tuple(
+        path
+        for path in suite.paths
+        if (subject.root / start_of(path, subject.root).partition("::")[0]).exists()
+    )
+    plan = replace(plan, suites={suite.name: replace(suite, paths=paths, exclude=("*",))})
     images, builds = plan_images([target], subject.project.images, subject.project.builds)
     commit = git.head_commit(subject.root)
     return with_id(replace(plan, images=images, builds=builds, commit=commit, warnings=()))

@@ -72,6 +72,13 @@ class Environment(Record, frozen=True, kw_only=True, tag="environment"):
     driver: str | None = None
 
 
+class Listing(Record, frozen=True, kw_only=True, omit_defaults=True, tag="listing"):
+    """How the files that pytest would collect in this job differ from those that the suite's plan holds."""
+
+    unplanned: dict[str, int] = {}  # each file that the plan lacks, and the shard that runs it
+    ignored: tuple[str, ...] = ()  # the planned files, of any shard, that pytest would not collect
+
+
 class Collection(Record, frozen=True, kw_only=True, omit_defaults=True, tag="collection"):
     """The tests that one process found in a file. Every process that runs part of a file writes one."""
 
@@ -164,7 +171,9 @@ class End(Record, frozen=True, kw_only=True, tag="end"):
     records: int  # how many came before, so that a lost line shows
 
 
-BodyRecord = Environment | Collection | Result | Measurements | PieceEnd | ReplayEnd | Span | Fault | Note
+BodyRecord = (
+    Environment | Listing | Collection | Result | Measurements | PieceEnd | ReplayEnd | Span | Fault | Note
+)
 AnyRecord = Manifest | BodyRecord | End
 
 

@@ -80,10 +80,8 @@ def plan_paths(
     paths = paths or ["."]
     finder = Finder(root, paths, args)
     files = finder.merged(file for path in paths for file in finder.find(path))
-    if not files:
-        raise InputError(f"no test file in {', '.join(paths)}; {finder.rule}")
-    # The suite keeps no paths, so that the plan's id does not depend on how they were spelt.
-    suite = Suite(name=UNNAMED_SUITE, args=tuple(args), shards=shards, workers=workers)
+    roots = tuple(dict.fromkeys(map(finder.spelt_alike, paths)))
+    suite = Suite(name=UNNAMED_SUITE, paths=roots, args=tuple(args), shards=shards, workers=workers)
     selection = SuiteSelection([(LOCAL_TARGET, suite)], {}, [])
     found, runs = {suite.name: files}, [read_timings(path) for path in timings]
     if history is None or shards > 1:

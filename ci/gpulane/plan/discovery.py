@@ -1,4 +1,4 @@
-"""Finds test files as pytest would, without importing any."""
+"""Finds test files for the plan, by pytest's settings alone. pytest itself has the last word in each job."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +24,7 @@ class Finder:
         self._root = Path(os.path.abspath(root))
         locations = list(filter(os.path.exists, map(self._locate, paths)))
         self._settings = read_settings(self._root, locations or [self._root], args)
+        self._takes_packages = "--pyargs" in (*args, *self._settings.addopts)
 
     @property
     def rule(self) -> str:
@@ -34,6 +35,8 @@ class Finder:
     def find(self, path: str) -> list[FoundFile]:
         name, _, test = path.partition("::")
         location = self._locate(path)
+        if name and self._takes_packages and not os.path.exists(location):
+            return []
         if not name or not os.path.exists(location):
             raise InputError(f"{name or repr(path)}: no such file or folder{_hint(name, location)}")
         shown = self._shown(name, location)
@@ -60,6 +63,11 @@ class Finder:
             select = sorted({*first.select, *file.select}) if first.select and file.select else []
             by_path[absolute] = replace(first, named=first.named or file.named, select=tuple(select))
         return list(by_path.values())
+
+    def spelt_alike(self, path: str) -> str:
+        """Spells a path or node id as the plan does."""
+        name, separator, test = path.partition("::")
+        return self._shown(name, self._locate(path)) + separator + test
 
     def _locate(self, path: str) -> Path:
         return Path(os.path.normpath(self._root / path.partition("::")[0]))

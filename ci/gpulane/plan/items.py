@@ -20,11 +20,11 @@ class SuiteFiles:
         self._paths = [file.path for file in found]
         excluded = self._matching("exclude", suite.exclude)
         self.files = [file for file in found if file.path not in excluded]
-        if not self.files:
+        if found and not self.files:
             raise InputError(
                 f"suite.{suite.name}.exclude leaves none of the suite's {len(found)} files; narrow it"
             )
-        self.items = {file.path: _whole_item(file, suite) for file in self.files}
+        self.items = {file.path: _plain_item(file, suite) for file in self.files}
         self.may_split = dict.fromkeys(self.items, suite.split)
         for number, override in enumerate(suite.overrides, 1):
             changes = {key: value for key, value in asdict(override).items() if value is not None}
@@ -44,7 +44,12 @@ class SuiteFiles:
         return matches
 
 
-def _whole_item(file: FoundFile, suite: Suite) -> Item:
+def whole_item(suite: Suite, file: str) -> Item:
+    """Makes the item for a file that the plan lacks."""
+    return SuiteFiles(replace(suite, exclude=()), [FoundFile(path=file)]).items[file]
+
+
+def _plain_item(file: FoundFile, suite: Suite) -> Item:
     return Item(
         file=file.path,
         named=file.named,

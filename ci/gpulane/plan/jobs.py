@@ -42,13 +42,15 @@ class _Machine(NamedTuple):
 
 
 def opaque_jobs(target: Target, suite: Suite) -> Jobs:
-    """Makes the jobs of a script or a command, whose tests the plan cannot see."""
+    """Makes the jobs of a suite whose tests the plan cannot see."""
     count = (suite.shards or 1) if suite.traits.can_shard else 1
     gpus = suite.gpus if _has_gpus(target) else 0
     return Jobs([replace(_job(target, suite, shard, count), gpus=gpus) for shard in range(1, count + 1)], [])
 
 
 def pytest_jobs(target: Target, suite: Suite, files: SuiteFiles, runs: Sequence[TimedRun]) -> Jobs:
+    if not files.files:
+        return opaque_jobs(target, suite)
     names = [target.name, target.variant_of or target.name, *(target.arch.names if target.arch else ())]
     # A whole file's time says little about a few tests picked from it.
     whole = [file.path for file in files.files if not file.select]

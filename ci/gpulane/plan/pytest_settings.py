@@ -14,7 +14,7 @@ from gpulane.util.errors import InputError
 from gpulane.util.files import as_text, decode, read_bytes
 
 _OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
-_FILES = (*_OWN_FILES, "pyproject.toml", "tox.ini", "setup.cfg")
+SETTINGS_FILES = (*_OWN_FILES, "pyproject.toml", "tox.ini", "setup.cfg")
 _PYTHON_FILES = "test_*.py *_test.py"
 _NORECURSEDIRS = "*.egg .* _darcs build CVS dist node_modules venv {arch}"
 
@@ -52,7 +52,9 @@ def _locate(paths: Sequence[Path]) -> Mapping[str, Any] | None:
     folders = [path if path.is_dir() else path.parent for path in paths]
     for start in (Path(os.path.commonpath(folders)), *folders):
         upwards = (start, *start.parents)
-        files = [folder / name for folder in upwards for name in _FILES if os.path.isfile(folder / name)]
+        files = [
+            folder / name for folder in upwards for name in SETTINGS_FILES if os.path.isfile(folder / name)
+        ]
         for file in files:
             if (section := _section(file)) is not None:
                 return section

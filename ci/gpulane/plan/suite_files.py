@@ -1,6 +1,7 @@
 """Finds the files of a pytest suite."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from gpulane.model.planning import FoundFile
@@ -21,10 +22,7 @@ def files_of(suite: Suite, root: Path) -> tuple[list[str], set[str]]:
 
 def find_suite(suite: Suite, root: Path) -> tuple[list[FoundFile], list[str]]:
     """Finds a suite's files, with an error for each path that has none: it may have been renamed."""
-    starts = {
-        path: fixed_folder(path) if is_pattern(path) and not os.path.exists(root / path) else path
-        for path in suite.paths
-    }
+    starts = {path: start_of(path, root) for path in suite.paths}
     finder = Finder(root, list(starts.values()), suite.args)
     files, faults = [], []
     for path, start in starts.items():
@@ -34,9 +32,25 @@ def find_suite(suite: Suite, root: Path) -> tuple[list[FoundFile], list[str]]:
             faults.append(str(error))
             continue
         if start != path:
-            kept = matching(["/" + os.path.normpath(path).lstrip("/")], (file.path for file in found))
+            kept = pattern_matches(path, (file.path for file in found))
             found = [file for file in found if file.path in kept]
-        if not found:
+        if not found and _holds_nothing(path, start, root):
             faults.append(f"no test file in {path}; {finder.rule}")
         files += found
     return finder.merged(files), faults
+
+
+def start_of(path: str, root: Path) -> str:
+    """Returns what pytest is given for one of a suite's paths: for a pattern, the folder to search."""
+    return fixed_folder(path) if is_pattern(path) and not os.path.exists(root / path) else path
+
+
+def pattern_matches(pattern: str, files: Iterable[str]) -> set[str]:
+    return matching(["/" + os.path.normpath(pattern).lstrip("/")], files)
+
+
+def _holds_nothing(path: str, start: str, root: Path) -> bool:
+    """Tells whether a folder or pattern has no file at all. A plugin or a conftest may collect any."""
+    files = (file for file in (root / start).rglob("*") if file.suffix != ".pyc" and file.is_file())
+    names = (os.path.relpath(file, root) for file in files)
+    return (root / start).is_dir() and not any(names if start == path else pattern_matches(path, names))

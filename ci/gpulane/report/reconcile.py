@@ -16,8 +16,10 @@ from gpulane.report import problems
 from gpulane.report.builder import JobResults, ReportBuilder
 from gpulane.report.coverage import FileCoverage
 from gpulane.report.faults import Stages, attempt_findings, damage_findings, earlier_failures
+from gpulane.report.listings import SuiteListings
 from gpulane.report.merged_attempts import MergedAttempts
 from gpulane.report.regressions import compare_variants
+from gpulane.results.listings import listed_job, listings_in
 from gpulane.results.rounds import in_order
 
 
@@ -42,11 +44,15 @@ class Reconciler:
         self._elsewhere = {manifest.job: manifest for manifest in elsewhere if manifest.stage == "run"}
         self._job_results: dict[tuple[str, str], list[JobResults]] = defaultdict(list)
         self._files: dict[tuple[str, str], dict[str, FileCoverage]] = defaultdict(dict)
+        self._listings: dict[tuple[str, str], SuiteListings] = defaultdict(SuiteListings)
         builder.add_plan(plan)
         self._note_attempts(stages)
 
     def add_job(self, job: Job, attempts: Sequence[Attempt]) -> None:
         attempts = in_order(attempts)
+        listings = listings_in(attempts)
+        self._listings[job.target, job.suite].add(job, listings)
+        job = listed_job(job, listings)
         self._note_attempts(attempts)
         for hook in self._builder.hooks:
             hook.see_attempts(job, attempts)
@@ -78,6 +84,8 @@ class Reconciler:
     def finish(self) -> None:
         self._builder.findings += self._stages.serving_none()
         for group, job_results in self._job_results.items():
+            for results in job_results:
+                self._listings[group].account_for(results)
             by_id = {results.job.id: results for results in job_results}
             for coverage in self._files[group].values():
                 if finding := coverage.problem():
@@ -152,7 +160,10 @@ class Reconciler:
             if (other.target, other.suite) == (job.target, job.suite) and other.id not in here
         ]
         holds_tests = any(collection.total for file in files for collection in file.collections)
-        was_dealt_nothing = not any(a.job.items for a in job_results) and any(other.items for other in others)
+        others_have_files = self._listings[job.target, job.suite].has_unplanned or any(
+            o.items for o in others
+        )
+        was_dealt_nothing = others_have_files and not any(a.job.items for a in job_results)
         if not others and len(job_results) >= job.shards:
             where = f" in suite {job.suite} on {job.target}" if len(self._job_results) > 1 else ""
             for results in job_results:

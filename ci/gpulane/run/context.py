@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.executors.base import Executor
-from gpulane.model.attempts import BodyRecord, Environment, Failure, Result, SpanKind
-from gpulane.model.plan import Job
+from gpulane.model.attempts import BodyRecord, Environment, Failure, Listing, Note, Result, SpanKind
+from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite, Target
 from gpulane.model.rules import Rule
 from gpulane.run.cancellation import Cancellation
@@ -21,7 +21,7 @@ from gpulane.run.devices import Devices
 from gpulane.run.measuring import GpuMeter
 from gpulane.run.pool import Pool
 from gpulane.run.progress import Progress
-from gpulane.run.protocol import Described, Ended, Event, Output, Task
+from gpulane.run.protocol import Described, Ended, Event, Listed, Output, Task
 from gpulane.run.recording import Recorder
 from gpulane.run.refusals import check_accepted
 from gpulane.run.spans import Spans
@@ -38,6 +38,7 @@ class JobTimeoutError(Exception):
 
 @dataclass(kw_only=True)
 class JobContext:
+    plan: Plan
     job: Job
     suite: Suite
     target: Target
@@ -50,6 +51,9 @@ class JobContext:
     progress: Progress
     cancellation: Cancellation
     deadline: float | None  # on the monotonic clock
+    listings: Sequence[Listing] = ()  # of the earlier attempts
+    listed: Listed | None = None  # once pytest has been asked
+    _preload_problems: set[str] = field(default_factory=set)
     _described: bool = False
     _log_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     setup_pool: Pool | None = None
@@ -62,6 +66,15 @@ class JobContext:
     @property
     def env(self) -> dict[str, str]:
         return {**self.target.env, **self.suite.env}
+
+    @property
+    def preload(self) -> tuple[str, ...] | None:
+        return () if self._preload_problems else self.suite.preload
+
+    def stop_preloading(self, problem: str) -> None:
+        if problem not in self._preload_problems:
+            self._preload_problems.add(problem)
+            self.record(Note(text=f"Files run in fresh processes, which is slower: {problem}."))
 
     def open_pool(self, env: dict[str, str]) -> closing[Pool]:
         suite = self.suite

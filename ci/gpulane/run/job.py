@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,7 +21,9 @@ from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.plan import Job, Plan
 from gpulane.model.rules import Rule
+from gpulane.plan.items import whole_item
 from gpulane.results.folder import DiskReserve, is_disk_full
+from gpulane.results.listings import listed_job, listings_in
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import Devices, GpusLostError
@@ -60,8 +63,9 @@ class JobRun:
         self._suite, self._target = state.plan.suites[job.suite], state.plan.targets[job.target]
         self._runner = state.runners[self._suite.kind]
         explainer = Explainer(state.rules)
+        listed = listed_job(job, listings_in(earlier), partial(whole_item, self._suite))
         self.remaining = self._runner.remaining(
-            EarlierAttempts(job, self._suite, earlier, explainer, on_faulty_gpu)
+            EarlierAttempts(listed, self._suite, earlier, explainer, on_faulty_gpu)
         )
         manifest = new_manifest("run", state.plan.id, job.id, state.plan.commit)
         follows = earlier[-1].manifest.id if earlier else None
@@ -189,7 +193,9 @@ class JobRun:
         state, limit = self._state, self._suite.job_timeout
         built = installation_for(state.plan, self.job, root=state.root, out=state.out)
         context = JobContext(
+            plan=state.plan,
             job=self.job,
+            listings=listings_in(self._earlier),
             suite=self._suite,
             target=self._target,
             root=state.root,

@@ -51,6 +51,9 @@ class Progress:
         self._fold(one_line(job.id))
         self.say(f"{job.id}: starting" + (f" {plural(parts, 'file')}" if parts else ""))
 
+    def expect(self, parts: int) -> None:
+        self._parts = parts
+
     def end_job(self) -> None:
         if self._live:
             with contextlib.suppress(OSError):

@@ -19,6 +19,8 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     job_seconds_left: float | None = None
     args: tuple[str, ...] = ()
     file: str = ""
+    roots: tuple[str, ...] = ()
+    listing: bool = False
     piece: int = 1
     pieces: int = 1
     named: bool = True
@@ -59,6 +61,16 @@ class Preloaded(_Event, frozen=True, tag="preloaded"):
 
 class WentFresh(_Event, frozen=True, tag="went-fresh"):
     reason: str  # what the file does
+
+
+class Listed(_Event, frozen=True, tag="listed"):
+    """What `pytest PATHS` would collect, and where it found its settings. Paths are spelt as in the plan."""
+
+    files: tuple[str, ...]  # and folders whose conftest fails or skips
+    root: str = "."
+    config: str | None = None
+    conftest_limit: str = "."  # pytest's --confcutdir
+    conftests: tuple[str, ...] = ()  # the folders of those that it loads at its start
 
 
 class Collected(_Event, frozen=True, tag="collected"):
@@ -125,7 +137,7 @@ class Ended(_Event, frozen=True, tag="ended"):
 
 
 SessionEvent = Collected | Started | SharedTeardown | Finished | Ended
-Event = Alive | Described | Preloading | Preloaded | WentFresh | Output | SessionEvent
+Event = Alive | Described | Preloading | Preloaded | WentFresh | Listed | Output | SessionEvent
 
 decode_event = msgspec.json.Decoder[Event](Event).decode
 

@@ -129,7 +129,8 @@ def _check_same_tests(plan: Plan, request: RunRequest, earlier: Settings) -> Non
     """Refuses to resume a run of other tests. The same command with --resume added is accepted."""
     if request.paths:
         asked = plan_paths(request.paths, root=Path.cwd(), args=request.pytest_args)
-        same = _tests_of(without_secrets(asked)) == _tests_of(without_secrets(plan))
+        asked, plan = without_secrets(asked), without_secrets(plan)
+        same = any(_tests_of(asked, by_paths) == _tests_of(plan, by_paths) for by_paths in (True, False))
     else:
         same = request.plan_file is None or read_plan(request.plan_file).id == plan.id
     args = request.settings.args
@@ -140,7 +141,9 @@ def _check_same_tests(plan: Plan, request: RunRequest, earlier: Settings) -> Non
         )
 
 
-def _tests_of(plan: Plan) -> set[tuple[str, tuple[str, ...], tuple[str, ...]]]:
+def _tests_of(plan: Plan, by_paths: bool) -> set[tuple[str, tuple[str, ...], tuple[str, ...]]]:
+    if by_paths:  # the run may have generated files since
+        return {(path, (), suite.args) for suite in plan.suites.values() for path in suite.paths}
     return {(item.file, item.select, plan.suites[job.suite].args) for job in plan.jobs for item in job.items}
 
 

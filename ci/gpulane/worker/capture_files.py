@@ -60,7 +60,9 @@ class CaptureFiles:
             start = self._followed[file]
             if self._repeated is None and (length := min(size, LOG_HEAD) - start) > 0:
                 data = os.pread(file, length, start)
-                if not select([pipe], [], [], 0)[0]:
+                # Whole lines only, or the other file's output could cut a secret in two.
+                data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+                if data and not select([pipe], [], [], 0)[0]:
                     self._followed[file] += len(data)
                     yield data
 

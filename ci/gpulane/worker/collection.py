@@ -1,6 +1,7 @@
 """The pytest plugin that decides which tests this process runs."""
 
 import contextlib
+import functools
 import os
 from collections import Counter
 from collections.abc import Generator
@@ -46,6 +47,7 @@ class Collector:
     def __init__(self, task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGuard | None) -> None:
         self._task, self._frames, self._seed, self._guard = task, frames, seed, guard
         self._path = Path(os.path.abspath(task.file))
+        self._reached = task.named or not task.roots
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
@@ -62,44 +64,23 @@ class Collector:
             own = digest([task.file, str(task.piece), *task.repeat])[:8]
             config.option.basetemp = os.path.join(shared, own)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self, session: pytest.Session) -> None:
-        self._refuse_other_paths(session.config)
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        self._reached |= collector.path == self._path and self._path.is_file()
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        """Collects nothing from an ignored file. By now pytest has its conftests, and has not imported it."""
-        is_our_file = isinstance(collector, pytest.File) and collector.path == self._path
-        if is_our_file and not self._task.named and self._is_ignored(collector.session):
-            return pytest.CollectReport(collector.nodeid, "passed", None, [])
-        return None
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._reached |= not report.passed
 
-    def _refuse_other_paths(self, config: pytest.Config) -> None:
-        """Refuses paths among pytest's arguments, whose tests the plan lacks. Only pytest can tell a path."""
-        own = {self._task.file, *(f"{self._task.file}::{name}" for name in self._task.select)}
-        if others := [path for path in config.args if path not in own and path in self._task.args]:
-            refusal = f"{others[0]} is among pytest's arguments, where gpulane does not look for tests"
-            remedy = "Move it to the PATHs before `--`, or to the suite's `paths`."
-            self._frames.send("exit-facts", facts={"refusal": refusal, "remedy": remedy})
-            os._exit(1)
-
-    def _is_ignored(self, session: pytest.Session) -> bool:
-        """Asks pytest whether it would ignore this file if it found it in a folder, and it were not named."""
-        root = session.config.rootpath
-        paths = [self._path, *(folder for folder in self._path.parents if root in folder.parents)]
-        # A folder that the user named may match norecursedirs, and discovery has applied that already.
-        patterns = session.config.getini("norecursedirs")
-        saved, patterns[:] = patterns[:], []
-        try:
-            return any(
-                session.gethookproxy(path.parent).pytest_ignore_collect(
-                    collection_path=path, config=session.config
-                )
-                for path in paths
-                if not (path / "pyvenv.cfg").exists()
-            )
-        finally:
-            patterns[:] = saved
+    def _report_unreached(self) -> None:
+        """Reports a file that pytest listed for the job, and did not come to in this process."""
+        task, result = (
+            self._task,
+            functools.partial(self._frames.send, "result", test=printable(self._task.file)),
+        )
+        if task.gpus and self._path.is_file():  # the job may have more GPUs than this file gets
+            result(outcome="skipped", reason=f"pytest ignores this file with {task.gpus} GPU(s)")
+        else:
+            message = f"pytest collects {printable(task.file)} in one process, and not in another"
+            result(outcome="error", failure={"kind": "collection", "message": message})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
@@ -112,6 +93,8 @@ class Collector:
         finish_guarding(self._guard, items)
         task = self._task
         tests = self._name(items)
+        if not (tests or self._reached):
+            self._report_unreached()
         in_piece = piece_of(list(tests), task.piece, task.pieces)
         self._frames.send(
             "collected",
@@ -132,7 +115,7 @@ class Collector:
         tests = {}
         seen: Counter[str] = Counter()
         for item in items:
-            if item.path != self._path:  # addopts names other files too
+            if all(node.path != self._path for node in item.listchain()):  # a plugin added it
                 continue
             test = printable(f"{self._task.file}::{item.nodeid.partition('::')[2] or item.name}")
             seen[test] += 1

@@ -1,4 +1,4 @@
-"""Turns this process into `python -m pytest FILE`, with a plugin that reports each test."""
+"""Turns this process into `python -m pytest PATHS`, with plugins that pick a file and report its tests."""
 
 import faulthandler
 import importlib.util
@@ -15,6 +15,8 @@ from .dynamo import DynamoRecorder
 from .environment import apply_changes
 from .frames import FrameWriter
 from .import_effects import ImportEffects, PreloadGuard
+from .listing import Lister
+from .narrowing import Narrowing, as_argument
 from .reporter import Reporter
 from .signals import DUMP_STACK
 from .streams import Streams
@@ -46,17 +48,20 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
             os._exit(0)
 
     guard = PreloadGuard(effects, go_fresh) if effects else None
-    paths = task.paths or [f"{task.file}::{name}" for name in task.select] or [task.file]
-    # pytest would take these for an option, and for a file of arguments.
-    arguments = [*(f"./{path}" if path.startswith(("-", "@")) else path for path in paths), *task.args]
+    named = task.paths or [f"{task.file}::{name}" for name in task.select] or [task.file] * task.named
+    arguments = [*map(as_argument, task.roots or named or [task.file]), *task.args]
     _pose_as_pytest(arguments)
     plugins = [Streams(files, frames), *_plugins(task, frames, seed, guard)]
+    if not task.listing:
+        plugins.append(Narrowing(task.roots, [] if named else [task.file], named))
     status = int(pytest.main(list(arguments), plugins=list(plugins)))
     frames.send("exit-facts", facts={"pytest_status": status, "warm_ups": used_by_this_process()})
     sys.exit(status)
 
 
 def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGuard | None) -> list[object]:
+    if task.listing:
+        return [Lister(frames, guard)]
     if task.paths:
         from .multi_file import MultiFileReporter
 

@@ -80,8 +80,9 @@ class Streams:
         self._running, self._reports = True, []
         yield
         self._running = False
-        for sections in (item._report_sections, *(report.sections for report in self._reports)):
-            _shorten(sections)
+        _shorten(item._report_sections)
+        for report in self._reports:
+            _shorten(report.sections)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)

@@ -13,6 +13,8 @@ class Task:
     job_seconds_left: float | None = None
     args: list[str] = field(default_factory=list)
     file: str = ""
+    roots: list[str] = field(default_factory=list)  # the PATHS of `pytest PATHS`
+    listing: bool = False  # only say which files pytest would collect
 
     piece: int = 1
     pieces: int = 1

@@ -20,6 +20,7 @@ from gpulane.investigate.subject import find_subject, make_folder
 from gpulane.model.findings import EXIT_CODES
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.progress import Progress
+from gpulane.run.suites.pytest_tasks import HASH_SEED, hash_seed
 from gpulane.util.worktree import REPOSITORY_VARIABLES
 
 
@@ -44,6 +45,8 @@ def _bisect(journal: Journal, out: Path) -> tuple[Investigation, int]:
     scratch = Path(tempfile.mkdtemp(prefix="gpulane-bisect-")).resolve()
     try:
         space = open_space(journal.request, subject, scratch / "checkout")
+        # One seed for all steps, or the order of a set would change with the commit.
+        os.environ[HASH_SEED] = hash_seed(space.range.bad)
         folder = make_folder(out)
         if not journal.runs and (folder / journals.JOURNAL).exists():
             shutil.rmtree(folder / STEPS, ignore_errors=True)

@@ -22,6 +22,7 @@ from gpulane.plan.suite_files import files_of
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext
 from gpulane.run.resuming import RemainingWork, remaining_parts
+from gpulane.run.suites.pytest_listing import ask_pytest
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env
 from gpulane.run.suites.runners import SuiteRunner
 from gpulane.util.errors import InputError
@@ -71,6 +72,8 @@ class _SearchJob:
     def run(self, context: JobContext, work: RemainingWork) -> None:
         test, began = self._subject.test, time.monotonic()
         with context.open_pool(pytest_env(context)) as pool:
+            if context.suite.paths and not ask_pytest(context, pool):
+                return
             trials = Trials(context, pool, test)
             found = Search(trials, test, context.progress.say).run(self._files)
         # Trials leave no records, so the job's last line would say that no test ran.

@@ -15,6 +15,7 @@ from gpulane.run.exit_status import NO_TESTS, failure_of
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Ended, Event, Finished, Started, Task
 from gpulane.run.refusals import check_accepted
+from gpulane.run.suites.pytest_tasks import pytest_roots
 from gpulane.triage.failures import explain_failure
 
 # pytest-randomly shuffles as soon as it is installed.
@@ -59,6 +60,7 @@ class Trials:
             timeout=self._item.timeout,
             args=(*context.suite.args, *KEEP_ORDER, "--maxfail=0"),
             file=self._file,
+            roots=pytest_roots(context),
             paths=tuple(arguments),
             done=without,
             only=self._test,

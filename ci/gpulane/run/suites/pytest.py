@@ -17,13 +17,17 @@ from gpulane.run.refusals import check_accepted
 from gpulane.run.resources import Resources
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.scheduler import Assignment, ProcessOutcome, Scheduler
+from gpulane.run.suites.pytest_listing import listed_parts
 from gpulane.run.suites.pytest_process import PytestProcess
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env, pytest_task
 from gpulane.triage.explain import Explainer
 
 
 def run_pytest(context: JobContext, work: RemainingWork) -> None:
-    _PytestRun(context, work).run()
+    with context.open_pool(pytest_env(context)) as pool:
+        if (parts := listed_parts(context, pool, work.parts)) is not None:
+            work.parts = parts
+            _PytestRun(context, work).run(pool)
 
 
 class _PytestRun:
@@ -34,22 +38,19 @@ class _PytestRun:
         self._process_numbers = itertools.count(1)
         self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
         self._workers = suite.workers or len(context.devices.healthy or ()) or 1
-        self._preload = suite.preload
-        self._preload_problems: set[str] = set()
         self._gpu_faults: list[Finding] = []
 
-    def run(self) -> None:
+    def run(self, pool: Pool) -> None:
         context, scheduler = self._context, self._scheduler
-        with context.open_pool(pytest_env(context)) as pool:
-            while True:
-                resources = Resources(workers=self._workers, gpus=context.devices.healthy)
-                if context.seconds_left() != 0 and (assignment := scheduler.next(resources)):
-                    self._start(pool, assignment)
-                elif busy := len(scheduler.running):
-                    while len(scheduler.running) == busy:  # nothing more fits until a process ends
-                        context.poll(pool)
-                else:
-                    break
+        while True:
+            resources = Resources(workers=self._workers, gpus=context.devices.healthy)
+            if context.seconds_left() != 0 and (assignment := scheduler.next(resources)):
+                self._start(pool, assignment)
+            elif busy := len(scheduler.running):
+                while len(scheduler.running) == busy:  # nothing more fits until a process ends
+                    context.poll(pool)
+            else:
+                break
         self._conclude()
 
     def _conclude(self) -> None:
@@ -72,7 +73,7 @@ class _PytestRun:
 
     def _start(self, pool: Pool, assignment: Assignment) -> None:
         context, purpose = self._context, assignment.purpose
-        task = pytest_task(context, assignment, self._preload)
+        task = pytest_task(context, assignment)
         process = PytestProcess(next(self._process_numbers), assignment, task)
         subject = assignment.repeat[0] if purpose == "retry" else task.file
         context.progress.running(process, f"{purpose}ing {subject}" if purpose else subject)
@@ -90,7 +91,7 @@ class _PytestRun:
         elif isinstance(event, Preloading | Preloaded):
             process.preloading = isinstance(event, Preloading)
             if isinstance(event, Preloaded) and event.problem:
-                self._stop_preloading(event.problem)
+                self._context.stop_preloading(event.problem)
         elif isinstance(event, WentFresh):
             process.part.item = replace(process.part.item, isolation="fresh")
             self._context.progress.say(f"{process.task.file} {event.reason}, so it gets a fresh process")
@@ -105,7 +106,7 @@ class _PytestRun:
         check_accepted(ended)
         self._context.progress.running(process, None)
         if process.preloading:
-            self._stop_preloading("the worker died while preloading")
+            self._context.stop_preloading("the worker died while preloading")
             self._scheduler.requeue(assignment)
             return
         self._record(assignment, process, ended)
@@ -137,9 +138,3 @@ class _PytestRun:
         if result.test == process.task.file or self._explainer.is_fatal(result.failure):
             self._beyond_retry[process].append(result.test)
         return context.failed_result(result, process.task.log, command, assignment.allocation.gpus)
-
-    def _stop_preloading(self, problem: str) -> None:
-        self._preload = ()
-        if problem not in self._preload_problems:
-            self._preload_problems.add(problem)
-            self._context.record(Note(text=f"Files run in fresh processes, which is slower: {problem}."))

@@ -1,13 +1,18 @@
 """Says how pytest is started: the worker's task, the variables, and the command that repeats a failure."""
 
+import hashlib
 import os
 
+from gpulane.plan.suite_files import start_of
 from gpulane.run.context import JobContext
 from gpulane.run.protocol import Task
 from gpulane.run.scheduler import Assignment
+from gpulane.run.suites.pytest_root import pinning_options
+
+HASH_SEED = "PYTHONHASHSEED"
 
 
-def pytest_task(context: JobContext, assignment: Assignment, preload: tuple[str, ...] | None) -> Task:
+def pytest_task(context: JobContext, assignment: Assignment) -> Task:
     (part,) = assignment.parts  # a worker runs one file in each process
     item, gpus = part.item, assignment.allocation.gpus
     task = Task(
@@ -17,6 +22,7 @@ def pytest_task(context: JobContext, assignment: Assignment, preload: tuple[str,
         timeout=item.timeout,
         args=context.suite.args,
         file=item.file,
+        roots=pytest_roots(context),
         piece=item.piece,
         pieces=item.pieces,
         named=item.named,
@@ -25,21 +31,53 @@ def pytest_task(context: JobContext, assignment: Assignment, preload: tuple[str,
         repeat=assignment.repeat,
         # A retry or a replay also rules out the fork itself as the cause.
         isolation="fresh" if assignment.repeat else item.isolation,
-        preload=preload,
+        preload=context.preload,
         gpus=len(gpus),
         graph_breaks=context.suite.graph_breaks,
     )
     return context.limited(task)
 
 
+def listing_task(context: JobContext) -> Task:
+    """Makes the task that asks pytest for the suite's files. It sees all the job's GPUs."""
+    suite, items, gpus = context.suite, context.job.items, len(context.devices.healthy or ())
+    # A lone worker preloads first, which a conftest gains from. Several would all wait for that.
+    preloads = items and (suite.workers or gpus) <= 1 and items[0].isolation == "fork"
+    task = Task(
+        kind="pytest",
+        log=context.new_log("collection"),
+        env=context.devices.env(),
+        timeout=suite.timeout,
+        args=suite.args,
+        file=items[0].file if items else "",
+        roots=pytest_roots(context),
+        listing=True,
+        preload=context.preload if preloads else (),
+        gpus=gpus,
+    )
+    return context.limited(task)
+
+
+def pytest_roots(context: JobContext) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(start_of(path, context.root) for path in context.suite.paths))
+
+
+def hash_seed(source: str) -> str:
+    """Returns the user's own seed, or else one that all hosts derive alike from `source`. It is never 0."""
+    derived = int.from_bytes(hashlib.sha256(source.encode()).digest()) % (2**32 - 1) + 1
+    return os.environ.get(HASH_SEED) or str(derived)
+
+
 def pytest_env(context: JobContext) -> dict[str, str]:
     """Returns the workers' variables. One hash seed makes sets of strings iterate alike in every piece."""
-    seed = os.environ.get("PYTHONHASHSEED", "0")
+    seed = hash_seed(context.plan.commit or context.plan.id)
     safe_path = {"GPULANE_SAFE_PATH": "1"} if context.safe_path else {}
-    return {"PYTHONHASHSEED": seed, **safe_path, **context.env}
+    return {HASH_SEED: seed, **safe_path, **context.env}
 
 
 def pytest_command(context: JobContext, *arguments: str) -> list[str]:
     script = os.path.join(os.path.dirname(context.executor.python), "pytest")
     program = [script] if context.safe_path else [context.executor.python, "-m", "pytest"]
-    return [*program, *arguments, *context.suite.args]
+    seed = [] if HASH_SEED in context.env else [f"{HASH_SEED}={pytest_env(context)[HASH_SEED]}"]
+    pinning = pinning_options(context.listed, arguments, context.root) if context.listed else []
+    return [*seed, *program, *arguments, *pinning, *context.suite.args]
