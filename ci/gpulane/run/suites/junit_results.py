@@ -28,9 +28,11 @@ def results_from_reports(reports: Iterable[tuple[str, list[Case]]]) -> Iterator[
             if key not in names:
                 variants[case.id] += 1
                 names[key] = case.test if variants[case.id] == 1 else f"{case.test} #{variants[case.id]}"
-            for failure in case.earlier:
-                yield Result(test=names[key], classname=case.classname, outcome="failed", failure=failure)
-            yield Result(
+            others = [
+                Result(test=names[key], classname=case.classname, outcome="failed", failure=failure)
+                for failure in case.earlier
+            ]
+            shown = Result(
                 test=names[key],
                 classname=case.classname,
                 outcome=case.outcome,
@@ -41,3 +43,5 @@ def results_from_reports(reports: Iterable[tuple[str, list[Case]]]) -> Iterator[
                 properties=case.properties,
                 suite_properties=case.suite_properties,
             )
+            # A failed case shows its first try, and any other case its last.
+            yield from [shown, *others] if case.failed else [*others, shown]
