@@ -43,8 +43,8 @@ def case_from(element: TestCase, suite: str, source: str) -> Case:
     if element.status is None and element.stated_result is None and not any(element):
         return case
     case = _with_results(case, element)
-    if last := case.failure or (case.earlier[-1] if case.earlier else None):
-        repro = pytest_repro(case.file, case.classname or "", case.test, last.details)
+    if shown := case.failure or (case.earlier[0] if case.earlier else None):
+        repro = pytest_repro(case.file, case.classname or "", case.test, shown.details)
         return replace(case, repro=repro)
     return case
 
@@ -104,10 +104,14 @@ def _with_results(case: Case, element: TestCase) -> Case:
     earlier = tuple(failure_from([result]) for result in retries)
     if final := [result for result in results if not isinstance(result, Skipped)]:
         outcome: Outcome = "error" if element.is_error else "failed"
-        return replace(case, outcome=outcome, failure=failure_from(final, element), earlier=earlier)
+        failure = failure_from(final, element)
+        if earlier and not element.is_rerun:  # PyTorch writes its last try as the failure, Surefire its first
+            first = replace(earlier[0], output=earlier[0].output or failure.output)
+            failure, earlier = first, (*earlier[1:], failure)
+        return replace(case, outcome=outcome, failure=failure, earlier=earlier)
     # Surefire's rerunFailure means that no try passed. Nor does a skip make up for a failure.
     if retries and (skips or element.is_rerun):
-        return replace(case, outcome="failed", failure=earlier[-1], earlier=earlier[:-1])
+        return replace(case, outcome="failed", failure=earlier[0], earlier=earlier[1:])
     status = _status(element)
     outcome = _STATUSES.get(status, "skipped" if skips else "error")
     if outcome in ("failed", "error"):
