@@ -14,7 +14,7 @@ from gpulane.investigate.pollution.search import FailsAlone, Flaky, Found, NotRe
 from gpulane.investigate.pollution.trials import KEEP_ORDER, Trials
 from gpulane.investigate.subject import Subject, find_subject, make_folder, run_subject
 from gpulane.model.attempts import Outcome, PieceEnd, Result
-from gpulane.model.findings import ORDER_DEPENDENT, EXIT_CODES, Finding
+from gpulane.model.findings import EXIT_CODES, ORDER_DEPENDENT, Finding
 from gpulane.model.phrases import listing, plural
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.discovery import Finder
@@ -27,7 +27,6 @@ from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env
 from gpulane.run.suites.runners import SuiteRunner
 from gpulane.util.errors import InputError
 from gpulane.util.spelling import as_argument
-
 
 
 def find_pollution(selector: TestSelector, paths: Sequence[str], out: Path) -> tuple[Investigation, int]:
