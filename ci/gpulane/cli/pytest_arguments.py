@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from gpulane.util.errors import InputError
-from gpulane.util.pytest_words import is_known, value_follows
+from gpulane.util.pytest_words import is_known, options_in, value_follows
 
 _MISSPELT = 0.75  # how like one of gpulane's options an unknown one must be
 _CHOOSE_JOBS = {"--suite", "--target", "--plan", "--config", "--resume"}
@@ -41,6 +41,24 @@ def sort_arguments(words: Sequence[str], options: Mapping[str, bool]) -> list[st
     if not paths and _CHOOSE_JOBS.isdisjoint(word.partition("=")[0] for word in own):
         _check_no_path_is_lost(doubtful)
     return [*own, "--", *paths, *for_pytest, *left]
+
+
+def asks_for_a_list(words: Sequence[str]) -> bool:
+    return any(option.name in ("--collect-only", "--collectonly", "--co") for option in options_in(words))
+
+
+def without_processes(words: Sequence[str]) -> tuple[tuple[str, ...], int | None]:
+    """Takes out pytest-xdist's -n, and returns its number, which gpulane uses for its own workers."""
+    left, count = list(words), None
+    for option in reversed(list(options_in(words))):
+        is_alone = words[option.words.start].startswith(option.name)
+        if option.name in ("-n", "--numprocesses") and is_alone:
+            if option.value.isdecimal():
+                count = count or max(1, int(option.value))
+            elif option.value not in ("auto", "logical"):
+                raise InputError(f"{option.name} takes a number of workers, or auto")
+            del left[option.words]
+    return tuple(left), count
 
 
 def _check_spelling(name: str, options: Mapping[str, bool]) -> None:

@@ -122,6 +122,31 @@ class Measurements(Record, frozen=True, kw_only=True, tag="measurements"):
     metrics: tuple[Measurement, ...]
 
 
+class FileGaps(Data, frozen=True, omit_defaults=True):
+    size: int  # statements and branches
+    lines: tuple[int, ...] = ()
+    branches: tuple[tuple[int, int], ...] = ()
+
+
+class CoverageGaps(Record, frozen=True, kw_only=True, tag="coverage"):
+    """The lines and branches that had not run when the job ended, and the percentage that is required."""
+
+    key: str  # the same for jobs that measure the same sources in the same way
+    fail_under: float
+    precision: int
+    files: dict[str, FileGaps]
+
+
+class Narrowed(Record, frozen=True, tag="narrowed"):
+    """Marks that the caller chose tests across suites, as with -k or --lf, so this job may have none."""
+
+
+class WantedJUnit(Record, frozen=True, kw_only=True, tag="wanted-junit"):
+    """The file that pytest's --junitxml names."""
+
+    path: str
+
+
 class PieceEnd(Record, frozen=True, kw_only=True, tag="piece-end"):
     """Marks that a piece, or a whole file, has no more tests to run."""
 
@@ -172,7 +197,19 @@ class End(Record, frozen=True, kw_only=True, tag="end"):
 
 
 BodyRecord = (
-    Environment | Listing | Collection | Result | Measurements | PieceEnd | ReplayEnd | Span | Fault | Note
+    Environment
+    | Listing
+    | Collection
+    | Result
+    | Measurements
+    | PieceEnd
+    | ReplayEnd
+    | Span
+    | Fault
+    | Note
+    | CoverageGaps
+    | Narrowed
+    | WantedJUnit
 )
 AnyRecord = Manifest | BodyRecord | End
 

@@ -33,6 +33,7 @@ class RunRequest(Data, frozen=True, kw_only=True):
     resume: bool = False
     paths: tuple[str, ...] = ()
     pytest_args: tuple[str, ...] = ()
+    list_only: bool = False  # pytest's --collect-only
     planning: PlanRequest
     plan_file: Path | None = None
     jobs: tuple[str, ...] = ()

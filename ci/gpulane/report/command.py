@@ -1,7 +1,7 @@
 """Reconciles results with the plan, and writes the reports. Only `inputs` and `outputs` touch files."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from gpulane.model.rules import Rule
 from gpulane.report import inputs
 from gpulane.report.builder import ReportBuilder, ReportHook
 from gpulane.report.outputs import refuse_to_overwrite, write_reports
+from gpulane.report.pytest_flags import PytestFlags
 from gpulane.results.folder import attempt_files, read_selection
 from gpulane.results.index import find_results, index_attempts, junit_to_read
 from gpulane.results.locks import FolderLock, idle_folder
@@ -29,7 +30,7 @@ def report_run(
     unstored: Sequence[Attempt] = (),
 ) -> Report:
     """Reports on just these jobs of the plan, from the attempts in the folder `out` and in `unstored`."""
-    return write_reports(_read_run(plan, jobs, out, rules, hooks, unstored), out)
+    return write_reports(read_run(plan, jobs, out, rules, hooks, unstored), out)
 
 
 def report_in_folder(
@@ -40,6 +41,7 @@ def report_in_folder(
     rules: Sequence[Rule],
     new_hooks: Callable[[], Sequence[ReportHook]] = tuple,
     unstored: Sequence[Attempt] = (),
+    junit: Mapping[str, str] | None = None,
 ) -> Report:
     """Writes the reports for all the jobs that have ended in the folder, and returns one for just these."""
     with lock.changing():
@@ -47,26 +49,29 @@ def report_in_folder(
         others = [job for job in (stored.jobs if stored else ()) if job not in jobs]
         running = lock.running(others)
         ended = [job for job in others if job not in running]
-        report = _read_run(plan, [*jobs, *ended], out, rules, new_hooks(), unstored, running)
-        written = write_reports(report, out)
+        flags = PytestFlags(junit)
+        report = read_run(plan, [*jobs, *ended], out, rules, new_hooks(), unstored, running, flags)
+        written = write_reports(flags.write_junit(report), out)
         lock.release()
         if not ended or written is not report:
             return written
-        report = _read_run(plan, jobs, out, rules, new_hooks(), unstored, running)
+        report = read_run(plan, jobs, out, rules, new_hooks(), unstored, running)
     note = f"The report's files also hold other jobs that ran in this folder: {listing(ended, 6)}."
     return replace(report, notes=(*report.notes, note))
 
 
-def _read_run(
+def read_run(
     plan: Plan,
     jobs: Collection[str],
     out: Path,
     rules: Sequence[Rule],
     hooks: Sequence[ReportHook],
-    unstored: Sequence[Attempt],
+    unstored: Sequence[Attempt] = (),
     running: Sequence[str] = (),
+    flags: PytestFlags | None = None,
 ) -> Report:
-    builder = ReportBuilder(Explainer(rules), hooks)
+    """Builds the report on these jobs without writing it."""
+    builder = ReportBuilder(Explainer(rules), [*hooks, flags or PytestFlags()])
     index = index_attempts([path for path, _ in attempt_files(out, live=bool(running))], unstored)
     if running:
         builder.notes.append(f"Still running in this folder, and not in this report: {listing(running, 6)}.")
@@ -100,7 +105,7 @@ def read_paths(
 ) -> Report:
     """Builds the report without writing it. `out` is where it will be written, if anywhere."""
     found = find_results(paths)
-    builder = ReportBuilder(Explainer(rules), hooks)
+    builder = ReportBuilder(Explainer(rules), [*hooks, PytestFlags()])
     builder.allow_all_skipped = allow_all_skipped
     index = index_attempts(found.attempts)
     builder.add_unreadable([*found.problems, *index.problems])

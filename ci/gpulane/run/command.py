@@ -3,10 +3,11 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -18,27 +19,37 @@ from gpulane.executors.python import find_python
 from gpulane.history.hooks import make_hooks
 from gpulane.model.attempts import Attempt
 from gpulane.model.findings import EXIT_CODES
-from gpulane.model.plan import Job
+from gpulane.model.plan import Job, Plan
 from gpulane.model.report import Report
 from gpulane.model.rules import Rule
 from gpulane.model.runs import BaselineOptions, RunRequest
-from gpulane.report.command import report_in_folder
+from gpulane.report.builder import ReportHook
+from gpulane.report.command import read_run, report_in_folder
 from gpulane.results.folder import DiskReserve, is_disk_full, open_lock
 from gpulane.run.cancellation import Cancellation
+from gpulane.run.flags.arguments import check_arguments, junit_paths
+from gpulane.run.flags.listing import listing, scratch_folder
+from gpulane.run.flags.run import RunFlags, remove_earlier_junit
 from gpulane.run.folder import prepare_folder
 from gpulane.run.job import JobRun, RunState
 from gpulane.run.progress import Progress
 from gpulane.run.recording import unstored_attempt
 from gpulane.run.refusals import is_misuse
 from gpulane.run.selection import RunSelection, select_jobs, with_settings
-from gpulane.run.suites.runners import RUNNERS, Runners
+from gpulane.run.suites.runners import RUNNERS, Runners, with_flags
 from gpulane.util.errors import InputError
 
 MOST_MOVES = 3  # of one job, away from faulty GPUs
 
 
-def run(request: RunRequest) -> tuple[Report, int]:
-    """Runs the request, and returns the report and the exit code."""
+class Ran(NamedTuple):
+    report: Report
+    exit_code: int
+    text: str  # what pytest's options print besides the report
+
+
+def run(request: RunRequest) -> Ran:
+    """Runs the request."""
     cancellation = Cancellation()
     cancellation.listen()
     try:
@@ -47,7 +58,7 @@ def run(request: RunRequest) -> tuple[Report, int]:
         raise SystemExit(128 + (cancellation.signal or signal.SIGINT)) from None
 
 
-def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
+def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
     rules = load_rules(request.planning.config)
     planning = request.planning
     selection = select_jobs(request)
@@ -58,12 +69,22 @@ def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
     _check_interpreters(selection)
     out = Path(os.path.abspath(request.out))
     plan, jobs = selection.plan, tuple(job.id for job in selection.jobs)
+    check_arguments(selection, request.paths)
+    flags = RunFlags(
+        jobs=selection.jobs,
+        typed=selection.settings.args or (),
+        blocking=partial(_count_blocking, plan, out, rules, partial(new_hooks, history=None, base=None)),
+    )
+    if request.list_only:
+        return _list_tests(selection, out, rules, cancellation, flags)
+    junit = junit_paths(selection)
     with open_lock(out) as lock, cancellation.deferred():
         try:
             with lock.changing():
                 shared = lock.claim(plan.id, jobs)
                 earlier = prepare_folder(out, selection, resume=request.resume, shared=shared)
-            unstored = run_jobs(selection, out, earlier, rules, cancellation, building=lock.building)
+                remove_earlier_junit(junit.values())
+            unstored = run_jobs(selection, out, earlier, rules, cancellation, RUNNERS, lock.building, flags)
         except OSError as error:  # before any job began
             if not is_disk_full(error):
                 raise
@@ -71,12 +92,40 @@ def _run(request: RunRequest, cancellation: Cancellation) -> tuple[Report, int]:
             unstored = [unstored_attempt(manifest, error, out)]
         if cancellation.signal:  # the kill follows within seconds, which leaves no time to fetch history
             new_hooks = partial(new_hooks, history=None, base=None)
-        report = report_in_folder(plan, jobs, out, lock, rules, new_hooks, unstored)
-    return report, 128 + cancellation.signal if cancellation.signal else _exit_code(report)
+        report = report_in_folder(plan, jobs, out, lock, rules, new_hooks, unstored, junit)
+        flags.update_caches(report)
+    return Ran(report, _exit_code(report, cancellation), flags.summary(report))
 
 
-def _exit_code(report: Report) -> int:
+def _list_tests(
+    selection: RunSelection, out: Path, rules: Sequence[Rule], cancellation: Cancellation, flags: RunFlags
+) -> Ran:
+    plan, flags.listed = selection.plan, []
+    selection.jobs = [job for job in selection.jobs if plan.suites[job.suite].traits.needs_pytest]
+    with scratch_folder(out) as scratch, cancellation.deferred():
+        unstored = run_jobs(selection, scratch, {}, rules, cancellation, flags=flags)
+        report = read_run(plan, [job.id for job in selection.jobs], scratch, rules, (), unstored)
+    report, text = listing(report, flags.listed)
+    return Ran(report, _exit_code(report, cancellation), text)
+
+
+def _count_blocking(
+    plan: Plan,
+    out: Path,
+    rules: Sequence[Rule],
+    new_hooks: Callable[[], Sequence[ReportHook]],
+    job: Job,
+    failed: Collection[str],
+) -> int:
+    """Counts those of a running job's failed tests that block, by the rules of the final report."""
+    findings = read_run(plan, [job.id], out, rules, new_hooks()).findings
+    return len({test for finding in findings if finding.blocking for test in finding.tests} & set(failed))
+
+
+def _exit_code(report: Report, cancellation: Cancellation) -> int:
     """Returns the verdict's exit code, or that of wrong usage if pytest refused its arguments."""
+    if cancellation.signal:
+        return 128 + cancellation.signal
     return InputError.exit_code if any(map(is_misuse, report.findings[:1])) else EXIT_CODES[report.verdict]
 
 
@@ -97,10 +146,13 @@ def run_jobs(
     cancellation: Cancellation,
     runners: Runners = RUNNERS,
     building: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+    flags: RunFlags | None = None,
 ) -> list[Attempt]:
     """Runs the selected jobs in turn. Returns the attempts that a full disk kept from being stored whole."""
     plan, chosen = with_settings(selection.plan, selection.settings), {job.id for job in selection.jobs}
     progress = Progress()
+    if flags:
+        runners = with_flags(runners, flags)
     for line in (*selection.notes, *plan.warnings):
         progress.say(line)
     with contextlib.closing(DiskReserve(out)) as reserve:
@@ -119,7 +171,10 @@ def run_jobs(
         needed = {job_run.job.id: job_run for job_run in runs if job_run.remaining.needed}
         jobs = [job_run.job for job_run in needed.values()]
         for job in _prepare_jobs(state, jobs, building(), recheck=selection.just_planned):
-            _run_on_healthy_gpus(needed.pop(job.id))
+            if flags and job.id in flags.stops:
+                needed.pop(job.id).run(instead=flags.stops[job.id])
+            else:
+                _run_on_healthy_gpus(needed.pop(job.id))
     return state.unstored
 
 

@@ -21,7 +21,7 @@ from gpulane.run.devices import Devices
 from gpulane.run.measuring import GpuMeter
 from gpulane.run.pool import Pool
 from gpulane.run.progress import Progress
-from gpulane.run.protocol import Described, Ended, Event, Listed, Output, Task
+from gpulane.run.protocol import Described, Ended, Event, Listed, Options, Output, Task
 from gpulane.run.recording import Recorder
 from gpulane.run.refusals import check_accepted
 from gpulane.run.spans import Spans
@@ -52,6 +52,7 @@ class JobContext:
     cancellation: Cancellation
     deadline: float | None  # on the monotonic clock
     listings: Sequence[Listing] = ()  # of the earlier attempts
+    options: Options | None = None  # pytest's, once it has said them
     listed: Listed | None = None  # once pytest has been asked
     _preload_problems: set[str] = field(default_factory=set)
     _described: bool = False

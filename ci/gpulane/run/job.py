@@ -80,15 +80,20 @@ class JobRun:
         self._lost_a_gpu = False
         self._on_faulty_gpu: list[str] = []
 
-    def run(self) -> None:
-        """Runs the attempt, and records its end whatever happens short of SIGKILL."""
+    def run(self, instead: Finding | None = None) -> None:
+        """Runs the attempt, or records why not. It records its end whatever happens short of SIGKILL."""
         state = self._state
         self._manifest = replace(self._manifest, started=time.time())
         status: EndStatus = "finished"
         try:
-            with state.cancellation.immediate():
-                state.progress.begin_job(self.job, sum(not part.finished for part in self.remaining.parts))
-                self._attempt()
+            if instead:
+                self._open_recorder().append(Fault(step="run", finding=instead))
+            else:
+                with state.cancellation.immediate():
+                    state.progress.begin_job(
+                        self.job, sum(not part.finished for part in self.remaining.parts)
+                    )
+                    self._attempt()
         except KeyboardInterrupt:
             status = "cancelled"
         except JobTimeoutError:

@@ -35,6 +35,7 @@ def _is_watched() -> bool:
 
 class Progress:
     def __init__(self) -> None:
+        self.verbosity = 0  # pytest's: -q hides the line for each file, and -v adds one for each test
         self._live: Live | None = None
         self._printed = self._drawn = self._began = time.monotonic()
         self._unfinished_line = ""
@@ -79,7 +80,7 @@ class Progress:
             self._count(record)
         elif isinstance(record, PieceEnd):
             self._parts_done += 1
-            if not self._live:
+            if not self._live and self.verbosity >= 0:
                 self.say(f"[{self._parts_done}/{self._parts}] {record.file} ({duration(record.seconds)})")
         elif isinstance(record, Note):
             self.say(f"note: {record.text}")
@@ -108,6 +109,8 @@ class Progress:
             self.say(f"{result.outcome.upper()}{again} {result.test}: {first_line}")
         elif has_failed and result.outcome == "passed":
             self.say(f"PASSED on {result.repeat or 'retry'} {result.test}")
+        elif self.verbosity > 0 and (result.failure or not earlier):
+            self.say(f"{result.outcome.upper()} {result.test}")
 
     def say(self, text: str) -> None:
         self._print(f"gpulane: {one_line(mask(text), 400)}")

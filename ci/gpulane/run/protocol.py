@@ -4,9 +4,10 @@ from typing import Literal
 
 import msgspec
 
-from gpulane.model.attempts import Failure, Outcome
+from gpulane.model.attempts import Failure, Outcome, Properties
 from gpulane.model.machine import MachineState
 from gpulane.model.project import Isolation, SuiteKind
+from gpulane.model.pytest_options import CoverageOptions, Given
 from gpulane.util.data import Data
 
 
@@ -32,6 +33,11 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     preload: tuple[str, ...] | None = None
     gpus: int = 0
     graph_breaks: bool = False
+    tell_options: bool = False
+    maxfail: int = 0
+    last_failed: tuple[str, ...] = ()
+    only_last_failed: bool = False
+    echo: bool = False
     paths: tuple[str, ...] = ()
     ranks: int = 1
     command: str = ""
@@ -105,6 +111,26 @@ class Finished(_Event, frozen=True, tag="result"):
     dynamo_log: tuple[str, ...] | None = None
 
 
+class Recorded(_Event, frozen=True, tag="recorded"):
+    """What the running test adds to its result."""
+
+    of_test: Properties = ()
+    of_suite: Properties = ()
+    reason: str = ""  # for a pass that was expected to fail
+
+
+class Options(_Event, frozen=True, kw_only=True, tag="options"):
+    given: Given
+    root: str  # pytest's rootdir
+    cache: str | None = None
+    junit: str | None = None
+    coverage: CoverageOptions | None = None
+
+
+class JUnitWanted(_Event, frozen=True, tag="junit-wanted"):
+    path: str
+
+
 class Output(_Event, frozen=True, tag="output"):
     text: str
 
@@ -136,8 +162,19 @@ class Ended(_Event, frozen=True, tag="ended"):
     measured: MachineState | None = None
 
 
-SessionEvent = Collected | Started | SharedTeardown | Finished | Ended
-Event = Alive | Described | Preloading | Preloaded | WentFresh | Listed | Output | SessionEvent
+SessionEvent = Recorded | Collected | Started | SharedTeardown | Finished | Ended
+Event = (
+    Alive
+    | Described
+    | Preloading
+    | Preloaded
+    | WentFresh
+    | Listed
+    | Output
+    | Options
+    | JUnitWanted
+    | SessionEvent
+)
 
 decode_event = msgspec.json.Decoder[Event](Event).decode
 

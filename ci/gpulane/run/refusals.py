@@ -17,9 +17,9 @@ def check_accepted(ended: Ended) -> None:
     if ended.pytest_status == USAGE_ERROR and (said := BAD_ARGUMENTS.search(ended.output)):
         summary = f"pytest refused its arguments: {said['option'] or said['expression']}"
         action = "Correct them (after `--`, in `args` or in `addopts`), or install the plugin that adds them."
-        raise FindingError(_misuse(summary, action, Evidence("pytest", 0, said[0].splitlines()[-1])))
+        raise FindingError(misuse(summary, action, Evidence("pytest", 0, said[0].splitlines()[-1])))
     if ended.refusal and ended.remedy:
-        raise FindingError(_misuse(ended.refusal, ended.remedy, *evidence))
+        raise FindingError(misuse(ended.refusal, ended.remedy, *evidence))
     if ended.refusal:
         action = (
             "Choose another interpreter with --python or the target's `python`, or install what it lacks."
@@ -28,8 +28,8 @@ def check_accepted(ended: Ended) -> None:
 
 
 def is_misuse(finding: Finding) -> bool:
-    return finding.blocking and finding.fingerprint == _misuse("", "").fingerprint
+    return finding.blocking and finding.fingerprint == misuse("", "").fingerprint
 
 
-def _misuse(summary: str, action: str, *evidence: Evidence) -> Finding:
+def misuse(summary: str, action: str, *evidence: Evidence) -> Finding:
     return make_finding("unknown", None, summary, action=action, evidence=evidence, key="pytest's arguments")

@@ -17,6 +17,8 @@ from .frames import FrameWriter
 from .import_effects import ImportEffects, PreloadGuard
 from .listing import Lister
 from .narrowing import Narrowing, as_argument
+from .options import RunOptions
+from .properties import Properties
 from .reporter import Reporter
 from .signals import DUMP_STACK
 from .streams import Streams
@@ -51,7 +53,12 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
     named = task.paths or [f"{task.file}::{name}" for name in task.select] or [task.file] * task.named
     arguments = [*map(as_argument, task.roots or named or [task.file]), *task.args]
     _pose_as_pytest(arguments)
-    plugins = [Streams(files, frames), *_plugins(task, frames, seed, guard)]
+    plugins = [
+        Streams(files, frames),
+        RunOptions(task, frames),
+        Properties(frames),
+        *_plugins(task, frames, seed, guard),
+    ]
     if not task.listing:
         plugins.append(Narrowing(task.roots, [] if named else [task.file], named))
     status = int(pytest.main(list(arguments), plugins=list(plugins)))

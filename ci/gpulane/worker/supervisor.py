@@ -68,7 +68,7 @@ class Supervisor:
         self._output = HeadAndTail() if task.kind == "pytest" else HeadAndTail(tail=256 * KIBIBYTE)
         self._stack: HeadAndTail | None = None
         self._log_heading = b""
-        self._echo_room = ECHO_BYTES if task.kind == "command" else 0
+        self._echo_room = ECHO_BYTES if task.kind == "command" or task.echo else 0
         self._echo_decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._pipe_open = True
         self._trickling = False

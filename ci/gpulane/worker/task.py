@@ -27,6 +27,11 @@ class Task:
     preload: list[str] | None = None
     gpus: int = 0
     graph_breaks: bool = False
+    tell_options: bool = False  # only say what pytest's options are
+    maxfail: int = 0
+    last_failed: list[str] = field(default_factory=list)  # pytest's node ids; they run first
+    only_last_failed: bool = False
+    echo: bool = False  # pass the output on as it comes
     paths: list[str] = field(default_factory=list)  # files and node ids, to run in place of `file`
 
     ranks: int = 1

@@ -1,5 +1,6 @@
 import itertools
 import re
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,14 +70,19 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Run tests, and say what happened to each."""
+    from gpulane.cli.pytest_arguments import asks_for_a_list, without_processes
     from gpulane.model.planning import PlanRequest
     from gpulane.model.runs import RunRequest, Settings
     from gpulane.report.actions import show_in_step
     from gpulane.report.printing import print_report
     from gpulane.run.command import run as run_jobs
+    from gpulane.util.console import print_text
 
     paths = tuple(itertools.takewhile(lambda argument: not argument.startswith("-"), arguments or ()))
-    pytest_args = tuple((arguments or ())[len(paths) :])
+    pytest_args, processes = without_processes((arguments or ())[len(paths) :])
+    list_only = asks_for_a_list(pytest_args)
+    if list_only and (json or resume):
+        raise InputError("--collect-only runs nothing and prints a list, so leave out --json and --resume")
     if paths and (plan or target or suite):
         raise InputError("PATHs make a suite of their own, so leave out --plan, --target and --suite")
     if resume and out and resume.resolve() != out.resolve():
@@ -86,6 +92,7 @@ def run(
         resume=resume is not None,
         paths=paths,
         pytest_args=pytest_args if paths else (),
+        list_only=list_only,
         planning=PlanRequest(
             config=config,
             targets=target or (),
@@ -100,7 +107,7 @@ def run(
         jobs=tuple(job or ()),
         shard=_parse_shard(shard) if shard is not None else None,
         settings=Settings(
-            workers=workers,
+            workers=workers or processes,
             timeout=timeout,
             job_timeout=job_timeout,
             silence_timeout=silence_timeout,
@@ -111,9 +118,11 @@ def run(
             allow_all_skipped=allow_all_skipped or None,
         ),
     )
-    report, exit_code = run_jobs(request)
-    print_report(report, "json" if json else "text")
-    if not plan:  # a pipeline's jobs leave that to its `report`
+    report, exit_code, text = run_jobs(request)
+    print_text(text, sys.stderr if json else None)
+    if exit_code or not list_only:
+        print_report(report, "json" if json else "text")
+    if not plan and not list_only:  # a pipeline's jobs leave that to its `report`
         show_in_step(report)
     raise typer.Exit(exit_code)
 

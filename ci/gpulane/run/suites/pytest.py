@@ -11,29 +11,33 @@ from gpulane.model.attempts import Fault, Note, Result
 from gpulane.model.findings import Finding
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import GpusLostError
+from gpulane.run.flags.run import RunFlags
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Described, Ended, Event, Preloaded, Preloading, SessionEvent, WentFresh
 from gpulane.run.refusals import check_accepted
 from gpulane.run.resources import Resources
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.scheduler import Assignment, ProcessOutcome, Scheduler
+from gpulane.run.suites.pytest_flags import JobFlags
 from gpulane.run.suites.pytest_listing import listed_parts
 from gpulane.run.suites.pytest_process import PytestProcess
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env, pytest_task
 from gpulane.triage.explain import Explainer
 
 
-def run_pytest(context: JobContext, work: RemainingWork) -> None:
+def run_pytest(context: JobContext, work: RemainingWork, flags: RunFlags | None = None) -> None:
     with context.open_pool(pytest_env(context)) as pool:
         if (parts := listed_parts(context, pool, work.parts)) is not None:
             work.parts = parts
-            _PytestRun(context, work).run(pool)
+            job_flags = JobFlags(context, flags or RunFlags())
+            job_flags.begin(pool, parts)
+            _PytestRun(context, work, job_flags).run(pool)
 
 
 class _PytestRun:
-    def __init__(self, context: JobContext, work: RemainingWork) -> None:
-        self._context, suite = context, context.suite
-        self._scheduler = Scheduler(work.parts, work.retries, work.owed)
+    def __init__(self, context: JobContext, work: RemainingWork, flags: JobFlags) -> None:
+        self._context, self._flags, suite = context, flags, context.suite
+        self._scheduler = Scheduler(work.parts, work.retries, work.owed, eager=flags.stops_early)
         self._explainer = Explainer(context.rules)
         self._process_numbers = itertools.count(1)
         self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
@@ -43,6 +47,7 @@ class _PytestRun:
     def run(self, pool: Pool) -> None:
         context, scheduler = self._context, self._scheduler
         while True:
+            self._flags.check_failures(scheduler)
             resources = Resources(workers=self._workers, gpus=context.devices.healthy)
             if context.seconds_left() != 0 and (assignment := scheduler.next(resources)):
                 self._start(pool, assignment)
@@ -52,6 +57,7 @@ class _PytestRun:
             else:
                 break
         self._conclude()
+        self._flags.end(scheduler)
 
     def _conclude(self) -> None:
         queue, retries = self._scheduler.queue, self._scheduler.retries
@@ -73,7 +79,7 @@ class _PytestRun:
 
     def _start(self, pool: Pool, assignment: Assignment) -> None:
         context, purpose = self._context, assignment.purpose
-        task = pytest_task(context, assignment)
+        task = self._flags.applied(pytest_task(context, assignment))
         process = PytestProcess(next(self._process_numbers), assignment, task)
         subject = assignment.repeat[0] if purpose == "retry" else task.file
         context.progress.running(process, f"{purpose}ing {subject}" if purpose else subject)
@@ -86,6 +92,7 @@ class _PytestRun:
         pool.start(process.task, listener)
 
     def _on_event(self, assignment: Assignment, process: PytestProcess, event: Event) -> None:
+        self._flags.saw(event)
         if isinstance(event, Described):
             self._context.describe(event)
         elif isinstance(event, Preloading | Preloaded):

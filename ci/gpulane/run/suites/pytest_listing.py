@@ -12,7 +12,7 @@ from gpulane.results.listings import listed_job
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.exit_status import failure_of
 from gpulane.run.pool import Pool
-from gpulane.run.protocol import Described, Ended, Event, Listed, Preloaded, Preloading, Task
+from gpulane.run.protocol import Described, Ended, Event, Listed, Options, Preloaded, Preloading, Task
 from gpulane.run.refusals import check_accepted
 from gpulane.run.scheduler import FilePart
 from gpulane.run.suites.pytest_tasks import listing_task, pytest_command
@@ -63,6 +63,8 @@ def _run(context: JobContext, pool: Pool, task: Task) -> tuple[Listed | None, En
     for event in events:
         if isinstance(event, Described):
             context.describe(event)
+        elif isinstance(event, Options):
+            context.options = event
         elif isinstance(event, Preloaded) and event.problem:
             context.stop_preloading(event.problem)
     check_accepted(ended)

@@ -18,7 +18,16 @@ from gpulane.model.attempts import (
 )
 from gpulane.results.agreement import collections_agree
 from gpulane.run.exit_status import NO_TESTS, failure_of, running_test_failure
-from gpulane.run.protocol import Collected, Ended, Finished, SessionEvent, SharedTeardown, Started, Task
+from gpulane.run.protocol import (
+    Collected,
+    Ended,
+    Finished,
+    Recorded,
+    SessionEvent,
+    SharedTeardown,
+    Started,
+    Task,
+)
 from gpulane.run.replays import ProcessRun
 from gpulane.run.scheduler import Assignment
 from gpulane.run.suites.pytest_repro import file_arguments, sequence_arguments
@@ -39,6 +48,7 @@ class PytestProcess:
         self.failed: list[str] = []
         self.unrepeatable: set[str] = set()  # failed at work that they would not do alone
         self._in_shared_teardown = False
+        self._recorded = Recorded()
         self._collected = False
         self._trusted = True
         self._ran: list[str] = []
@@ -49,6 +59,8 @@ class PytestProcess:
     def accept(self, event: SessionEvent) -> Iterator[BodyRecord]:
         if isinstance(event, Started):
             self.running, self._in_shared_teardown = event.test, False
+        elif isinstance(event, Recorded):
+            self._recorded = event
         elif isinstance(event, SharedTeardown):
             self._in_shared_teardown = event.active
         elif isinstance(event, Finished):
@@ -93,13 +105,16 @@ class PytestProcess:
 
     def _on_result(self, event: Finished) -> Iterator[BodyRecord]:
         failure = event.failure
+        recorded, self._recorded = self._recorded, Recorded()
         result = Result(
             test=event.test,
             outcome=event.outcome,
             seconds=event.seconds,
             failure=failure
             and replace(failure, shared_fixture=event.shared_fixture, poisoned=event.poisoned),
-            reason=event.reason,
+            reason=event.reason or recorded.reason,
+            properties=recorded.of_test,
+            suite_properties=recorded.of_suite,
             compiles=None if event.dynamo_log is None else events_in(event.dynamo_log),
         )
         if event.test == self.part.item.file:

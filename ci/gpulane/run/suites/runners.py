@@ -1,10 +1,12 @@
 """Says how each kind of suite is run and resumed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from gpulane.model.project import SuiteKind
 from gpulane.run.context import JobContext
+from gpulane.run.flags.run import RunFlags
 from gpulane.run.resuming import EarlierAttempts, RemainingWork, remaining_parts, remaining_whole
 from gpulane.run.suites.command import run_command
 from gpulane.run.suites.pytest import run_pytest
@@ -24,3 +26,8 @@ RUNNERS: Runners = {
     "script": SuiteRunner(remaining=remaining_whole, run=run_script),
     "command": SuiteRunner(remaining=remaining_whole, run=run_command),
 }
+
+
+def with_flags(runners: Runners, flags: RunFlags) -> Runners:
+    """Lets the pytest jobs of one run share what pytest's options need to know."""
+    return {**runners, "pytest": replace(runners["pytest"], run=partial(run_pytest, flags=flags))}
