@@ -18,6 +18,8 @@ from gpulane.model.report import FINDING_CLASS, Case, finding_kind
 from gpulane.model.rules import Rule
 from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
 from gpulane.report.faults import attempt_findings
+from gpulane.results.plan_secrets import args_without_secrets
+from gpulane.util.secrets import REFERENCE, mask_id
 
 Place = tuple[str, tuple[str, ...]]  # node and GPUs
 
@@ -209,6 +211,11 @@ def _selection(job_results: Sequence[JobResults]) -> str | None:
     if not suite.traits.lists_tests or suite.paths:
         return None
     picked = {
-        (item.file, item.select) for account in job_results for item in account.job.items if item.select
+        (item.file, tuple(map(mask_id, item.select)))
+        for account in job_results
+        for item in account.job.items
+        if item.select
     }
-    return digest([suite.args, sorted(picked)])
+    # A new secret is no new selection, and even its hash must not be stored.
+    args = [REFERENCE.sub("", arg) for arg in args_without_secrets(suite.args)]
+    return digest([args, sorted(picked)])

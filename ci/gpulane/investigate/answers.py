@@ -7,10 +7,11 @@ from gpulane.model.findings import Finding, overall_verdict
 from gpulane.model.report import Report
 from gpulane.model.root_causes import fold
 from gpulane.report.formats.document import report_document
+from gpulane.report.masking import Masker
 from gpulane.report.printing import print_report
 from gpulane.util.console import print_text
 from gpulane.util.documents import json_text
-from gpulane.util.secrets import mask
+from gpulane.util.secrets import mask, redactor
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Investigation:
 
 
 def make_answer(findings: Iterable[Finding], notes: Iterable[str], **fields: object) -> Investigation:
-    folded = fold(findings)
+    folded, fields = tuple(map(Masker().finding, fold(findings))), redactor().field("", fields)
     return Investigation(
         Report(verdict=overall_verdict(folded), findings=folded, notes=tuple(map(mask, notes))), fields
     )
