@@ -19,10 +19,11 @@ FILES = {
     "hook/conftest.py": """
         import sys
         def pytest_sessionfinish(session):
-            if sys.modules["test_hook"].LEAKS:
+            if any(getattr(sys.modules.get(name), "LEAKS", ()) for name in ("test_hook", "test_held_leak")):
                 session.exitstatus = 1
     """,
     "hook/test_hook.py": f"{ONCE}LEAKS = []\ndef test_hides(): once('h')\ndef test_leak(): LEAKS.append(1)",
+    "hook/test_held_leak.py": "LEAKS = []\ndef test_held(): assert 0\ndef test_leaks(): LEAKS.append(1)",
     "test_held_too.py": """
         import pytest
         @pytest.fixture(scope="module")
@@ -45,10 +46,11 @@ FILES = {
         def test_cached_set_up(server): pass
         def test_torn_down(): pass
     """,
+    "gpulane.toml": "version = 1\n[suite.all]\npaths = ['.']\nretry_budget = 20",
     "gpulane-quarantine.toml": """
         version = 1
         [[quarantine]]
-        test = "test_held*"
+        test = "*test_held*"
         reason = "flaky"
         expires = 2999-01-01
     """,
@@ -57,7 +59,7 @@ FILES = {
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("project"), FILES, ".", "--workers", "2")
+    return run(tmp_path_factory.mktemp("project"), FILES, "--workers", "2")
 
 
 def finding_of(result, name):
@@ -84,3 +86,10 @@ def test_a_flake_does_not_hide_a_hook_that_fails_the_session_for_a_later_test(re
 def test_quarantine_excuses_a_tests_own_fixture_and_no_shared_one(result):
     names = ("test_own_fixture", "test_set_up", "test_cached_set_up", "test_torn_down")
     assert [finding_of(result, name)["blocking"] for name in names] == [False, True, True, True]
+
+
+def test_a_quarantined_failure_does_not_hide_a_hook_that_fails_the_session(result):
+    assert [finding_of(result, name)["blocking"] for name in ("test_held", "test_held_leak.py")] == [
+        False,
+        True,
+    ]

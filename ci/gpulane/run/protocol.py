@@ -154,6 +154,7 @@ class Ended(_Event, frozen=True, tag="ended"):
     pytest_status: int | None = None  # None: pytest did not get to its end
     poisoned: bool = False
     checks_session: bool = False  # a hook may fail the session as a whole
+    hook_failed: bool = False  # one did, though failed tests had already set the exit status
     interruption: Failure | None = None  # the KeyboardInterrupt or `pytest.exit` that ended the session
     refusal: str | None = None  # why no test can be run in this way
     remedy: str | None = None  # for a refusal that is not about the interpreter

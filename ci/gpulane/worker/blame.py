@@ -1,6 +1,7 @@
 """Finds what, other than a test itself, may fail a test or its session."""
 
 import traceback
+from collections.abc import Callable
 
 import pytest
 
@@ -30,3 +31,15 @@ def checks_session(config: pytest.Config) -> bool:
             if id(hook.plugin) not in installed or "exitstatus" in names:
                 return True
     return False
+
+
+def watch_exit_status(session: pytest.Session, on_failure: Callable[[], None]) -> None:
+    """Calls back when a hook sets a failing exit status. After a failed test, that changes no value."""
+
+    def set_attribute(self: object, name: str, value: object) -> None:
+        if name == "exitstatus" and value == pytest.ExitCode.TESTS_FAILED:
+            on_failure()
+        object.__setattr__(self, name, value)
+
+    members = {"__slots__": (), "__setattr__": set_attribute}
+    session.__class__ = type(type(session).__name__, (type(session),), members)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from .blame import checks_session, raised_by_shared_fixture
+from .blame import checks_session, raised_by_shared_fixture, watch_exit_status
 from .collection import TEST_ID, printable
 from .dynamo import DynamoRecorder
 from .frames import FrameWriter
@@ -127,6 +127,12 @@ class Reporter:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if checks_session(session.config):
             self._frames.send("exit-facts", facts={"checks_session": True})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        if session.testsfailed and checks_session(session.config):
+            watch_exit_status(session, lambda: self._frames.send("exit-facts", facts={"hook_failed": True}))
+        yield
 
     def _finish(self) -> None:
         current = self._try

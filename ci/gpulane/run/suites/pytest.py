@@ -3,11 +3,12 @@
 import itertools
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
-from gpulane.model.attempts import Fault, Note, Result
+from gpulane.model.attempts import BodyRecord, Fault, Note, Result
 from gpulane.model.findings import Finding
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import GpusLostError
@@ -41,6 +42,7 @@ class _PytestRun:
         self._explainer = Explainer(context.rules)
         self._process_numbers = itertools.count(1)
         self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
+        self._failed_sessions: dict[PytestProcess, tuple[Assignment, Ended]] = {}
         self._workers = suite.workers or len(context.devices.healthy or ()) or 1
         self._gpu_faults: list[Finding] = []
 
@@ -128,10 +130,25 @@ class _PytestRun:
             gpu_fault=bool(faults),
         )
         self._scheduler.finished(assignment, outcome)
+        if ended.hook_failed and process.failed:
+            self._failed_sessions[process] = (assignment, ended)
+        self._record_failed_sessions()
+
+    def _record_failed_sessions(self) -> None:
+        """Records a hook's failure once a test of its process stays failed. Until then a replay may judge."""
+        for process, (assignment, ended) in list(self._failed_sessions.items()):
+            if not set(process.failed).isdisjoint(self._scheduler.settled):
+                del self._failed_sessions[process]
+                self._record_all(assignment, process, [process.failed_session(ended)])
 
     def _record(self, assignment: Assignment, process: PytestProcess, event: SessionEvent) -> None:
+        self._record_all(assignment, process, process.accept(event))
+
+    def _record_all(
+        self, assignment: Assignment, process: PytestProcess, records: Iterable[BodyRecord]
+    ) -> None:
         context = self._context
-        for record in process.accept(event):
+        for record in records:
             if isinstance(record, Result) and (arguments := process.repro_arguments(record)):
                 record = self._with_repro(assignment, process, record, pytest_command(context, *arguments))
             context.record(record)

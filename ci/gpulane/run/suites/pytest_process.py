@@ -79,6 +79,10 @@ class PytestProcess:
             checks_session=ended.checks_session,
         )
 
+    def failed_session(self, ended: Ended) -> Result:
+        failure = Failure(kind="exit", message="A hook of pytest failed the session", output=ended.output)
+        return Result(test=self.part.item.file, outcome="error", failure=failure)
+
     def repro_arguments(self, result: Result) -> list[str] | None:
         """Returns the arguments with which pytest shows the failure of this test, or of the file, again."""
         test, origin, parts = result.test, self._assignment.origin, self._assignment.parts
