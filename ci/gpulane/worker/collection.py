@@ -13,6 +13,7 @@ import pytest
 from .frames import FrameWriter
 from .import_effects import PreloadGuard
 from .parameters import digest, parameter_digests
+from .redaction import Redactor
 from .task import Task
 
 TEST_ID = pytest.StashKey[str]()
@@ -114,10 +115,12 @@ class Collector:
         """Gives each test a unique id that starts with the plan's file, whatever pytest's rootdir is."""
         tests = {}
         seen: Counter[str] = Counter()
+        redactor = Redactor(os.environ)
         for item in items:
             if all(node.path != self._path for node in item.listchain()):  # a plugin added it
                 continue
             test = printable(f"{self._task.file}::{item.nodeid.partition('::')[2] or item.name}")
+            test = redactor.test_id(test)
             seen[test] += 1
             if seen[test] > 1:
                 test += f" #{seen[test]}"
