@@ -141,3 +141,18 @@ def test_a_branch_s_name_does_not_make_an_unknown_engine_trusted(name):
     assert not is_untrusted({name: "main"})
     for known in ("BUILD_TAG", "GITHUB_ACTIONS", "GITLAB_CI"):
         assert not is_untrusted({"CI": "true", name: "main", known: "true"})
+
+
+@pytest.mark.parametrize(
+    ("name", "actor", "untrusted"),
+    [
+        ("pull_request", "dependabot[bot]", True),
+        ("push", "dependabot[bot]", True),
+        ("schedule", "dependabot[bot]", False),
+        ("pull_request", "someone", False),
+    ],
+)
+def test_dependabots_runs_have_a_forks_rights(tmp_path, name, actor, untrusted):
+    (tmp_path / "event").write_text(json.dumps(pull(OURS) if name == "pull_request" else {}))
+    env = {"GITHUB_EVENT_NAME": name, "GITHUB_EVENT_PATH": str(tmp_path / "event"), "GITHUB_ACTOR": actor}
+    assert is_untrusted(env) == untrusted

@@ -55,6 +55,24 @@ def test_actions_artifacts_are_a_history_that_no_pull_request_can_forge(life, hu
     assert len(hub.downloads) == downloads == 3
 
 
+def test_a_fetch_takes_most_records_from_the_last_runs_own_fetch(life, hub):
+    records = {}
+    for number in range(22):
+        run = hub.add_run(life.commit(), event="push", branch="main")
+        if number == 21:
+            hub.add_artifact(run, "gpulane-recent-runs", dict(list(records.items())[:-1]))  # one came late
+        record = artifact(life, {})
+        records |= record
+        hub.add_artifact(run, "gpulane-history", record)
+    hub.add_artifact(hub.add_run("f" * 40, branch="main", fork="other/ops"), "gpulane-recent-runs", {})
+
+    commands.fetch("github:acme/ops", life.folder / "copy", None, "main")
+
+    fetched = {f"gpulane-history/{path.name}": path.read_bytes() for path in life.folder.glob("copy/*")}
+    assert fetched == dict(list(records.items())[2:])
+    assert len(hub.exchanges) == 5
+
+
 def test_github_being_down_or_having_no_token_fails_no_run(life, hub, monkeypatch):
     life.commit()
     life.history = "github:acme/ops"

@@ -59,6 +59,14 @@ def test_linters_accept_the_workflows(repository, everything):
             assert "${{" not in script
 
 
+def test_no_run_replaces_another_that_waits_to_be_published(repository):
+    init(repository, "github", source="git+https://example.org/gpulane@v1")
+    text = (repository / ".github/workflows/gpulane-publish.yml").read_text()
+
+    # A concurrency group keeps only the newest of the runs that wait. act has no groups.
+    assert "github.event.workflow_run.id }}" in re.search(r"group: .*", text)[0]
+
+
 def test_a_passing_fault_is_rerun_with_the_same_build_and_turns_green(actions, repository, hub, marks):
     init(repository, "github", rerun=True)
     hub.add_pull(7, commit(repository))

@@ -6,7 +6,8 @@ import pytest
 
 from support.cli import write_files
 from support.engines.jenkinsfile import run_jenkinsfile
-from support.engines.machine import commit, git, init, quick_install
+from support.engines.machine import commit, git, init, new_repository, quick_install
+from support.jenkins import TOKEN, USER, Jenkins
 
 AGENTS = {"any": [], "gpu-1": ["big", "linux"], "gpu-2": ["big", "linux"]}
 ONE_COMMAND = 'version = 1\n[suite.smoke]\ncommand = "true"\n'
@@ -20,8 +21,8 @@ container.secrets = ["HF_TOKEN"]
 IMAGE_SECRETS = {"REGISTRY_USER": "ci", "REGISTRY_PASSWORD": "secret", "HF_TOKEN": "token"}
 
 # Checked against the script security plugin's list of what the sandbox allows. Check any that you add.
-SANDBOX_METHODS = {"add", "call", "collect", "containsAll", "each", "every", "join", "toString", "trim"}
-SANDBOX_METHODS |= {"randomUUID"}
+SANDBOX_METHODS = {"add", "call", "collect", "each", "every", "join", "toString", "trim"}
+SANDBOX_METHODS |= {"any", "currentTimeMillis", "randomUUID"}
 
 
 def secrets_of(command):
@@ -32,7 +33,7 @@ def secrets_of(command):
 def build(repository, tmp_path, hub, marks):
     """Builds a pull request with these changes, which main has moved on from."""
 
-    def run(changes=None, env=None, agents=AGENTS, **options):
+    def run(changes=None, env=None, agents=AGENTS, credentials=None, **options):
         commit(repository)
         git(repository, "checkout", "--quiet", "-B", "topic")
         hub.add_pull(7, commit(repository, changes))
@@ -59,6 +60,7 @@ def build(repository, tmp_path, hub, marks):
                 "gpulane-github": ["ci", hub.env["GITHUB_TOKEN"]],
                 "REGISTRY_PASSWORD": ["ci", "secret"],
                 "HF_TOKEN": "token",
+                **(credentials or {}),
             },
             watched=[*IMAGE_SECRETS, "GITHUB_TOKEN"],
             **options,
@@ -137,6 +139,79 @@ def test_an_aborted_build_of_a_branch_reports_what_it_has(build, repository, hub
     assert (done.result, done.properties, done.caught) == ("ABORTED", [], []), done.log
     assert [case["failed"] for case in done.junit] == [False, True]
     assert [check["head_sha"] for check in hub.checks] == [git(repository, "rev-parse", "main")]
+
+
+def test_a_build_of_the_head_alone_knows_its_changed_paths(build, repository):
+    docs = '[suite.docs]\ncommand = "false"\non = ["path:docs", "path:other.txt"]'
+    write_files(repository, {"gpulane.toml": f'{ONE_COMMAND}on = "path:src"\n{docs}'})
+    init(repository, "jenkins")
+
+    done = build({"src/ops.py": ""}, merges=False)
+
+    assert (done.result, done.stages) == ("SUCCESS", ["plan", "local-smoke", "report"]), done.log
+
+
+def test_a_rerun_may_return_to_the_built_in_node(build, repository):
+    write_files(repository, {"gpulane.toml": "version = 1\n" + OUTAGE})
+    init(repository, "jenkins", runner="linux", rerun=True)
+
+    done = build(agents={"built-in": ["linux"]})
+
+    assert [run["agent"] for run in done.ran("gpulane run")] == ["built-in"] * 2, done.log
+
+
+def test_private_submodules_are_fetched_but_not_for_a_fork(build, repository, tmp_path):
+    commit(new_repository(tmp_path / "private", {"kernel.h": ""}))
+    git(repository, "-c", "protocol.file.allow=always", "submodule", "add", str(tmp_path / "private"), "deps")
+    write_files(repository, {"gpulane.toml": ONE_COMMAND.replace("true", "test -f deps/kernel.h")})
+    init(repository, "jenkins")
+
+    # A fork could point a submodule at a server of its own, which would then be sent the credentials.
+    assert "Could not check out" in build(env={"CHANGE_FORK": "stranger"}).log
+    done = build()
+
+    assert done.result == "SUCCESS", done.log
+
+
+def test_labels_that_nothing_serves_end_at_once_and_others_at_the_limit(build, repository, tmp_path):
+    targets = "".join(
+        f'[target.{name}]\narch = "cpu"\nrunner = {labels}\n'
+        for name, labels in {"typo": ["big", "linx"], "full": ["cloud"], "fine": ["big"]}.items()
+    )
+    write_files(repository, {"gpulane.toml": f'queue_timeout = "90m"\n{ONE_COMMAND}{targets}'})
+    assert "gpulane-jenkins" in init(repository, "jenkins")
+
+    with Jenkins() as jenkins:
+        jenkins.add_node("gpu-1", "big", "linux")
+        jenkins.cloud_labels = ["cloud"]
+        jenkins.add_job("ops/PR-7")
+        done = build(
+            env={"JENKINS_URL": jenkins.url, "JOB_URL": jenkins.job_url("ops/PR-7")},
+            credentials={"gpulane-jenkins": [USER, TOKEN]},
+        )
+
+    assert (done.result, done.waited, done.report["verdict"]) == ("FAILURE", [90], "infra"), done.log
+    assert {job["id"]: job["verdict"] for job in done.report["jobs"]}["fine-smoke"] == "passed"
+    found = {finding["jobs"][0]: finding for finding in done.report["findings"]}
+    assert {finding["cause"] for finding in found.values()} == {"no-runner"}
+    assert "big, linx" in found["typo-smoke"]["summary"]
+    assert "cloud" in found["full-smoke"]["summary"]
+
+
+def test_history_is_read_from_a_controller_that_needs_a_login(build, repository):
+    write_files(repository, {"gpulane.toml": ONE_COMMAND + 'on = "main"'})
+    said = init(repository, "jenkins")
+
+    with Jenkins() as jenkins:
+        jenkins.add_job("ops/PR-7")
+        done = build(
+            env={"JENKINS_URL": jenkins.url, "JOB_URL": jenkins.job_url("ops/PR-7")},
+            credentials={"gpulane-jenkins": [USER, TOKEN]},
+        )
+
+    assert jenkins.asked("PR-7")
+    assert "Jenkins refused" not in done.log
+    assert "gpulane-jenkins" in said
 
 
 def test_a_broken_config_is_reported(build, repository, hub):

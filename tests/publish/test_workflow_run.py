@@ -155,6 +155,15 @@ def test_beside_a_real_failure_they_go_one_by_one(desk, hub):
     assert restarted(hub) == [["b-ops"], ["c-ops"]]
 
 
+@pytest.mark.parametrize(("workflow", "expected"), [("gpulane", [["a-ops", "b-ops"]]), ("CI", [])])
+def test_if_one_job_is_refused_all_go_where_a_rerun_keeps_real_failures(desk, hub, workflow, expected):
+    hub.reruns_called_jobs = False
+    run = run_with(hub, ["a-ops", "b-ops"], name=workflow)
+    outcome = desk.after_run(run, report(finding(jobs=("a-ops",)), network("b-ops")), rerun=True)
+    assert restarted(hub) == expected
+    assert outcome.rerun.result == ("started" if expected else "failed")
+
+
 def test_attempts_are_bounded(desk, hub):
     names = [f"t{number}-ops" for number in range(9)]
     run = run_with(hub, ["real-ops", *names])

@@ -55,6 +55,13 @@ def test_each_branch_is_a_job_read_in_full(jenkins, plugin):
     assert not jenkins.asked("consoleText|wfapi/log")
 
 
+@pytest.mark.parametrize("path", ["pipeline-overview", "pipeline-console"])
+def test_graph_view_is_found_at_its_earlier_addresses(jenkins, path):
+    jenkins.plugins, jenkins.graph_view_path = ["graph-view"], path
+    report = triage(jenkins.add_build(JOB, parallel(gfx942=BROKEN_TEST, b200=FINE)))
+    assert told(report) == [("test", "exception", ("gfx942",))]
+
+
 def test_the_command_leaves_a_report_to_publish(jenkins, tmp_path):
     stage = parallel(gfx942=BROKEN_TEST, b200=FINE)
     build = jenkins.add_build(JOB, stage, actions=[{"revision": {"pullHash": COMMIT}}])

@@ -17,6 +17,10 @@ def repository(full_name):
     return {"id": number, "name": name, "full_name": full_name, "owner": {"login": owner}}
 
 
+def _timestamp(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 class Repository:
     def __init__(self, site):
         self.web = f"{site}/{REPO}"
@@ -25,6 +29,7 @@ class Repository:
         self.jobs, self.artifacts, self.reruns = [], [], []
         self.annotations = {}  # by the id of a check run or job
         self.blobs = {}  # logs and archives, by the id of their job or artifact
+        self.reruns_called_jobs = True  # users report that GitHub refuses one job of a called workflow
         self._ids = itertools.count(1000)
 
     def new_id(self):
@@ -32,7 +37,7 @@ class Repository:
 
     def now(self):
         """Later at each call."""
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(1_800_000_000 + self.new_id()))
+        return _timestamp(1_800_000_000 + self.new_id())
 
     def add_commit(self, sha, parents=(BASE_SHA,)):
         self.commits.setdefault(sha, {"sha": sha, "parents": [{"sha": parent} for parent in parents]})
@@ -73,6 +78,8 @@ class Repository:
         self.runs[id] = {
             "id": id,
             "name": name,
+            "path": f".github/workflows/{name.replace(' ', '-')}.yml",
+            "created_at": self.now(),
             "display_title": "A change",
             "workflow_id": sum(name.encode()),
             "run_number": len(self.runs) + 1,
@@ -102,6 +109,9 @@ class Repository:
                 "name": name,
                 "status": "completed" if conclusion else "in_progress",
                 "conclusion": conclusion,
+                "runner_name": "a runner",
+                "labels": ["ubuntu-latest"],
+                "created_at": self.now(),
                 "started_at": self.now(),
                 "completed_at": self.now() if conclusion else None,
                 "html_url": f"{self.web}/actions/runs/{run}/job/{id}",
@@ -113,6 +123,18 @@ class Repository:
             lines = (f"2027-01-15T08:00:00.1234567Z {line}\n" for line in log.splitlines())
             self.blobs[id] = ("\ufeff" + "".join(lines)).encode()
         return id
+
+    def queue_job(self, run, name, labels, hours):
+        """Adds a job that has waited this long for a runner."""
+        self.add_job(run, name, None)
+        since = _timestamp(time.time() - hours * 3600)
+        self.jobs[-1].update(status="queued", runner_name=None, labels=labels, created_at=since)
+
+    def cancel_run(self, run):
+        for job in self.jobs_of(run):
+            if job["status"] != "completed":
+                job.update(status="completed", conclusion="cancelled", completed_at=_timestamp(time.time()))
+        self.finish_run(run, "cancelled")
 
     def start_attempt(self, run, names):
         """Jobs that are not run again are copied into the new attempt, with new ids and their old times."""

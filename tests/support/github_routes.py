@@ -217,8 +217,8 @@ def create_status(hub, request, sha):
 
 @route("GET", "/actions/runs")
 def runs(hub, request):
-    sha = request.query.get("head_sha")
-    found = [run for run in hub.runs.values() if sha in (None, run["head_sha"])]
+    keys = request.query.keys() & {"head_sha", "status", "event"}
+    found = [run for run in hub.runs.values() if all(run[key] == request.query[key] for key in keys)]
     return _page(hub, request, found[::-1][:1000], "workflow_runs")
 
 
@@ -297,7 +297,17 @@ def rerun_job(hub, request, id):
     found = _by(hub.jobs, id)
     if found["run_attempt"] != hub.runs[found["run_id"]]["run_attempt"]:
         raise Refusal(403, "Only jobs from the current attempt can be re-run")
+    if " / " in found["name"] and not hub.reruns_called_jobs:
+        raise Refusal(403, "This job cannot be re-run")
     return _rerun(hub, found["run_id"], [found["name"]])
+
+
+@route("POST", "/actions/runs/{run_id}/cancel", "actions")
+def cancel(hub, request, id):
+    if _found(hub.runs.get(id))["status"] == "completed":
+        raise Refusal(409, "Cannot cancel a workflow run that is completed.")
+    hub.cancel_run(id)
+    return Reply(202, {})
 
 
 @route("GET", "/actions/artifacts")

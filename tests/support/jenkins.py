@@ -140,6 +140,8 @@ class Jenkins:
         self.jobs, self.nodes, self.queue, self.requests = {}, {}, {}, []
         self.queue_fate = "start"  # or "at-once", "cancel", "wait", "forget"
         self.merges_duplicates = False
+        self.cloud_labels = []  # those with which a cloud can start an agent
+        self.graph_view_path = "stages"
         self._faults, self._crumbs = [], {}
         self._sessions = itertools.count(1)
         self._closed = threading.Event()
@@ -236,6 +238,8 @@ class Jenkins:
             case ["blue", "rest", "organizations", "jenkins", *rest] if "blue-ocean" in self.plugins:
                 name, (_, number, _, *rest) = _take_name(rest, "pipelines")
                 return _blue_ocean(self._build(name, number), rest, request.query)
+            case ["label", expression, "api", "json"]:
+                return self._label(set(re.findall(r'"([^"]*)"', expression)))
         name, rest = _take_name(parts, "job")
         if rest == ["api", "json"]:
             return self._job(name, request.query)
@@ -295,6 +299,10 @@ class Jenkins:
             return Answer(404)
         return {"why": None, "cancelled": False, "executable": {"number": item["build"].number}}
 
+    def _label(self, wanted):
+        nodes = [{"nodeName": name} for name, node in self.nodes.items() if wanted <= {name, *node["labels"]}]
+        return {"nodes": nodes, "clouds": [{}] if wanted <= set(self.cloud_labels) else []}
+
     def _computers(self):
         built_in = {"labels": ("built-in",), "connected": True, "reason": None}
         computers = [
@@ -329,7 +337,7 @@ class Jenkins:
                 return build.artifacts["/".join(path)]
             case ["execution", "node", id, "log", "logText", "progressiveText"] if build.node(id).log:
                 return _progressive(build.node(id).log, query)
-            case ["stages", what] if build.stages and "graph-view" in self.plugins:
+            case [self.graph_view_path, what] if build.stages and "graph-view" in self.plugins:
                 return _graph_view(build, what, query)
             case [*node, "wfapi", what] if build.stages and "stage-view" in self.plugins:
                 return _stage_view(build, build.node(node[2]) if node else None, what)

@@ -7,6 +7,11 @@ import org.codehaus.groovy.control.CompilerConfiguration
 
 class AgentLost extends IOException {}
 
+// A `node` step that no agent takes. Branches beside it go on.
+class Queued extends Error {
+    Queued(String label) { super("the build would wait for ever for $label".toString()) }
+}
+
 class Aborted extends InterruptedException {}
 
 class StepFailed extends IOException {
@@ -16,11 +21,14 @@ class StepFailed extends IOException {
 class Steps {
     Map scenario
     Map env
-    Map seen = [result: 'SUCCESS', stages: [], commands: [], junit: [], properties: [], caught: []]
-    String scm = 'the repository'
+    Map seen = [result: 'SUCCESS', stages: [], commands: [], junit: [], properties: [], caught: [], waited: []]
+    Map scm
+    long now = 0
     private Set offline = []
     private String agentName
     private File folder
+    private Map pod
+    private String image
     private int checkouts = 0
 
     // What needs no agent
@@ -34,13 +42,28 @@ class Steps {
     def nonresumable() { NotSerializableException }
     def string(Map options) { options }
     def usernamePassword(Map options) { options }
+    def scmGit(Map options) { options }
+    def cloneOption(Map options) { [cloneOption: options] }
+    def submodule(Map options) { [submodule: options] }
+    def containerTemplate(Map options) { options }
 
     def parallel(Map branches) {
         def errors = []
-        for (branch in branches.values()) {
-            try { branch() } catch (Aborted abort) { throw abort } catch (IOException failure) { errors << failure }
+        def queued = null
+        for (branch in branches.values().findAll { it instanceof Closure }) {
+            try { branch() } catch (Queued waiting) { queued = waiting } catch (IOException failure) { errors << failure }
+            if (errors && branches.failFast) throw errors[0]
         }
-        if (errors) throw errors[0]
+        if (queued || errors) throw queued ?: errors[0]
+    }
+
+    def waitUntil(Map options, Closure condition) {
+        int minutes = 0
+        for (; !condition(); minutes++) {
+            assert minutes < 10000: 'the build would wait for ever'
+            now += 60000
+        }
+        if (minutes) seen.waited << minutes
     }
 
     def retry(Map options, Closure body) {
@@ -85,19 +108,40 @@ class Steps {
 
     // Agents
 
-    List nodesByLabel(Map options) {
+    // As in Jenkins.getLabel: quotes at both ends are dropped, and what then does not parse is a single label.
+    private List online(String label) {
+        def text = label ==~ /".*"/ ? label[1..-2] : label
         scenario.agents.findAll { name, labels ->
-            def truth = options.label.replaceAll(/"([^"]*)"|[\w.-]+/) { all, quoted -> (quoted ?: all) in labels + name }
-            !(name in offline) && (!truth || Eval.me(truth))
+            def truth = text.replaceAll(/"([^"]*)"|[\w.-]+/) { all, quoted -> (quoted ?: all) in labels + name }
+            def parses = !(truth =~ /"|(true|false)\s*(true|false)/)
+            !(name in offline) && (parses ? !truth || Eval.me(truth) : text in labels)
         }.keySet().sort()
     }
 
+    // The built-in node's name is empty, though NODE_NAME holds its label.
+    List nodesByLabel(Map options) { online(options.label).collect { it == 'built-in' ? '' : it } }
+
     def node(String label, Closure body) {
         assert agentName == null: 'one executor is held while another is awaited'
-        agentName = nodesByLabel(label: label)[0]
-        assert agentName: "the build would wait for ever for $label"
+        agentName = pod && label == getPOD_LABEL() ? label : online(label)[0]
+        if (!agentName) throw new Queued(label)
         folder = new File(scenario.home, "$agentName/work space")
         try { withEnv(['NODE_NAME=' + agentName, 'WORKSPACE=' + folder], body) } finally { agentName = null }
+    }
+
+    // The Kubernetes plugin. A container is this machine, and its image is only noted.
+
+    def podTemplate(Map options, Closure body) {
+        pod = options
+        try { withEnv(['KUBERNETES_SERVICE_HOST=127.0.0.1'], body) } finally { pod = null }
+    }
+
+    String getPOD_LABEL() { "pod-${pod.inheritFrom}" }
+
+    def container(String name, Closure body) {
+        assert env.PATH == scenario.env.PATH: "the agent's PATH would replace the image's"
+        image = pod.containers.find { it.name == name }.image
+        try { body() } finally { image = null }
     }
 
     private File here() {
@@ -124,15 +168,27 @@ class Steps {
         new JsonSlurper().parse(file(options.file))
     }
 
-    // Like Jenkins, merges a pull request on the agent, which gives another commit each time.
-    def checkout(String source) {
-        def settings = ['FROM=' + scenario.repository, "GIT_COMMITTER_DATE=${1700000000 + ++checkouts} +0000".toString()]
-        withEnv(settings) {
-            assert !execute('''
-                git init -q; git fetch -q "$FROM" '+refs/heads/*:refs/remotes/origin/*'
-                git checkout -qf --detach "origin/${CHANGE_BRANCH:-$BRANCH_NAME}"
-                [ -z "$CHANGE_TARGET" ] || git merge -q --no-edit "origin/$CHANGE_TARGET"
-            ''', false).code
+    // GitHub Branch Source fetches a pull request's base only if it is set to merge, which gives another commit
+    // each time. Credentials reach git only inside this step. Here they are its leave to clone local submodules.
+    def checkout(Map options) {
+        def source = options.scm ?: options
+        def remote = source.userRemoteConfigs[0]
+        def modules = source.extensions?.findResult { it.submodule }
+        def merges = source.is(scm) && scenario.merges && env.CHANGE_TARGET
+        def settings = [
+            FROM: remote.url, REFSPEC: remote.refspec, REVISION: source.branches[0].name, BASE: merges ? env.CHANGE_TARGET : '',
+            GIT_COMMITTER_DATE: "${1700000000 + ++checkouts} +0000", MODULES: modules ? 'yes' : '',
+            ALLOWED: modules?.parentCredentials && remote.credentialsId == 'git' ? 'always' : 'never',
+        ]
+        withEnv(settings.collect { name, value -> "$name=$value".toString() }) {
+            def done = execute('''
+                git init -q; git fetch -q "$FROM" "$REFSPEC"
+                git checkout -qf --detach "$REVISION"
+                [ -z "$BASE" ] || git fetch -q "$FROM" "+refs/heads/$BASE:refs/remotes/origin/$BASE"
+                [ -z "$BASE" ] || git merge -q --no-edit "origin/$BASE"
+                [ -z "$MODULES" ] || git -c "protocol.file.allow=$ALLOWED" submodule update -q --init --recursive
+            ''', false)
+            if (done.code) error('Could not check out')
         }
         [GIT_URL: scenario.env.REMOTE_URL]
     }
@@ -143,7 +199,7 @@ class Steps {
         assert options.script instanceof String: 'a value was spliced into a shell command'
         def done = execute(options.script, options.returnStdout as boolean)
         def variables = env.findAll { name, value -> name.startsWith('LANE_') || name in scenario.watched }
-        seen.commands << [script: options.script, agent: agentName, env: variables, code: done.code]
+        seen.commands << [script: options.script, agent: agentName, image: image, env: variables, code: done.code]
         def mishap = scenario.mishaps.find { it.times && options.script.contains(it.during) }
         if (mishap) {
             mishap.times--
@@ -214,6 +270,10 @@ class Steps {
 def scenario = new JsonSlurper().parse(new File(args[0]), 'UTF-8')
 def settings = new CompilerConfiguration(scriptBaseClass: DelegatingScript.name, sourceEncoding: 'UTF-8')
 def build = new Steps(scenario: scenario, env: new HashMap(scenario.env))
+def branch = scenario.env.CHANGE_BRANCH ?: scenario.env.BRANCH_NAME
+def remote = [url: scenario.repository, credentialsId: 'git', refspec: "+refs/heads/$branch:refs/remotes/origin/$branch"]
+build.scm = [userRemoteConfigs: [remote], branches: [[name: "origin/$branch"]]]
+System.metaClass.static.currentTimeMillis = { -> build.now }
 DelegatingScript jenkinsfile = new GroovyShell(settings).parse(new File(scenario.jenkinsfile))
 jenkinsfile.setDelegate(build)
 try {

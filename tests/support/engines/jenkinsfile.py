@@ -16,10 +16,11 @@ class Build:
     archive: Path
     result: str
     stages: list
-    commands: list  # each: script, agent, env, code
+    commands: list  # each: script, agent, image, env, code
     junit: list  # each: name, failed
     properties: list
     caught: list
+    waited: list  # minutes
 
     @property
     def report(self):
@@ -29,7 +30,7 @@ class Build:
         return [command for command in self.commands if text in command["script"]]
 
 
-def run_jenkinsfile(jenkinsfile, home, *, agents, env, credentials, mishaps=(), watched=()):
+def run_jenkinsfile(jenkinsfile, home, *, agents, env, credentials, mishaps=(), watched=(), merges=True):
     """`agents`: name -> labels. A mishap has `during` (part of a script), `kind` and `times`."""
     home.mkdir(parents=True, exist_ok=True)
     for earlier in ("stashes", "archive"):
@@ -43,6 +44,7 @@ def run_jenkinsfile(jenkinsfile, home, *, agents, env, credentials, mishaps=(), 
         "credentials": credentials,
         "mishaps": mishaps,
         "watched": watched,
+        "merges": merges,
     }
     (home / "scenario.json").write_text(json.dumps(scenario))
     java = {
