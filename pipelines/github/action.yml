@@ -14,4 +14,10 @@ runs:
 <% include "install.sh" %>
 <% endfilter %>
         echo "$LANE_TOOLS/bin" >> "$GITHUB_PATH"
+        # In a container, the runner translates only the first line of a path that it is given.
+        echo "LANE_TEMP=$RUNNER_TEMP" >> "$GITHUB_ENV"
+        # A container's user may not be the checkout's owner.
+        [ -O "$GITHUB_WORKSPACE" ] || git config --global --add safe.directory "$GITHUB_WORKSPACE" || true
+        # Docker-in-Docker sees only the runner's work folder.
+        [ -z "${KUBERNETES_SERVICE_HOST:-}" ] || echo "GPULANE_CACHE_DIR=${GPULANE_CACHE_DIR:-$LANE_TOOLS/cache}" >> "$GITHUB_ENV"
         echo "::endgroup::"

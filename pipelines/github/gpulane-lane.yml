@@ -1,4 +1,4 @@
-<% from "github/macros.yml" import defaults, download, secrets as pass_secrets, set_up, upload %>
+<% from "github/macros.yml" import defaults, download, in_container, secrets as pass_secrets, set_up, upload %>
 <% macro keep_results(name) %>
       - name: Hand on the results
         if: always()
@@ -6,8 +6,8 @@
         with:
           name: gpulane-results-${{ inputs.plan }}-<%= name %>${{ github.run_attempt }}
           path: |
-            ${{ runner.temp }}/results/attempts
-            ${{ runner.temp }}/results/logs
+            ${{ env.LANE_TEMP || runner.temp }}/results/attempts
+            ${{ env.LANE_TEMP || runner.temp }}/results/logs
 <%- endmacro %>
 <% macro prepare(title, command, condition="") %>
       - name: <%= title %>
@@ -20,6 +20,29 @@
         run: |
           read -ra targets <<< "$LANE_TARGETS"
           exec gpulane <%= command %> --plan "$RUNNER_TEMP/results/plan.json" --out "$RUNNER_TEMP/results" "${targets[@]/#/--target=}"
+<%- endmacro %>
+<% macro hand_on_build() %>
+      # The name has no attempt in it, so that a rerun of a test job finds it.
+      - name: Hand on the image's digest and the build
+        uses: <%= upload %>
+        with:
+          name: gpulane-ready-${{ fromJSON(inputs.lane).name }}
+          path: |
+            ${{ env.LANE_TEMP }}/results/plan.json
+            ${{ env.LANE_TEMP }}/results/images
+            ${{ env.LANE_TEMP }}/results/builds
+          overwrite: true
+<%- endmacro %>
+<% macro reference(image) %>fromJSON(needs.prepare.outputs.images || '{}')[<%= image %>].reference<% endmacro %>
+<% macro in_own_image(image) %>
+    container:
+      image: ${{ <%= reference(image) %> || '<%= container %>' }} # zizmor: ignore[unpinned-images] it is a digest
+<%- if in_image.login %>
+
+      credentials: >-
+        ${{ fromJSON(<%= image %> && <%= in_image.login[1] %>
+        && format('{{"username":{0},"password":{1}}}', toJSON(<%= in_image.login[0] %>), toJSON(<%= in_image.login[1] %>)) || '{}') }}
+<%- endif %>
 <%- endmacro %>
 # Written by `gpulane init`. gpulane.yml calls this once for each lane of the plan.
 name: gpulane lane
@@ -52,11 +75,15 @@ jobs:
     name: prepare
     if: ${{ !cancelled() && fromJSON(inputs.lane).prepare[0] }}
     runs-on: <%= runner | yaml %> # needs no GPU, but the disk and the cores for your images and builds
-    timeout-minutes: 1440
+    timeout-minutes: 1440<%= in_container(container) %>
     permissions:
       contents: read
 <% if secrets.github_token %>
       packages: write # to push images
+<% endif %>
+<% if in_image.tests %>
+    outputs:
+      images: ${{ steps.images.outputs.images }}
 <% endif %>
     env:
       LANE_TARGETS: ${{ join(fromJSON(inputs.lane).prepare, ' ') }}
@@ -69,31 +96,67 @@ jobs:
           path: ${{ runner.temp }}/results
 <%= prepare("Doctor", "doctor --no-gpus") %>
 <%= prepare("Image", "image") %>
-<%= prepare("Build", "build", "fromJSON(inputs.lane).build") %>
-      # The name has no attempt in it, so that a rerun of a test job finds it.
-      - name: Hand on the image's digest and the build
-        uses: <%= upload %>
-        with:
-          name: gpulane-ready-${{ fromJSON(inputs.lane).name }}
-          path: |
-            ${{ runner.temp }}/results/plan.json
-            ${{ runner.temp }}/results/images
-            ${{ runner.temp }}/results/builds
-          overwrite: true
+<%= prepare("Build", "build", "fromJSON(inputs.lane).build" ~ (" && !fromJSON(inputs.lane).build_image" if in_image.builds else "")) %>
+<% if in_image.tests %>
+      - name: Name the images that jobs start in
+        id: images
+        run: |
+          images='"":{}'
+          for file in "$RUNNER_TEMP"/results/images/*.image.json; do
+            [ ! -f "$file" ] || images+=",\"$(basename "$file" .image.json)\":$(tr -d '\n' < "$file")"
+          done
+          echo "images={$images}" >> "$GITHUB_OUTPUT"
+<% endif %>
+<%= hand_on_build() %>
 <%= keep_results("${{ fromJSON(inputs.lane).name }}@prepare-") %>
 
+<% if in_image.builds %>
+  # A build whose targets all have `in_image` runs inside its image too, and so needs no Docker.
+  build:
+    name: prepare build
+    needs: prepare
+    if: ${{ !cancelled() && needs.prepare.result == 'success' && fromJSON(inputs.lane).build_image }}
+    runs-on: <%= runner | yaml %> # needs no GPU, but the disk and the cores for your builds
+    timeout-minutes: 1440
+<%= in_own_image("fromJSON(inputs.lane).build_image") %>
+    permissions:
+      contents: read
+<% if secrets.github_token %>
+      packages: read # to pull images
+<% endif %>
+    env:
+      LANE_TARGETS: ${{ join(fromJSON(inputs.lane).prepare, ' ') }}
+      GPULANE_IMAGE: ${{ <%= reference("fromJSON(inputs.lane).build_image") %> }}
+    steps:
+<%= set_up(submodules) %>
+      - name: Get the plan and the image's digest
+        uses: <%= download %>
+        with:
+          name: gpulane-ready-${{ fromJSON(inputs.lane).name }}
+          path: ${{ runner.temp }}/results
+<%= prepare("Build", "build") %>
+<%= hand_on_build() %>
+<%= keep_results("${{ fromJSON(inputs.lane).name }}@build-") %>
+
+<% endif %>
   test:
     name: ${{ matrix.job.name }}
-    needs: prepare
+    needs: <%= "[prepare, build]" if in_image.builds else "prepare" %>
     if: >-
       !cancelled() && fromJSON(inputs.lane).jobs[0]
       && (needs.prepare.result == 'success' || !fromJSON(inputs.lane).prepare[0])
+<% if in_image.builds %>
+      && (needs.build.result == 'success' || !fromJSON(inputs.lane).build_image)
+<% endif %>
     strategy:
       fail-fast: false
       matrix:
         job: ${{ fromJSON(inputs.lane).jobs }}
     runs-on: ${{ matrix.job.runner[0] && matrix.job.runner || '<%= runner %>' }}
-    timeout-minutes: 1440 # set `job_timeout` in gpulane.toml, which also says what hung
+    timeout-minutes: 1440 # set `job_timeout` in gpulane.toml, which also says what hung<%= "" if in_image.tests else in_container(container) %>
+<% if in_image.tests %>
+<%= in_own_image("matrix.job.image") %>
+<% endif %>
     permissions:
       contents: read
 <% if secrets.github_token %>
@@ -125,6 +188,9 @@ jobs:
       - name: Test
         env:
           LANE_JOBS: ${{ join(matrix.job.ids, ' ') }}<%= pass_secrets(secrets.for_testing) %>
+<% if in_image.tests %>
+          GPULANE_IMAGE: ${{ <%= reference("matrix.job.image") %> }}
+<% endif %>
         run: |
           read -ra ids <<< "$LANE_JOBS"
           set -- "${ids[@]/#/--job=}"

@@ -1,4 +1,4 @@
-<% from "github/macros.yml" import download, set_up %>
+<% from "github/macros.yml" import download, in_container, set_up %>
 # Written by `gpulane init`. GitHub runs this from the default branch, so it starts to work once it is merged.
 name: gpulane publish
 
@@ -11,15 +11,16 @@ on: # zizmor: ignore[dangerous-triggers]
 
 permissions: {}
 
+# A group keeps only one waiting run, so a wider group would leave some commits with no check.
 concurrency:
-  group: gpulane-publish-${{ github.event.workflow_run.head_repository.full_name }}-${{ github.event.workflow_run.head_branch }}
+  group: gpulane-publish-${{ github.event.workflow_run.id }}
   cancel-in-progress: false
 
 jobs:
   publish:
     name: publish
     runs-on: <%= runner | yaml %> # never a machine that keeps what pull requests leave on it
-    timeout-minutes: <%= 360 if rerun else 30 %>
+    timeout-minutes: <%= 360 if rerun else 30 %><%= in_container(container) %>
     permissions:
 <% if rerun %>
       actions: write # to read the run, and to rerun jobs

@@ -1,4 +1,4 @@
-<% from "github/macros.yml" import defaults, download, set_up, upload %>
+<% from "github/macros.yml" import defaults, download, in_container, set_up, upload %>
 <% macro fetch_history() %>
       - name: Get the history of recent runs
         continue-on-error: true
@@ -52,7 +52,7 @@ jobs:
   plan:
     name: plan
     runs-on: <%= runner | yaml %>
-    timeout-minutes: 30
+    timeout-minutes: 30<%= in_container(container) %>
     permissions:
       actions: read # for the history
       contents: read
@@ -110,7 +110,7 @@ jobs:
     needs: [plan, images, lanes]
     if: always()
     runs-on: <%= runner | yaml %>
-    timeout-minutes: 30
+    timeout-minutes: 30<%= in_container(container) %>
     permissions:
       actions: read # for the history
       contents: read
@@ -128,6 +128,12 @@ jobs:
         with:
           pattern: gpulane-results-${{ fromJSON(needs.plan.outputs.matrix).plan }}-*
           path: ${{ runner.temp }}/results
+      - name: Look for jobs that no runner took
+        if: needs.plan.result == 'success' && (contains(needs.*.result, 'cancelled') || contains(needs.*.result, 'failure'))
+        continue-on-error: true
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: exec gpulane pipeline unserved "$RUNNER_TEMP/report"
       - name: Report
         if: always()
         env:

@@ -31,3 +31,11 @@ defaults:
           <%= name %>: ${{ secrets.<%= name %> }} # zizmor: ignore[secrets-outside-env]
 <%- endfor %>
 <%- endmacro %>
+
+<% macro in_container(image) %>
+<% if image %>
+
+    container:
+      image: <%= image | yaml %> # zizmor: ignore[unpinned-images] as `gpulane init --container` named it
+<%- endif %>
+<%- endmacro %>

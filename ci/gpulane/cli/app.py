@@ -23,7 +23,7 @@ OWN_FAULT = 4
 COMMANDS = (
     *("triage", "run", "init"),
     *("plan", "shard", "doctor", "image", "build", "report", "publish", "shell"),
-    *("compare", "bisect", "pollution", "orphans", "history", "jenkins"),
+    *("compare", "bisect", "pollution", "orphans", "history", "jenkins", "pipeline"),
 )
 
 

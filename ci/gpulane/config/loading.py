@@ -12,8 +12,8 @@ from gpulane.config.rules import to_rules
 from gpulane.config.schema import CONFIG_VERSION, RootTable, json_schema
 from gpulane.config.suites import check_gpus, resolve_targets, to_suite
 from gpulane.config.syntax import parse_toml
-from gpulane.config.targets import to_targets
-from gpulane.model.config import Project
+from gpulane.config.targets import check_in_image, to_targets
+from gpulane.model.config import QUEUE_TIMEOUT, Project
 from gpulane.model.project import LOCAL_TARGET
 from gpulane.util.errors import InputError
 
@@ -55,6 +55,7 @@ def _to_project(root: RootTable, problems: Problems) -> Project:
     architectures = to_architectures(root.arch, problems)
     targets = to_targets(root.target, architectures, problems) or {LOCAL_TARGET.name: LOCAL_TARGET}
     _check_references(root, problems)
+    check_in_image(targets, root.image, root.build, problems)
     suites = {}
     for name, table in root.suite.items():
         suites[name] = resolve_targets(to_suite(name, table, problems), targets, problems)
@@ -72,6 +73,7 @@ def _to_project(root: RootTable, problems: Problems) -> Project:
         timings=tuple(root.timings),
         history=root.history.to_policy(),
         ignore_orphans=tuple(root.ignore_orphans),
+        queue_timeout=root.queue_timeout or QUEUE_TIMEOUT,
     )
 
 

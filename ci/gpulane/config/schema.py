@@ -12,7 +12,7 @@ from gpulane.config.history import HistoryTable
 from gpulane.config.images import BuildTable, ImageTable
 from gpulane.config.rules import RuleTable
 from gpulane.config.suites import Patterns, SuiteTable
-from gpulane.config.tables import Name, Strings, Table
+from gpulane.config.tables import Duration, Name, Strings, Table
 from gpulane.config.targets import TargetTable
 
 CONFIG_VERSION = 1
@@ -27,6 +27,8 @@ class RootTable(Table):
     """Files of test times, newest first, by which shards are balanced."""
     ignore_orphans: Patterns = []
     """Test files that no suite need run, as patterns like those of .gitignore."""
+    queue_timeout: Duration | None = None
+    """How long a job of the generated pipelines may wait for a runner. Default: 12 hours."""
     history: HistoryTable = HistoryTable()
     arch: dict[Name, ArchTable] = {}
     image: dict[Name, ImageTable] = {}

@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Annotated
 
+from msgspec import UNSET
 from pydantic import AfterValidator
 
 from gpulane.config.architectures import require_architecture
+from gpulane.config.images import BuildTable, ImageTable
 from gpulane.config.problems import Problems
 from gpulane.config.tables import Env, Name, OneOrMore, PositiveCount, Table, Text, Version
 from gpulane.model.project import Architecture, Target
@@ -36,6 +38,8 @@ class VariantTable(Table):
 
     image: Text | None = None
     """The [image.NAME] that jobs run in. Without one they run directly on the host."""
+    in_image: bool | None = None
+    """The CI engine starts its jobs inside the image, as Kubernetes runners do, so they need no Docker."""
     image_args: Env = {}
     """Build arguments that differ from the image's own."""
     build: Text | None = None
@@ -80,6 +84,7 @@ def _expand(name: str, table: TargetTable, arch: Architecture) -> list[Target]:
             variant_of=name if variants else None,
             arch=arch,
             image=variant.image or table.image,
+            in_image=(table.in_image if variant.in_image is None else variant.in_image) or UNSET,
             image_args=table.image_args | variant.image_args,
             build=variant.build or table.build,
             runner=tuple(variant.runner or table.runner),
@@ -89,3 +94,18 @@ def _expand(name: str, table: TargetTable, arch: Architecture) -> list[Target]:
         )
         for full_name, variant in (variants or {name: VariantTable()}).items()
     ]
+
+
+def check_in_image(
+    targets: Mapping[str, Target],
+    images: Mapping[str, ImageTable],
+    builds: Mapping[str, BuildTable],
+    problems: Problems,
+) -> None:
+    for target in (target for target in targets.values() if target.in_image):
+        key, build = ("target", target.variant_of or target.name, "in_image"), builds.get(target.build or "")
+        if not target.image:
+            problems.add(key, "needs an `image`; set that too, or remove it")
+        for name in dict.fromkeys((target.image, build.image if build else None)):
+            if name in images and not (images[name].ref or images[name].repository):
+                problems.add(key, f"runners must be able to pull image.{name}; give it a `repository`")

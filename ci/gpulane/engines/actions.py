@@ -11,6 +11,8 @@ from gpulane.model.planning import Change
 
 # Other events name a branch, but may have been set off by anyone, or test other code.
 _BRANCH_EVENTS = ("push", "schedule", "workflow_dispatch")
+# GitHub gives these, and pull requests, a fork's rights if Dependabot set them off, even on a rerun.
+_DEPENDABOT_EVENTS = ("push", "create", "deployment", "deployment_status")
 
 
 class Actions(Engine):
@@ -21,6 +23,7 @@ class Actions(Engine):
     variables = (
         *("GITHUB_SHA", "GITHUB_HEAD_REF", "GITHUB_REPOSITORY", "GITHUB_SERVER_URL", "GITHUB_WORKSPACE"),
         *("GITHUB_WORKFLOW", "GITHUB_RUN_NUMBER", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "JENKINS_URL"),
+        "GITHUB_ACTOR",
     )
 
     def context(self) -> BuildContext:
@@ -43,6 +46,7 @@ class Actions(Engine):
             head_branch=env["GITHUB_HEAD_REF"] or None,
             pipeline=env["GITHUB_WORKFLOW"],
             number=self._number("GITHUB_RUN_NUMBER"),
+            run_id=self._number("GITHUB_RUN_ID"),
             attempt=self._number("GITHUB_RUN_ATTEMPT"),
             name=run and f"{env['GITHUB_JOB'] or 'a job'} of run {run}",
             url=run and runs + run,
@@ -94,12 +98,15 @@ class Actions(Engine):
         return Origin(commit=self.env["GITHUB_SHA"], branch=branch)
 
     def _fork(self, event: Event, is_pull: bool, error: str) -> Fork:
+        name = self.env["GITHUB_EVENT_NAME"]
+        if self.env["GITHUB_ACTOR"] == "dependabot[bot]" and (is_pull or name in _DEPENDABOT_EVENTS):
+            return "yes"
         if pull := event.pull_request:
             return _compare(pull.head.repo, pull.base.repo)
         if run := event.workflow_run:
             return _compare(run.head_repository, run.repository)
         is_comment_on_pull = event.issue and event.issue.get("pull_request")
-        may_be_pull = error and self.env["GITHUB_EVENT_NAME"] not in _BRANCH_EVENTS
+        may_be_pull = error and name not in _BRANCH_EVENTS
         return "unknown" if is_pull or is_comment_on_pull or may_be_pull else "no"
 
 

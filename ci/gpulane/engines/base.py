@@ -27,7 +27,9 @@ class BuildContext(Data, frozen=True, kw_only=True):
     multibranch: bool = False  # each branch has a pipeline of its own
     pipeline: str = ""  # the workflow or Jenkins job, whose builds are numbered
     number: int = 0
+    run_id: int = 0  # on GitHub
     attempt: int = 0
+    controller: str = ""  # Jenkins' own address
     name: str = ""  # of this job, for people
     url: str = ""
     log_url: str = ""

@@ -44,6 +44,7 @@ class Jenkins(Engine):
             multibranch=bool(env["BRANCH_NAME"]),
             pipeline=env["JOB_NAME"] or build.rpartition("/")[0],
             number=self._number("BUILD_NUMBER"),
+            controller=root and f"{root.rstrip('/')}/",
             name=env["BUILD_TAG"],
             url=build and f"{build}/",
             log_url=build and f"{build}/console",

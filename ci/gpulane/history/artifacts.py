@@ -101,10 +101,12 @@ class ArtifactStore:
 def _from_github(repo: str, policy: HistoryPolicy, branch: str | None) -> Iterator[_Upload]:
     from gpulane.clients.github import artifacts
     from gpulane.clients.github.client import Client
+    from gpulane.history.fetched_records import FetchedRecords
 
     client = Client.from_env(os.environ, repo)
     own = detect_engine().context().head_branch
     taken: Counter[str] = Counter()
+    fetched: FetchedRecords | None = None
     for artifact in islice(artifacts.named(client, ARTIFACT_NAME), MOST_LISTED):
         run = artifact.workflow_run
         if run is None or artifact.from_fork:
@@ -113,7 +115,12 @@ def _from_github(repo: str, policy: HistoryPolicy, branch: str | None) -> Iterat
         taken[run.head_branch] += 1
         most = RUNS_PER_BRANCH if is_base else RUNS_OF_THIS_CHANGE * (run.head_branch == own)
         if taken[run.head_branch] <= most:
+            download: Callable[[], Mapping[str, bytes]]
             download = partial(artifacts.read_files, client, artifact, limit=HISTORY_ARTIFACT)
+            if branch and is_base:
+                if fetched:
+                    download = partial(fetched.files_of, artifact)
+                fetched = fetched or FetchedRecords(client, run.id)
             yield _Upload(str(artifact.id), download, partial(_is_at, run.head_branch, run.head_sha))
         if branch and taken[branch] >= RUNS_PER_BRANCH:
             return

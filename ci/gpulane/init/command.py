@@ -1,5 +1,6 @@
 """`gpulane init`: writes a config and a pipeline, and overwrites nothing."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,12 @@ from pathlib import Path
 
 from gpulane.config.loading import parse_project
 from gpulane.config.project import DEFAULT_CONFIG, load_project
-from gpulane.init.needs import Secrets, may_test_submodules, secrets_of, triggers_of
+from gpulane.init.needs import Secrets, in_image_needs, may_test_submodules, secrets_of, triggers_of, watches_queue
 from gpulane.init.source import InstallSource, choose_source
 from gpulane.init.survey import draft_config, submodules, survey_project
 from gpulane.init.templates import render
 from gpulane.model.config import Project
+from gpulane.model.references import parse_reference
 from gpulane.util import git
 from gpulane.util.errors import InputError
 from gpulane.util.escape import one_line
@@ -34,6 +36,7 @@ class InitRequest:
     runner: str | None = None
     source: str | None = None
     rerun: bool = False
+    container: str | None = None
 
     @property
     def on_github(self) -> bool:
@@ -51,6 +54,9 @@ def initialise(request: InitRequest) -> Iterator[str]:
     modules = [top / path for path in submodules(top)]
     values = {
         "folder": "" if root == top else _folder(root, top),
+        "container": _container(request),
+        "in_image": in_image_needs(project),
+        "queue_minutes": math.ceil(project.queue_timeout / 60),
         "rerun": request.rerun,
         "runner": _runner(request),
         "secrets": secrets,
@@ -60,6 +66,8 @@ def initialise(request: InitRequest) -> Iterator[str]:
         "triggers": triggers_of(project, branch),
     }
     templates = _GITHUB_FILES if request.on_github else {_jenkinsfile(top): "Jenkinsfile"}
+    if request.on_github and watches_queue(project):
+        templates = templates | {".github/workflows/gpulane-queue.yml": "github/gpulane-queue.yml"}
     files |= {top / name: render(template, **values) for name, template in templates.items()}
     if source.wheel:
         files[top / source.requirement] = source.wheel
@@ -103,6 +111,17 @@ def _runner(request: InitRequest) -> str:
     if not re.fullmatch(allowed, request.runner):
         raise InputError(f"--runner {request.runner!r}: give one label, such as linux-large")
     return request.runner
+
+
+def _container(request: InitRequest) -> str:
+    if request.container is None:
+        return ""
+    if not request.on_github:
+        raise InputError("--container is for GitHub Actions; on Jenkins, give --runner a pod template's label")
+    try:
+        return str(parse_reference(request.container))
+    except ValueError as error:
+        raise InputError(f"--container {error}") from None
 
 
 def _jenkinsfile(top: Path) -> str:
@@ -150,7 +169,10 @@ def _github_steps(secrets: Secrets) -> list[str]:
 
 
 def _jenkins_steps(secrets: Secrets, script: str) -> list[str]:
-    credentials = ["gpulane-github (user name and GitHub token)"]
+    credentials = [
+        "gpulane-github (user name and GitHub token)",
+        "gpulane-jenkins (a Jenkins user who may read this job, and an API token; history needs it)",
+    ]
     credentials += [
         f"{name} ({'user name and password' if name in secrets.logins else 'secret text'})"
         for name in secrets.for_preparing

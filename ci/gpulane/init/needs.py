@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpulane.model.config import Project
+from gpulane.model.github import GITHUB_QUEUE_SECONDS
 from gpulane.plan.triggers import MANUAL, asks_for
 from gpulane.util.errors import InputError
 from gpulane.util.patterns import fixed_folder
@@ -37,6 +38,40 @@ class Secrets:
     def stored(self) -> list[str]:
         """Lists the secrets that someone has to store in the CI engine."""
         return [name for name in self.for_preparing if name != "GITHUB_TOKEN"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InImage:
+    """Which jobs the engine must start inside their image."""
+
+    tests: bool
+    builds: bool
+    login: tuple[str, str] | None  # Actions' expressions for the user name and the password
+
+
+def in_image_needs(project: Project) -> InImage:
+    targets = [target for target in project.targets.values() if target.in_image]
+    builds = [project.builds[target.build] for target in targets if target.build]
+    images = filter(None, [*(target.image for target in targets), *(build.image for build in builds)])
+    logins = {project.images[name].login for name in images}
+    # A job has one login. With several, or a `password_command`, the cluster's pull secrets must serve.
+    login, expressions = logins.pop() if len(logins) == 1 else None, None
+    if login and login.password_env:
+        quoted = "'" + (login.username or "").replace("'", "''") + "'"
+        user = _expression(login.username_env) if login.username_env else quoted
+        expressions = (user, _expression(login.password_env))
+    return InImage(tests=bool(targets), builds=bool(builds), login=expressions)
+
+
+def _expression(variable: str) -> str:
+    is_runners = variable.startswith("GITHUB_")
+    return f"github.{variable.removeprefix('GITHUB_').lower()}" if is_runners else f"secrets.{variable}"
+
+
+def watches_queue(project: Project) -> bool:
+    """Tells whether a job on Actions could wait for a runner longer than the config allows."""
+    has_labels = any(target.runner for target in project.targets.values())
+    return has_labels and project.queue_timeout < GITHUB_QUEUE_SECONDS
 
 
 def triggers_of(project: Project, default_branch: str) -> Triggers:

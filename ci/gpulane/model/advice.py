@@ -13,6 +13,7 @@ _ACTIONS = {
     "infra/gpu-unavailable": "Machine owner: check the driver and the job's access to the GPUs.",
     "infra/gpu-hardware": "Machine owner: take the machine out of service, and check it. Retry elsewhere.",
     "infra/agent-lost": "Retry. If it recurs, machine owner: find out why the agent went away.",
+    "infra/no-runner": "CI owner: correct the `runner` labels, or add runners that have them.",
     "infra/workspace": "Machine owner: clean the workspace. A retry in a fresh one can pass.",
     "test/assertion": "Author: reproduce the failed check, then fix the code or the expectation.",
     "test/exception": "Author: reproduce the error and fix it, starting from the innermost frame.",
@@ -31,7 +32,7 @@ _ACTIONS = {
 _UNEXPLAINED = "Author: read the log around the evidence. Treat it as a real failure until it is explained."
 
 # Until someone acts, these fail alike on every machine.
-_LASTING = ("registry-auth", "image-missing", "credentials")
+_LASTING = ("registry-auth", "image-missing", "credentials", "no-runner")
 
 
 def default_action(verdict: Verdict, cause: str | None) -> str:

@@ -6,6 +6,8 @@ from gpulane.model.project import Architecture, Suite, Target
 from gpulane.model.rules import Rule
 from gpulane.util.data import Data
 
+QUEUE_TIMEOUT = 12 * 3600.0
+
 
 class Project(Data, frozen=True, kw_only=True):
     targets: dict[str, Target]
@@ -17,3 +19,4 @@ class Project(Data, frozen=True, kw_only=True):
     timings: tuple[str, ...] = ()  # relative to the root, newest first
     ignore_orphans: tuple[str, ...] = ()  # patterns of the test files that no suite need run
     history: HistoryPolicy = HistoryPolicy()
+    queue_timeout: float = QUEUE_TIMEOUT

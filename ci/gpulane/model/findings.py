@@ -22,6 +22,7 @@ CAUSES: dict[Verdict, tuple[str, ...]] = {
         "gpu-unavailable",
         "gpu-hardware",
         "agent-lost",
+        "no-runner",
         "workspace",
     ),
     "test": ("assertion", "exception", "crash", "timeout", "oom", "import", "regression"),

@@ -2,6 +2,9 @@
 
 from gpulane.util.data import Data
 
+MAIN_WORKFLOW = "gpulane.yml"
+GITHUB_QUEUE_SECONDS = 24 * 3600.0  # after which GitHub itself ends a job that no runner took
+
 
 class User(Data, frozen=True):
     login: str
@@ -68,6 +71,8 @@ class WorkflowRun(Data, frozen=True, kw_only=True):
     id: int
     head_sha: str
     name: str | None = None
+    path: str = ""  # of its workflow
+    created_at: str = ""
     display_title: str = ""
     workflow_id: int = 0
     run_number: int = 0
@@ -81,12 +86,20 @@ class WorkflowRun(Data, frozen=True, kw_only=True):
     pull_requests: tuple[EventPull | None, ...] | None = None  # empty for a fork
     html_url: str = ""
 
+    @property
+    def workflow_file(self) -> str:
+        return self.path.partition("@")[0].rpartition("/")[2]
+
 
 class WorkflowJob(Data, frozen=True, kw_only=True):
     id: int
     run_id: int
     name: str
+    status: str = ""
     conclusion: str | None = None
+    labels: tuple[str, ...] = ()
+    runner_name: str | None = None
+    created_at: str | None = None
     started_at: str | None = None
     completed_at: str | None = None
     html_url: str | None = None

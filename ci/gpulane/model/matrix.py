@@ -9,6 +9,7 @@ class Slot(Data, frozen=True, kw_only=True):
     name: str
     ids: tuple[str, ...]
     runner: tuple[str, ...]  # labels; empty: the pipeline's own runner
+    image: str = ""  # the name of the image that the engine must start it in
 
 
 class Lane(Data, frozen=True, kw_only=True):
@@ -17,6 +18,7 @@ class Lane(Data, frozen=True, kw_only=True):
     name: str
     prepare: tuple[str, ...]  # the targets whose images come first; empty: the jobs start at once
     build: bool = False  # whether a build follows the images
+    build_image: str = ""  # the name of the image that the engine must start the build in
     jobs: tuple[Slot, ...] = ()
 
 

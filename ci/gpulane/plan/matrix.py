@@ -1,7 +1,7 @@
 """Sorts a plan's jobs into lanes, within the number of jobs that a CI engine takes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpulane.model.matrix import Lane, Matrix, Slot
 from gpulane.model.plan import Job, Plan
@@ -25,17 +25,22 @@ def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
     groups = _by_preparation(plan, list(jobs))
     lanes = []
     for targets in groups:
-        slots = [_pack(jobs[target], counts[target], plan.targets[target].runner) for target in targets]
-        has_build = build_of(plan.builds, targets[0]) is not None
+        slots = [_pack(plan, jobs[target], counts[target]) for target in targets]
+        build = build_of(plan.builds, targets[0])
         lanes.append(
             Lane(
                 name=_name(targets),
-                prepare=tuple(targets) if has_build or image_of(plan.images, targets[0]) else (),
-                build=has_build,
+                prepare=tuple(targets) if build or image_of(plan.images, targets[0]) else (),
+                build=build is not None,
+                build_image=(build.image or "") if build and all_in_image(plan, build.targets) else "",
                 jobs=tuple(slot for own in slots for slot in own),
             )
         )
     return Matrix(plan=plan.id, images=_shared_images(plan, groups), lanes=tuple(lanes))
+
+
+def all_in_image(plan: Plan, targets: Iterable[str]) -> bool:
+    return all(plan.targets[name].in_image for name in targets)
 
 
 def _by_preparation(plan: Plan, targets: Sequence[str]) -> list[list[str]]:
@@ -85,7 +90,7 @@ def _share_slots(jobs: Mapping[str, Sequence[Job]], most: int) -> dict[str, int]
     return counts
 
 
-def _pack(jobs: Sequence[Job], count: int, runner: tuple[str, ...]) -> list[Slot]:
+def _pack(plan: Plan, jobs: Sequence[Job], count: int) -> list[Slot]:
     """Packs jobs into slots, longest first, since engines start them in order as runners become free."""
     held: list[list[str]] = [[] for _ in range(count)]
     loads = [0.0] * count
@@ -93,7 +98,12 @@ def _pack(jobs: Sequence[Job], count: int, runner: tuple[str, ...]) -> list[Slot
         lightest = loads.index(min(loads))
         held[lightest].append(job.id)
         loads[lightest] += _weight(job)
-    return [Slot(name=_name(ids), ids=tuple(ids), runner=runner) for ids in held]
+    target = plan.targets[jobs[0].target]
+    image = image_of(plan.images, target.name) if target.in_image else None
+    return [
+        Slot(name=_name(ids), ids=tuple(ids), runner=target.runner, image=image.name if image else "")
+        for ids in held
+    ]
 
 
 def _weight(job: Job) -> float:

@@ -10,6 +10,7 @@ import msgspec
 from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Fault
 from gpulane.model.findings import Evidence
+from gpulane.model.matrix import Matrix
 from gpulane.model.plan import Plan
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.matrix import make_matrix
@@ -35,6 +36,10 @@ def writing_matrix(path: Path | None, plan_file: Path | None) -> Iterator[None]:
         with suppress(OSError, InputError):
             _record(error, plan_file)
         raise
+    write_matrix(path, matrix)
+
+
+def write_matrix(path: Path, matrix: Matrix) -> None:
     # On one line, as an output of a step.
     write_output(
         path, json.dumps(msgspec.to_builtins(matrix), separators=(",", ":")) + "\n", "matrix", "--matrix"

@@ -9,7 +9,7 @@ from gpulane.model.report import Report
 
 # It fails whenever another job does, and GitHub reruns it along with any of them.
 _REPORT_JOB = "report"
-_PREPARING_JOB = "prepare"
+_PREPARING_JOBS = ("prepare", "prepare build")
 # "gfx942 / gfx942-unit-1 +2" runs that job and two more of its target's.
 _OTHERS = re.compile(r" \+\d+$")
 
@@ -24,7 +24,7 @@ def is_report_job(job: WorkflowJob) -> bool:
 
 def is_preparing_job(job: WorkflowJob) -> bool:
     """Tells whether the job checks, pulls and builds for the test jobs, which its failure skips."""
-    return _last_part(job.name) == _PREPARING_JOB
+    return _last_part(job.name) in _PREPARING_JOBS
 
 
 def _last_part(name: str) -> str:

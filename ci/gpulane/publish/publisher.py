@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpulane.clients.github import checks, pulls, runs
 from gpulane.clients.github.client import Client, Refused, ignoring
 from gpulane.model.findings import Finding
-from gpulane.model.github import Pull, WorkflowJob, WorkflowRun
+from gpulane.model.github import MAIN_WORKFLOW, Pull, WorkflowJob, WorkflowRun
 from gpulane.model.publishing import CommentContext
 from gpulane.model.report import Report
 from gpulane.publish import ordering, reruns
@@ -122,7 +122,15 @@ class Publisher:
             choice = reruns.choose(run, jobs, completed.causes, past)
             step = PublishStep("skipped", "no failed job is both retryable and within the limits")
             if choice.start:
+                try:
                 runs.rerun(self._client, run, None if choice.all_failed else choice.start[0])
+            except Refused as refusal:
+                # GitHub may refuse one job of a called workflow. In gpulane's own workflow all failed
+                # jobs can go, since one that is resumed keeps its real failures.
+                if refusal.status != 403 or choice.all_failed or run.workflow_file != MAIN_WORKFLOW:
+                    raise
+                runs.rerun(self._client, run, None)
+                choice = reruns.all_at_once(choice, jobs)
                 step = PublishStep("started", ", ".join(job.name for job in choice.start))
         except ServiceError as error:
             return _failed_step("actions", error), {}

@@ -48,6 +48,12 @@ def choose(
     return RerunSelection(tuple(start), all_failed, fates | {job.id: STARTED for job in start})
 
 
+def all_at_once(choice: RerunSelection, jobs: Sequence[WorkflowJob]) -> RerunSelection:
+    """Describes what becomes of `choice` when every failed job is started instead."""
+    started = tuple(job for job in jobs if job.id in choice.fates)
+    return RerunSelection(started, True, dict.fromkeys(choice.fates, STARTED))
+
+
 def _all_retryable(findings: Sequence[Finding]) -> bool:
     return bool(findings) and all(finding.retryable and not is_real(finding) for finding in findings)
 

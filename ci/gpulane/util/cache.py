@@ -11,6 +11,8 @@ _KEPT = 8
 
 
 def cache_folder() -> Path:
+    if chosen := os.environ.get("GPULANE_CACHE_DIR"):
+        return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "gpulane"
 
 

@@ -25,6 +25,9 @@ def init(
         str | None,
         option("URL|WHEEL", "The gpulane to install: git+URL@REF, or a wheel.  [default: this gpulane]"),
     ] = None,
+    container: Annotated[
+        str | None, option("IMAGE", "On Actions: the image for jobs that have none, if runners demand one.")
+    ] = None,
     rerun: Annotated[
         bool, typer.Option("--rerun", help="Run a job once more if only passing faults stopped it.")
     ] = False,
@@ -32,6 +35,6 @@ def init(
     """Write a gpulane.toml and a pipeline for this project. Overwrites nothing."""
     from gpulane.init.command import InitRequest, initialise
 
-    request = InitRequest(engine=ci.value, targets=target or (), runner=runner, source=source, rerun=rerun)
+    request = InitRequest(engine=ci.value, targets=target or (), runner=runner, source=source, rerun=rerun, container=container)
     for line in initialise(request):
         print(line)

@@ -60,3 +60,21 @@ def rerun(client: Client, run: WorkflowRun, job: WorkflowJob | None) -> None:
 
     path = f"actions/jobs/{job.id}/rerun" if job else f"actions/runs/{run.id}/rerun-failed-jobs"
     client.write_once("POST", path, {}, object, started)
+
+
+def unfinished_runs(client: Client) -> list[WorkflowRun]:
+    listed = (
+        run
+        for status in ("queued", "in_progress")
+        for run in client.pages("actions/runs", WorkflowRun, "workflow_runs", status=status)
+    )
+    return list({run.id: run for run in listed}.values())
+
+
+def cancel(client: Client, run: WorkflowRun) -> None:
+    """Cancels a run. Jobs with `if: always()` still follow."""
+    try:
+        client.write("POST", f"actions/runs/{run.id}/cancel", None, object)
+    except Refused as refusal:
+        if refusal.status != 409:  # it has just ended
+            raise

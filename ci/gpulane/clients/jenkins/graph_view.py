@@ -10,6 +10,9 @@ from gpulane.clients.jenkins.outline import LogPart, Stage, is_command
 from gpulane.clients.jenkins.replies import Reply, ending_of
 from gpulane.model.remote import WENT_WRONG
 
+# Where the plugin answers: today, until February 2026, and until May 2025.
+_PATHS = ("stages", "pipeline-overview", "pipeline-console")
+
 
 class _GraphNode(Reply):
     id: str
@@ -31,19 +34,23 @@ class _Graph(Reply):
 
 
 def from_graph_view(controller: Controller, build: Address) -> list[Stage]:
-    tree = controller.get(f"{build.url}stages/tree", _Graph)
-    if tree is None:
-        return []
+    for path in _PATHS:
+        if tree := controller.get(f"{build.url}{path}/tree", _Graph):
+            return _stages(controller, f"{build.url}{path}", tree)
+    return []
+
+
+def _stages(controller: Controller, page: str, tree: _Graph) -> list[Stage]:
     failed_in: dict[str, list[_GraphNode]] = defaultdict(list)
     if any(ending_of(node.state) in WENT_WRONG or node.children for node in tree.data.stages):
-        steps = controller.get(f"{build.url}stages/allSteps", _Graph) or _Graph(_GraphData())
+        steps = controller.get(f"{page}/allSteps", _Graph) or _Graph(_GraphData())
         for step in steps.data.steps:
             if ending_of(step.state) in WENT_WRONG:
                 failed_in[step.stage_id].append(step)
 
     def walk(nodes: list[_GraphNode], parent: str | None) -> Iterator[Stage]:
         for node in nodes:
-            log = f"{build.url}stages/log?nodeId={quote(node.id)}"
+            log = f"{page}/log?nodeId={quote(node.id)}"
             failed = (step for step in failed_in[node.id] if ending_of(step.state) == "failed")
             yield Stage(
                 id=node.id,

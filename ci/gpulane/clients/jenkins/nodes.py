@@ -1,5 +1,6 @@
 """Lists a controller's nodes, and takes one offline."""
 
+from collections.abc import Sequence
 from urllib.parse import quote
 
 import msgspec
@@ -50,3 +51,16 @@ def take_offline(controller: Controller, node: str, reason: str) -> None:
     # A sign-in page also answers a POST with a redirect.
     if not any(listed.name == node and listed.taken_offline for listed in list_nodes(controller)):
         raise ServiceError(None, f"{node} is still online, though Jenkins accepted the request")
+
+
+class _Providers(Reply):
+    nodes: list[object] | None = None  # offline ones too
+    clouds: list[object] | None = None
+
+
+def nobody_has(controller: Controller, labels: Sequence[str]) -> bool:
+    """Tells whether it is certain that no node has all these labels, and that no cloud can start one."""
+    expression = quote("(" + "&&".join(f'"{label}"' for label in labels) + ")", safe="")
+    url = f"{controller.root}label/{expression}/api/json"
+    found = controller.get(url, _Providers, tree="nodes[nodeName],clouds[name]")
+    return found == _Providers([], [])

@@ -47,6 +47,7 @@ _CAUSES = {
     "gpu-unavailable": "No usable GPU",
     "gpu-hardware": "A GPU is faulty",
     "agent-lost": "The machine was lost",
+    "no-runner": "No runner took the job",
     "workspace": "The workspace is unusable",
 }
 
