@@ -1,6 +1,5 @@
 """The generated workflows, under actionlint, zizmor and act."""
 
-import os
 import re
 import subprocess
 
@@ -8,7 +7,8 @@ import pytest
 
 from support.cli import gpulane, write_files
 from support.engines.actions import Actions
-from support.engines.machine import OFFLINE, SEARCH_PATH, commit, git, init, program, quick_install
+from support.engines.linters import assert_accepted, parser_command
+from support.engines.machine import commit, git, init, quick_install
 
 EVERYTHING = """
     version = 1
@@ -49,14 +49,16 @@ def test_linters_accept_the_workflows(repository, everything):
         init(repository / "sub dir/é", "github", rerun=True, source="git+https://example.org/gpulane@v1")
     else:
         init(repository, "github")
-    program("shellcheck")  # without it, actionlint passes over the scripts
-    for linter in ([program("actionlint")], [program("zizmor"), "--offline", "--strict-collection", "."]):
-        env = {**os.environ, **OFFLINE, "PATH": SEARCH_PATH}
-        done = subprocess.run(linter, cwd=repository, env=env, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stdout + done.stderr
-    for path in repository.glob(".github/**/*.yml"):
-        for _, script in re.findall(r"^( +)run: (.*\n(?:\1 .*\n)*)", path.read_text(), re.MULTILINE):
-            assert "${{" not in script
+    assert_accepted(repository)
+
+
+def test_githubs_parser_can_refuse(repository):
+    init(repository, "github", source="git+https://example.org/gpulane@v1")
+    edit(repository, "gpulane.yml", r"needs\.plan\.result", "nothing.plan.result")
+
+    done = subprocess.run(parser_command(repository), cwd=repository, capture_output=True, check=False)
+
+    assert (done.returncode, b"nothing" in done.stdout) == (1, True)
 
 
 def test_no_run_replaces_another_that_waits_to_be_published(repository):

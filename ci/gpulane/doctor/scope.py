@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpulane.images.in_image import needs_engine
 from gpulane.model.images import Build, FinishedBuild, Image
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite, Target
@@ -34,12 +35,13 @@ class Scope:
         return [self.plan.suites[name] for name in names]
 
     def images(self) -> list[tuple[Image, set[str]]]:
-        """Each image that is needed, with the targets that test or build in it."""
+        """Each image that this machine needs, with the targets that test or build in it."""
         needed = []
         for image in self.plan.images.values():
             builds = [build for build in self._builds_to_come() if build.image == image.name]
             users = set(image.targets).union(*(build.targets for build in builds))
-            if users := users & {target.name for target in self.targets}:
+            users &= {target.name for target in self.targets}
+            if users and needs_engine(self.plan, image):
                 needed.append((image, users))
         return needed
 

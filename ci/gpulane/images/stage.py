@@ -10,6 +10,7 @@ from gpulane.clients.docker.engine import DockerEngine, LocalImage
 from gpulane.engines.detect import is_untrusted, new_manifest
 from gpulane.images import docker_build
 from gpulane.images.attempt import CommandFailedError, attempt, manifest_for
+from gpulane.images.in_image import check_pullable, needs_engine, resolve_in_registry
 from gpulane.images.resolving import Resolver
 from gpulane.model.findings import FindingError
 from gpulane.model.images import FinishedBuild, Image, PinnedImage, ResolvedImage
@@ -44,7 +45,7 @@ def ensure_images(
         if recheck or not _is_resolved(plan, name, out):
             forget_handoff(out, ResolvedImage, name)
             manifest = manifest_for("image", name, plan, served.values())
-            if not attempt(manifest, out, partial(_resolve, plan.images[name], root)):
+            if not attempt(manifest, out, partial(_resolve, plan, plan.images[name], root)):
                 blocked.update(served)
     return blocked
 
@@ -89,7 +90,11 @@ def _is_resolved(plan: Plan, name: str, out: Path) -> bool:
         return False  # the attempt will meet it again, and record it
 
 
-def _resolve(image: Image, root: Path, writer: AttemptWriter) -> None:
-    record = Resolver(image, root, writer.out, writer, may_push=not is_untrusted()).resolve()
+def _resolve(plan: Plan, image: Image, root: Path, writer: AttemptWriter) -> None:
+    if needs_engine(plan, image):
+        record = Resolver(image, root, writer.out, writer, may_push=not is_untrusted()).resolve()
+    else:
+        record = resolve_in_registry(image, plan.id, root)
+    check_pullable(plan, image, record)
     write_handoff(writer.out, record)
     say(f"image {image.name} is {record.reference}")

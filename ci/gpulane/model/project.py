@@ -36,6 +36,7 @@ class Target(Data, frozen=True, kw_only=True):
     gpus: int | None = None  # how many one job may use; None: as many as its suite needs
     python: str | None = None  # the interpreter that runs the tests
     env: dict[str, str] = {}
+    in_image: bool | UnsetType = UNSET  # the CI engine starts its jobs inside `image`
 
 
 class Override(Data, frozen=True, kw_only=True):

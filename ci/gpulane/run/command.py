@@ -17,6 +17,7 @@ from gpulane.doctor.preflight import before_build
 from gpulane.engines.detect import new_manifest
 from gpulane.executors.python import find_python
 from gpulane.history.hooks import make_hooks
+from gpulane.images.in_image import enter
 from gpulane.model.attempts import Attempt
 from gpulane.model.findings import EXIT_CODES
 from gpulane.model.plan import Job, Plan
@@ -150,6 +151,8 @@ def run_jobs(
 ) -> list[Attempt]:
     """Runs the selected jobs in turn. Returns the attempts that a full disk kept from being stored whole."""
     plan, chosen = with_settings(selection.plan, selection.settings), {job.id for job in selection.jobs}
+    plan, misplaced = enter(plan, selection.jobs, out)
+    chosen -= misplaced
     progress = Progress()
     if flags:
         runners = with_flags(runners, flags)

@@ -16,6 +16,7 @@ from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest
 from gpulane.executors.opening import job_request, open_executor, prefetch
 from gpulane.gpus.leasing import lease
 from gpulane.gpus.survey import usable_gpus
+from gpulane.images.in_image import started_image
 from gpulane.model.attempts import Attempt, EndStatus, Fault, Note
 from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
@@ -151,7 +152,9 @@ class JobRun:
             open_executor(self._request(leased)) as executor,
         ):
             self._manifest = replace(
-                self._manifest, gpus=tuple(gpu.id for gpu in leased), image=executor.image
+                self._manifest,
+                gpus=tuple(gpu.id for gpu in leased),
+                image=executor.image or started_image(self._target),
             )
             if self._preflight(executor, leased):
                 with state.cancellation.deferred():

@@ -16,6 +16,14 @@ _INPUTS = {
     "download": ("name", "path", "pattern", "merge-multiple", "run-id", "github-token"),
 }
 _FAILING_JOB = "    runs-on: ubuntu-latest\n    steps: [run: exit 1]\n"
+_POD_STEP = """\
+      - env:
+          IMAGE: {image}
+          LOGIN:{login}
+        run: |
+          : "${{IMAGE:?Jobs without a job container are forbidden on this runner}}"
+          echo "$GITHUB_JOB $IMAGE" $LOGIN >> "$MARKS/pods"
+"""
 
 
 @dataclass
@@ -37,6 +45,7 @@ class Actions:
     def __init__(self, repository, scratch, hub, env, labels=()):
         self.repository, self.hub = repository, hub
         self._scratch, self._env, self._labels = scratch, env, ("ubuntu-latest", *labels)
+        self.secrets = {"GITHUB_TOKEN": hub.env["GITHUB_TOKEN"]}
         self._store = scratch / "artifacts"
         for kind in _INPUTS:
             _write_action(scratch / kind, kind)
@@ -113,7 +122,7 @@ class Actions:
             *("--eventpath", self._scratch / "event.json", "--actor", actor),
             *("--action-offline-mode", "--no-cache-server", "--container-daemon-socket", "-"),
             *("--artifact-server-addr", "127.0.0.1", "--cache-server-addr", "127.0.0.1"),
-            *("--secret", f"GITHUB_TOKEN={self.hub.env['GITHUB_TOKEN']}"),
+            *(f"--secret={name}={value}" for name, value in self.secrets.items()),
             *(f"--env={name}={value}" for name, value in variables.items()),
             *(f"--platform={label}=-self-hosted" for label in self._labels),
             *(f"--local-repository={use}={self._scratch / kind}" for use, kind in self._artifact_actions()),
@@ -167,3 +176,20 @@ def _shown_name(name):
     """act writes "LANE-1/WORKFLOW/JOB-2", with numbers for the entries of a matrix."""
     *lane, _, job = (re.sub(r"-\d+$", "", part.strip()) for part in f"/{name}".split("/"))
     return " / ".join(filter(None, [*lane, job]))
+
+
+def as_kubernetes_mode(repository):
+    """Makes the workflows act as under Actions Runner Controller's Kubernetes mode, with this host as each pod.
+
+    A job with no container fails. The others note their image and credentials in $MARKS/pods.
+    """
+
+    def start_pod(job):
+        container = re.search(r"    container:\n      image: (.*)\n(?:      credentials:(.*\n(?: {8}.*\n)*))?", job[0])
+        image, login = container.groups() if container else ('""', None)
+        login = re.sub(r"(?s)\$\{\{ (.*) \}\}", r"${{ toJSON(\1) }}", (login or "").replace("\n  ", "\n      "))
+        step = _POD_STEP.format(image=image, login=login.rstrip() or ' ""')
+        return job[0].replace(container[0] if container else "\0", "") + step
+
+    for path in repository.glob(".github/workflows/*.yml"):
+        path.write_text(re.sub(r"(?s)    runs-on: .*?    steps:\n", start_pod, path.read_text()))
