@@ -128,7 +128,9 @@ def test_runners_must_be_able_to_pull_the_image(text, message):
 
 
 def test_gpulane_installs_with_no_venv_and_no_pip(tmp_path):
-    (pip,) = Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or Path(ensurepip.__file__).with_name("_bundled")).glob("pip-*.whl")
+    (pip,) = Path(
+        sysconfig.get_config_var("WHEEL_PKG_DIR") or Path(ensurepip.__file__).with_name("_bundled")
+    ).glob("pip-*.whl")
     wheel = tmp_path / "gpulane-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as packed:
         packed.writestr("gpulane/__main__.py", "import gpulane, sys; print(sys.argv[1:])")

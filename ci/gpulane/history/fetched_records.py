@@ -1,6 +1,6 @@
 """Gets a branch's older records in one download, since a workflow's token has 1,000 requests an hour.
 
-Each run uploads the records that its plan fetched. Those of the branch's own last run are as good as its record.
+Each run uploads the records that its plan fetched. A branch's own run is trusted with these too.
 """
 
 import tempfile

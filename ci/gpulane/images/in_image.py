@@ -98,7 +98,7 @@ def _users(plan: Plan, image: Image) -> list[str]:
 
 
 def needs_engine(plan: Plan, image: Image) -> bool:
-    """Tells whether finding the image takes a container engine. In CI, only runners pull an `in_image` one."""
+    """Tells whether finding the image takes a container engine. In CI, runners pull an `in_image` one."""
     engine = detect_engine()
     is_pulled_by_runners = (engine.in_ci or engine.is_certain) and all_in_image(plan, _users(plan, image))
     return not (image.spec.ref and is_pulled_by_runners)

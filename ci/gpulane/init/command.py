@@ -10,7 +10,14 @@ from pathlib import Path
 
 from gpulane.config.loading import parse_project
 from gpulane.config.project import DEFAULT_CONFIG, load_project
-from gpulane.init.needs import Secrets, in_image_needs, may_test_submodules, secrets_of, triggers_of, watches_queue
+from gpulane.init.needs import (
+    Secrets,
+    in_image_needs,
+    may_test_submodules,
+    secrets_of,
+    triggers_of,
+    watches_queue,
+)
 from gpulane.init.source import InstallSource, choose_source
 from gpulane.init.survey import draft_config, submodules, survey_project
 from gpulane.init.templates import render
@@ -117,7 +124,9 @@ def _container(request: InitRequest) -> str:
     if request.container is None:
         return ""
     if not request.on_github:
-        raise InputError("--container is for GitHub Actions; on Jenkins, give --runner a pod template's label")
+        raise InputError(
+            "--container is for GitHub Actions; on Jenkins, give --runner a pod template's label"
+        )
     try:
         return str(parse_reference(request.container))
     except ValueError as error:

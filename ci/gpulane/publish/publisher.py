@@ -122,21 +122,28 @@ class Publisher:
             choice = reruns.choose(run, jobs, completed.causes, past)
             step = PublishStep("skipped", "no failed job is both retryable and within the limits")
             if choice.start:
-                try:
-                runs.rerun(self._client, run, None if choice.all_failed else choice.start[0])
-            except Refused as refusal:
-                # GitHub may refuse one job of a called workflow. In gpulane's own workflow all failed
-                # jobs can go, since one that is resumed keeps its real failures.
-                if refusal.status != 403 or choice.all_failed or run.workflow_file != MAIN_WORKFLOW:
-                    raise
-                runs.rerun(self._client, run, None)
-                choice = reruns.all_at_once(choice, jobs)
+                choice = self._start(run, choice, jobs)
                 step = PublishStep("started", ", ".join(job.name for job in choice.start))
         except ServiceError as error:
             return _failed_step("actions", error), {}
         matched = match_jobs(jobs, completed.report)
         named = ((job.id, name) for job in jobs for name in matched.get(job.id, (job.name,)))
         return step, {name: choice.fates[job] for job, name in named if job in choice.fates}
+
+    def _start(
+        self, run: WorkflowRun, choice: reruns.RerunSelection, jobs: Sequence[WorkflowJob]
+    ) -> reruns.RerunSelection:
+        """Starts the chosen jobs, and returns what was started."""
+        try:
+            runs.rerun(self._client, run, None if choice.all_failed else choice.start[0])
+        except Refused as refusal:
+            # GitHub may refuse one job of a called workflow. In gpulane's own workflow all failed
+            # jobs can go, since one that is resumed keeps its real failures.
+            if refusal.status != 403 or choice.all_failed or run.workflow_file != MAIN_WORKFLOW:
+                raise
+            runs.rerun(self._client, run, None)
+            return reruns.all_at_once(choice, jobs)
+        return choice
 
     def _comment(self, pull: Pull | None, tested: ordering.Tested, report: Report, text: str) -> PublishStep:
         if pull is None:

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import requests
 
-from gpulane.clients.github import artifacts, issues
+from gpulane.clients.github import artifacts, issues, runs
 from gpulane.clients.github.builds import fetch_builds
 from gpulane.clients.github.client import Client
 from gpulane.report.formats.document import render_json
@@ -94,6 +94,10 @@ def use_every_endpoint(desk, hub):
     desk.by_hand(report(), {"GITHUB_TOKEN": github.USER_TOKEN})
     artifacts.read_files(api, next(artifacts.named(api, "gpulane-report-1", run)), limit=10**6)
     next(artifacts.named(api, "gpulane-report-1"))
+    hub.queue_job(hub.add_run(HEAD, None), "a-ops", ["gpu"], hours=1)
+    (waiting, *_) = runs.unfinished_runs(api)
+    runs.attempt_jobs(api, waiting)
+    runs.cancel(api, waiting)
     issue = issues.create(api, "key", title="Title", body="Body", label="flaky")
     issues.update(api, issues.own(api, "flaky")["key"], "key", title=issue.title, body="Body", state="closed")
 

@@ -179,15 +179,19 @@ def _shown_name(name):
 
 
 def as_kubernetes_mode(repository):
-    """Makes the workflows act as under Actions Runner Controller's Kubernetes mode, with this host as each pod.
+    """Makes the workflows act as in Actions Runner Controller's Kubernetes mode, with this host as each pod.
 
     A job with no container fails. The others note their image and credentials in $MARKS/pods.
     """
 
     def start_pod(job):
-        container = re.search(r"    container:\n      image: (.*)\n(?:      credentials:(.*\n(?: {8}.*\n)*))?", job[0])
+        container = re.search(
+            r"    container:\n      image: (.*)\n(?:      credentials:(.*\n(?: {8}.*\n)*))?", job[0]
+        )
         image, login = container.groups() if container else ('""', None)
-        login = re.sub(r"(?s)\$\{\{ (.*) \}\}", r"${{ toJSON(\1) }}", (login or "").replace("\n  ", "\n      "))
+        login = re.sub(
+            r"(?s)\$\{\{ (.*) \}\}", r"${{ toJSON(\1) }}", (login or "").replace("\n  ", "\n      ")
+        )
         step = _POD_STEP.format(image=image, login=login.rstrip() or ' ""')
         return job[0].replace(container[0] if container else "\0", "") + step
 

@@ -35,6 +35,8 @@ def init(
     """Write a gpulane.toml and a pipeline for this project. Overwrites nothing."""
     from gpulane.init.command import InitRequest, initialise
 
-    request = InitRequest(engine=ci.value, targets=target or (), runner=runner, source=source, rerun=rerun, container=container)
+    request = InitRequest(
+        engine=ci.value, targets=target or (), runner=runner, source=source, rerun=rerun, container=container
+    )
     for line in initialise(request):
         print(line)
