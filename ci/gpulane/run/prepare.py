@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpulane.builds.stage import ensure_builds
 from gpulane.config.project import load_rules
 from gpulane.doctor.preflight import before_build
+from gpulane.images.in_image import enter
 from gpulane.images.stage import ensure_images
 from gpulane.model.attempts import Note
 from gpulane.model.findings import EXIT_CODES
@@ -41,7 +42,8 @@ def prepare(request: RunRequest, *, with_builds: bool) -> tuple[Report, int]:
             earlier = _prepare_folder(out, plan, shared=lock.claim(plan.id, blocked))
         with contextlib.suppress(KeyboardInterrupt), cancellation.immediate(), lock.building():
             wanted = [job for job in jobs if not with_builds or build_of(plan.builds, job.target)]
-            failed = before_build(_for_builds(plan) if with_builds else plan, wanted, root=root, out=out)
+            plan, failed = enter(plan, wanted, out, for_builds=True) if with_builds else (plan, set())
+            failed |= before_build(_for_builds(plan) if with_builds else plan, wanted, root=root, out=out)
             wanted = [job for job in wanted if job.id not in failed]
             failed |= ensure_images(
                 plan, wanted, root=root, out=out, recheck=recheck, for_tests=not with_builds
