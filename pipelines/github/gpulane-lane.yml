@@ -37,12 +37,6 @@
 <% macro in_own_image(image) %>
     container:
       image: ${{ <%= reference(image) %> || '<%= container %>' }} # zizmor: ignore[unpinned-images] it is a digest
-<%- if in_image.login %>
-
-      credentials: >-
-        ${{ fromJSON(<%= image %> && <%= in_image.login[1] %>
-        && format('{{"username":{0},"password":{1}}}', toJSON(<%= in_image.login[0] %>), toJSON(<%= in_image.login[1] %>)) || '{}') }}
-<%- endif %>
 <%- endmacro %>
 # Written by `gpulane init`. gpulane.yml calls this once for each lane of the plan.
 name: gpulane lane

@@ -74,15 +74,13 @@ def test_actions_starts_every_job_in_a_container(image, registry, repository, tm
     commit(repository)
     env = {**quick_install(tmp_path), "MARKS": str(marks), "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
     actions = Actions(repository, tmp_path, hub, env, ["big"])
-    password = actions.secrets["REGISTRY_PASSWORD"] = registry.password()
+    actions.secrets["REGISTRY_PASSWORD"] = registry.password()
 
     run = actions.pull_request()
 
     assert (run.check, run.conclusion) == ("success", "success"), run.log
-    pods = [line.split(maxsplit=2) for line in (marks / "pods").read_text().splitlines()]
     plain = "example.org/python:3.12"
-    assert [pod[1] for pod in pods] == [plain, plain, image, image, plain]
-    assert json.loads(pods[3][2]) == {"username": "ci", "password": password}
+    assert (marks / "pods").read_text().split() == [plain, plain, image, image, plain]
     assert "/gpulane/cache/" in (marks / "cache").read_text()  # which Docker-in-Docker can see
     (attempt,) = actions.artifact("").glob("gpulane-results-*-cpu-unit@1/**/cpu-unit-*.jsonl")
     assert json.loads(attempt.read_text().splitlines()[0])["image"] == image

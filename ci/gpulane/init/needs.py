@@ -46,26 +46,11 @@ class InImage:
 
     tests: bool
     builds: bool
-    login: tuple[str, str] | None  # Actions' expressions for the user name and the password
 
 
 def in_image_needs(project: Project) -> InImage:
     targets = [target for target in project.targets.values() if target.in_image]
-    builds = [project.builds[target.build] for target in targets if target.build]
-    images = filter(None, [*(target.image for target in targets), *(build.image for build in builds)])
-    logins = {project.images[name].login for name in images}
-    # A job has one login. With several, or a `password_command`, the cluster's pull secrets must serve.
-    login, expressions = logins.pop() if len(logins) == 1 else None, None
-    if login and login.password_env:
-        quoted = "'" + (login.username or "").replace("'", "''") + "'"
-        user = _expression(login.username_env) if login.username_env else quoted
-        expressions = (user, _expression(login.password_env))
-    return InImage(tests=bool(targets), builds=bool(builds), login=expressions)
-
-
-def _expression(variable: str) -> str:
-    is_runners = variable.startswith("GITHUB_")
-    return f"github.{variable.removeprefix('GITHUB_').lower()}" if is_runners else f"secrets.{variable}"
+    return InImage(tests=bool(targets), builds=any(target.build for target in targets))
 
 
 def watches_queue(project: Project) -> bool:

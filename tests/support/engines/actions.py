@@ -19,10 +19,9 @@ _FAILING_JOB = "    runs-on: ubuntu-latest\n    steps: [run: exit 1]\n"
 _POD_STEP = """\
       - env:
           IMAGE: {image}
-          LOGIN:{login}
         run: |
           : "${{IMAGE:?Jobs without a job container are forbidden on this runner}}"
-          echo "$GITHUB_JOB $IMAGE" $LOGIN >> "$MARKS/pods"
+          echo "$IMAGE" >> "$MARKS/pods"
 """
 
 
@@ -181,19 +180,13 @@ def _shown_name(name):
 def as_kubernetes_mode(repository):
     """Makes the workflows act as in Actions Runner Controller's Kubernetes mode, with this host as each pod.
 
-    A job with no container fails. The others note their image and credentials in $MARKS/pods.
+    A job with no container fails. The others note their image in $MARKS/pods.
     """
 
     def start_pod(job):
-        container = re.search(
-            r"    container:\n      image: (.*)\n(?:      credentials:(.*\n(?: {8}.*\n)*))?", job[0]
-        )
-        image, login = container.groups() if container else ('""', None)
-        login = re.sub(
-            r"(?s)\$\{\{ (.*) \}\}", r"${{ toJSON(\1) }}", (login or "").replace("\n  ", "\n      ")
-        )
-        step = _POD_STEP.format(image=image, login=login.rstrip() or ' ""')
-        return job[0].replace(container[0] if container else "\0", "") + step
+        container = re.search(r"    container:\n      image: (.*)\n", job[0])
+        block, image = (container[0], container[1]) if container else ("", '""')
+        return job[0].replace(block, "") + _POD_STEP.format(image=image)
 
     for path in repository.glob(".github/workflows/*.yml"):
         path.write_text(re.sub(r"(?s)    runs-on: .*?    steps:\n", start_pod, path.read_text()))
