@@ -106,6 +106,6 @@ def check_in_image(
         key, build = ("target", target.variant_of or target.name, "in_image"), builds.get(target.build or "")
         if not target.image:
             problems.add(key, "needs an `image`; set that too, or remove it")
-        for name in dict.fromkeys((target.image, build.image if build else None)):
+        for name in dict.fromkeys(filter(None, (target.image, build.image if build else None))):
             if name in images and not (images[name].ref or images[name].repository):
                 problems.add(key, f"runners must be able to pull image.{name}; give it a `repository`")
