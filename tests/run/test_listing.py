@@ -100,12 +100,13 @@ def test_the_run_and_its_repro_command_have_the_root_and_conftests_of_all_paths(
                 assert False
         """,
     }
-    (finding,) = run(tmp_path, files, "tests", "--retries", "0", env={"PYTHONHASHSEED": ""}).findings
+    env = {"PYTHONHASHSEED": "", "PYTEST_ADDOPTS": "--word=w"}
+    (finding,) = run(tmp_path, files, "tests", "--retries", "0", env=env).findings
     again = subprocess.run(finding["repro"], shell=True, cwd=tmp_path, capture_output=True, text=True)
     assert "1 failed in" in again.stdout, again.stdout + again.stderr
     first, second = (tmp_path / "seen").read_text().splitlines()
     assert first == second
-    assert first.startswith(f"{tmp_path} None ")
+    assert first.startswith(f"{tmp_path} w ")
 
 
 def test_each_unplanned_file_runs_on_one_shard_and_is_accounted_for(tmp_path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 
 from gpulane.plan.suite_files import start_of
 from gpulane.run.context import JobContext
@@ -80,4 +81,14 @@ def pytest_command(context: JobContext, *arguments: str) -> list[str]:
     program = [script] if context.safe_path else [context.executor.python, "-m", "pytest"]
     seed = [] if HASH_SEED in context.env else [f"{HASH_SEED}={pytest_env(context)[HASH_SEED]}"]
     pinning = pinning_options(context.listed, arguments, context.root) if context.listed else []
-    return [*seed, *program, *arguments, *pinning, *context.suite.args]
+    return [*seed, *program, *arguments, *pinning, *_inherited_options(context), *context.suite.args]
+
+
+def _inherited_options(context: JobContext) -> list[str]:
+    """Returns what pytest read from gpulane's own environment, which the user's shell may lack."""
+    if context.executor.image or "PYTEST_ADDOPTS" in context.env:
+        return []
+    try:
+        return shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    except ValueError:  # pytest has failed on it too
+        return []
