@@ -208,8 +208,6 @@ class Supervisor:
         kind = event["event"]
         if kind == "exit-facts":
             self._exit_facts.update(event["facts"])
-            if interruption := event["facts"].get("interruption"):
-                interruption.update({name: self._redactor.text(text) for name, text in interruption.items()})
             if "pytest_status" in event["facts"]:
                 self._output = HeadAndTail() if event["facts"]["pytest_status"] in (0, 1) else self._output
                 self._begin_step(min(max(self._timeout, EXIT_SECONDS[0]), EXIT_SECONDS[1]))
@@ -233,14 +231,7 @@ class Supervisor:
 
     def _complete(self, result: Event) -> None:
         if failure := result.get("failure"):
-            failure.update(
-                {name: self._redactor.text(text) for name, text in failure.items() if name != "kind"}
-            )
             failure["output"] = self._output.text() + failure["output"]
-        if "reason" in result:
-            result["reason"] = self._redactor.text(result["reason"])
-        if messages := result.get("dynamo_log"):  # a failed guard shows its value
-            result["dynamo_log"] = list(map(self._redactor.text, messages))
 
     def _add_measurements(self, result: Event) -> None:
         origin, self._origin = self._origin, {}
