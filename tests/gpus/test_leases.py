@@ -131,7 +131,8 @@ def test_waiting_names_the_holder_and_holds_nothing(host, rival, capsys, monkeyp
     assert (finding.cause, finding.retryable) == ("gpu-unavailable", True)
     for text in (finding.summary, capsys.readouterr().err):
         assert f"pid {first.process.pid} " in text
-        assert "jenkins-nightly-7?" in text
+        assert "jenkins-nightly-7" in text
+        assert "\x1b" not in text
     assert [holder(gpu) is not None for gpu in host.ids] == [True, True, False, False]
     assert take(2) == host.ids[2:]
 

@@ -3,8 +3,10 @@
 import contextlib
 import importlib.util
 import json
+import random
 import socket
 import subprocess
+from pathlib import Path
 
 from support.services import CACHE, unavailable
 from support.waiting import wait_until
@@ -14,11 +16,10 @@ KEY, SECRET = "test-key", "test-secret"
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for one in sockets:
-            one.bind(("127.0.0.1", 0))
-        return [one.getsockname()[1] for one in sockets]
+    """Picks ports below those that the kernel hands out, since the server takes seconds to bind them all."""
+    lowest = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    candidates = random.SystemRandom().sample(range(1024, lowest), 10 * count)
+    return [port for port in candidates if not is_listening(port)][:count]
 
 
 def is_listening(port):

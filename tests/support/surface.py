@@ -50,9 +50,10 @@ def command_facts(command, path):
     arguments = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
     for place, argument in enumerate(arguments, 1):
         yield f"{path} argument {place}{' repeated' if argument.nargs == -1 else ''}"
+    hints = typing.get_type_hints(command.callback) if command.callback else {}
     for option in command.params:
         if option not in arguments:
-            choices = choices_of(typing.get_type_hints(command.callback).get(option.name))
+            choices = choices_of(hints.get(option.name))
             values = [""] if option.is_flag else [f" {value}" for value in choices or ["VALUE"]]
             repeated = " repeated" if option.multiple else ""
             yield from (f"{path} {name}{value}{repeated}" for name in option.opts for value in values)
