@@ -38,14 +38,6 @@ def pull(head="acme/ops", base="main"):
 
 def upstream(event, sha):
     repos = dict.fromkeys(("repository", "head_repository"), {"full_name": "acme/ops"})  # noqa: RUF024
-    run = {
-        "id": 1,
-        "run_number": 1,
-        "run_attempt": 1,
-        "name": "gpulane",
-        "html_url": "",
-        "status": "completed",
-    }
     return {"workflow_run": {"id": 1, "event": event, "head_branch": "main", "head_sha": sha, **repos}}
 
 
