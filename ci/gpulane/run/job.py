@@ -64,9 +64,8 @@ class JobRun:
         self._suite, self._target = state.plan.suites[job.suite], state.plan.targets[job.target]
         self._runner = state.runners[self._suite.kind]
         explainer = Explainer(state.rules)
-        listed = listed_job(job, listings_in(earlier), partial(whole_item, self._suite))
         self.remaining = self._runner.remaining(
-            EarlierAttempts(listed, self._suite, earlier, explainer, on_faulty_gpu)
+            EarlierAttempts(self._listed(earlier), self._suite, earlier, explainer, on_faulty_gpu)
         )
         manifest = new_manifest("run", state.plan.id, job.id, state.plan.commit)
         follows = earlier[-1].manifest.id if earlier else None
@@ -120,10 +119,11 @@ class JobRun:
 
     def with_more_gpus(self) -> "JobRun | None":
         """Returns an attempt at the tests that skipped for want of GPUs, if this host can give them more."""
-        if not (self._manifest.gpus and self.job.items):
+        if not self._manifest.gpus:
             return None
         attempts = [*self._earlier, self._open_recorder().attempt()]
-        wanted = skipped_for_gpus(self.job.items, self._suite, attempts)
+        items = self._listed(attempts).items
+        wanted = skipped_for_gpus(items, self._suite, attempts)
         if not wanted or not ended_cleanly(attempts):
             return None
         try:
@@ -131,7 +131,7 @@ class JobRun:
         except FindingError:
             return None
         most = min(usable, self._target.gpus or usable)
-        work = wider_work(self.job.items, attempts, wanted, self._gpus_had, most)
+        work = wider_work(items, attempts, wanted, self._gpus_had, most)
         if not work.needed:
             return None
         widths = {part.item.file: part.item.gpus for part in work.parts}
@@ -141,6 +141,9 @@ class JobRun:
         wider._manifest = replace(wider._manifest, anew=tuple(work.anew))
         self._state.progress.say(f"Tests that skipped for want of GPUs run again with {wider.job.gpus}")
         return wider
+
+    def _listed(self, attempts: Sequence[Attempt]) -> Job:
+        return listed_job(self.job, listings_in(attempts), partial(whole_item, self._suite))
 
     def _request(self, gpus: Sequence[Gpu] = ()) -> ExecutorRequest:
         return job_request(self._state.plan, self.job, self._state.root, self._state.out, gpus)
