@@ -88,7 +88,10 @@ def test_pytests_own_settings_apply(tmp_path):
         """,
     }
     result = run(tmp_path, files, "tests", "--retries", "0", "--", "-k", "not unwanted", env=WITH_PLUGINS)
-    assert result.outcomes == {"test_first": "failure", "test_after_dash_x": "passed"}
+    assert [(finding["verdict"], finding["tests"][0].partition("::")[2]) for finding in result.findings] == [
+        ("test", "test_first"),
+        ("cancelled", "test_after_dash_x"),
+    ]
 
 
 def test_the_environment_is_recorded_once(tmp_path):
@@ -115,7 +118,7 @@ def test_a_node_id_runs_one_test(tmp_path):
     ("files", "args"),
     [
         ({"tests/test_it.py": ""}, []),
-        ({"tests/test_it.py": "def test_a(): pass"}, ["--", "--collect-only"]),
+        ({"tests/test_it.py": "def test_a(): pass", "pytest.ini": "[pytest]\naddopts = --co"}, []),
         ({"tests/test_it.py": "def test_a(): pass", "conftest.py": "import nothing_like_it"}, []),
         (
             {

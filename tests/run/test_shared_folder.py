@@ -34,7 +34,7 @@ def test_only_other_jobs_of_the_plan_may_join_a_live_run(tmp_path):
             ["run", "--resume", OUT],
             ["report", OUT],
             ["image"],
-            ["plan", "--out", OUT],
+            ["plan", "--out", OUT, "--matrix", "matrix.json"],
         ):
             done = gpulane(*command, cwd=tmp_path)
             assert (done.code, "is in use" in done.stderr) == (2, True), command

@@ -16,6 +16,7 @@ from gpulane.model.root_causes import make_finding
 from gpulane.plan.matrix import make_matrix
 from gpulane.plan.plans import with_id
 from gpulane.results.attempts import AttemptWriter
+from gpulane.results.locks import idle_folder
 from gpulane.results.plans import read_plan, write_output, write_plan
 from gpulane.util import git
 from gpulane.util.errors import InputError
@@ -33,7 +34,7 @@ def writing_matrix(path: Path | None, plan_file: Path | None) -> Iterator[None]:
         yield
         matrix = make_matrix(read_plan(plan_file))
     except InputError as error:
-        with suppress(OSError, InputError):
+        with suppress(OSError, InputError), idle_folder(plan_file.parent):
             _record(error, plan_file)
         raise
     write_matrix(path, matrix)

@@ -10,6 +10,10 @@ OWN_PROPERTIES = tuple(f"{OWN_NAME}.{name}" for name in ("plans", "target", "sui
 _PYTHON_FRAME = re.compile(r"^\s*([^\s:]+\.py):\d+: ", re.MULTILINE)
 
 
+def is_own(property_name: str) -> bool:
+    return property_name.startswith(f"{OWN_NAME}.")
+
+
 def dotted(file: str) -> str:
     return file.removesuffix(".py").replace("/", ".").lstrip(".")
 

@@ -12,7 +12,7 @@ from gpulane.model.attempts import Failure
 from gpulane.model.report import SEVERITY, Case
 from gpulane.results.junit.cases import case_from, failure_from, output_of, properties_of
 from gpulane.results.junit.elements import TestCase, TestSuite
-from gpulane.results.junit.names import OWN_NAME, OWN_PROPERTIES, join_node_id
+from gpulane.results.junit.names import OWN_NAME, is_own, join_node_id
 from gpulane.results.junit.stream import stream_junit
 from gpulane.util.secrets import redactor
 
@@ -79,7 +79,7 @@ class _Reader:
         if len(cases) == 1 and cases[0].failure and not cases[0].failure.output:
             cases[0] = replace(cases[0], failure=replace(cases[0].failure, output=output_of(suite.element)))
         self.cases += cases
-        recorded = tuple(entry for entry in properties_of(suite.element) if entry[0] not in OWN_PROPERTIES)
+        recorded = tuple(entry for entry in properties_of(suite.element) if not is_own(entry[0]))
         if recorded and len(self.cases) > suite.first:  # any one of its cases can carry them
             last = self.cases[-1]
             self.cases[-1] = replace(last, suite_properties=(*recorded, *last.suite_properties))
