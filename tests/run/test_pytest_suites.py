@@ -118,7 +118,13 @@ def test_a_node_id_runs_one_test(tmp_path):
     ("files", "args"),
     [
         ({"tests/test_it.py": ""}, []),
-        ({"tests/test_it.py": "def test_a(): pass", "pytest.ini": "[pytest]\naddopts = --co"}, []),
+        (
+            {
+                "tests/test_it.py": "def test_a(): pass",
+                "conftest.py": "def pytest_runtestloop(): return True",
+            },
+            [],
+        ),
         ({"tests/test_it.py": "def test_a(): pass", "conftest.py": "import nothing_like_it"}, []),
         (
             {

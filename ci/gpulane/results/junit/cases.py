@@ -24,7 +24,6 @@ _STATUSES: dict[str, Outcome] = {
     **dict.fromkeys(("error", "errored", "aborted", "interrupted", "panicked", "timedout"), "error"),
     **dict.fromkeys(("skip", "skipped", "notrun", "disabled", "suppressed", "ignored", "pending"), "skipped"),
 }
-_BADNESS = ("passed", "skipped", "error", "failed")
 _PYTEST_ERROR = re.compile(r"^[ \t]*E +(\S.*(?:\n[ \t]*E .*)*)", re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")
 
@@ -130,9 +129,9 @@ def _with_results(case: Case, element: TestCase) -> Case:
 
 
 def _status(element: TestCase) -> str:
-    """Returns the `status` or the `result` attribute, whichever says worse of the test."""
-    words = [(word or "").strip().lower() for word in (element.status, element.stated_result)]
-    return max(words, key=lambda word: _BADNESS.index(_STATUSES.get(word, "error")))
+    """Returns the `result` attribute unless it is known to be harmless, and else `status`."""
+    status, result = ((word or "").strip().lower() for word in (element.status, element.stated_result))
+    return status if _STATUSES.get(result) in ("passed", "skipped") else result
 
 
 def _ctest_could_not_start(element: TestCase, reason: str) -> bool:
