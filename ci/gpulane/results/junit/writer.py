@@ -11,7 +11,7 @@ from junitparser import xunit2
 from gpulane.model.attempts import Failure
 from gpulane.model.report import Case, Report, count_outcomes, stand_in_cases
 from gpulane.results.junit.elements import TestCase, TestSuite, TestSuites
-from gpulane.results.junit.names import OWN_NAME, OWN_PROPERTIES, split_node_id
+from gpulane.results.junit.names import OWN_NAME, OWN_PROPERTIES, is_own, split_node_id
 from gpulane.util.escape import ANSI_COLOUR
 from gpulane.util.files import replacing
 
@@ -60,7 +60,7 @@ def _document(report: Report) -> Iterator[bytes]:
 def _recorded_properties(cases: Sequence[Case]) -> Iterator[tuple[str, str]]:
     """Yields the suite's properties, and then each test's behind its id: the schema gives a test none."""
     of_suite = dict.fromkeys(entry for case in cases for entry in case.suite_properties)
-    yield from (entry for entry in of_suite if entry[0] not in (*OWN_PROPERTIES, UNTESTED))
+    yield from (entry for entry in of_suite if not is_own(entry[0]))
     yield from ((f"{case.id}::{name}", value) for case in cases for name, value in case.properties)
 
 
