@@ -7,7 +7,7 @@ COPY install-python.sh install-torch.sh /opt/gpulane-image/
 RUN sh /opt/gpulane-image/install-python.sh
 ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:${PATH}
 
-ARG TORCH_VERSION=latest TORCH_INDEX_URL=
+ARG TORCH_VERSION= TORCH_INDEX_URL=
 RUN sh /opt/gpulane-image/install-torch.sh cpu
 
 # An older pip cannot make editable installs with a recent setuptools.

@@ -8,7 +8,7 @@ COPY install-python.sh install-torch.sh /opt/gpulane-image/
 RUN sh /opt/gpulane-image/install-python.sh
 ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:${PATH}
 
-ARG TOOLKIT_VERSION TORCH_VERSION=latest TORCH_INDEX_URL=
+ARG TOOLKIT_VERSION TORCH_VERSION= TORCH_INDEX_URL=
 RUN sh /opt/gpulane-image/install-torch.sh "cu$(echo "${TOOLKIT_VERSION}" | cut -d . -f 1,2 | tr -d .)"
 
 # An older pip cannot make editable installs with a recent setuptools.

@@ -6,7 +6,7 @@ from hypothesis import settings
 from gpulane.engines.detect import VARIABLES
 from gpulane.util.secrets import forget_secrets
 
-pytest_plugins = ["support.services", "support.fixtures", "support.quick"]
+pytest_plugins = ["support.services", "support.newer_engines", "support.fixtures", "support.quick"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -107,6 +107,19 @@ def test_an_edit_during_the_build_is_not_taken_for_built(project, in_git):
     assert (builds_run(project), (project.root / "product").read_text()) == (2, "new\n")
 
 
+@pytest.mark.parametrize(("key", "ci"), [("rewrites = '**/*.cu'", ""), ("", "true")], ids=["named", "in-ci"])
+def test_a_build_that_rewrites_its_sources_runs_once(project, monkeypatch, key, ci):
+    monkeypatch.setenv("CI", ci)
+    run = "echo built >> ../builds; sed -i s/cuda/hip/ src/a.cu; cp src/a.cu product"
+    project.configure(f"[build.it]\nrun = '{run}'\nartifacts = 'product'", key, HOST_TARGET, SUITE)
+    project.write({"src/a.cu": "cuda one"})
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm a"
+    subprocess.run(commit, shell=True, cwd=project.root, check=True)
+    assert [project.prepare(), project.prepare(), builds_run(project)] == [[], [], 1]
+    project.write({"src/a.cu": "cuda two"})
+    assert (project.prepare(), (project.root / "product").read_text()) == ([], "hip two")
+
+
 @pytest.mark.parametrize(("name", "builds"), [("CXXFLAGS", 2), ("FLAVOUR", 2), ("UNRELATED", 1)])
 def test_a_variable_that_steers_the_build_builds_again(project, monkeypatch, name, builds):
     project.configure("[build.it]\nrun = 'echo built $FLAVOUR >> ../builds'", HOST_TARGET, SUITE)
@@ -222,6 +235,23 @@ def test_a_failed_builds_repro_command_repeats_it_in_its_image(project, engine):
     assert project.gpulane(*repro[1:]).code == 7
 
 
+def run_as(user, project, engine):
+    home, socket = project.root.parent, engine.folder / "sock"
+    subprocess.run(["chown", "-R", f"{user}:{user}", home], check=True)
+    # The capability only lets this user read the Python that runs the suite, which may be in root's home.
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    as_user = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", *reading]
+    env = {**os.environ, "HOME": str(home), "GPULANE_LOCK_DIR": str(home / "locks")}
+    os.chown(socket, user, -1)
+    try:
+        done = subprocess.run(
+            [*as_user, *GPULANE, "run"], cwd=project.root, env=env, capture_output=True, text=True
+        )
+    finally:
+        os.chown(socket, 0, -1)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_a_caller_who_is_not_root_owns_the_files_and_can_install(project, engine):
     user = 54321
     project.write(
@@ -245,19 +275,22 @@ def test_a_caller_who_is_not_root_owns_the_files_and_can_install(project, engine
         command = "kernels > seen; whoami >> seen; touch ~/writable"
         """
     )
-    home, socket = project.root.parent, engine.folder / "sock"
-    subprocess.run(["chown", "-R", f"{user}:{user}", home], check=True)
-    # The capability only lets this user read the Python that runs the suite, which may be in root's home.
-    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    as_user = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", *reading]
-    env = {**os.environ, "HOME": str(home), "GPULANE_LOCK_DIR": str(home / "locks")}
-    os.chown(socket, user, -1)
-    try:
-        done = subprocess.run(
-            [*as_user, *GPULANE, "run"], cwd=project.root, env=env, capture_output=True, text=True
-        )
-    finally:
-        os.chown(socket, 0, -1)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_as(user, project, engine)
     assert (project.root / "seen").read_text() == "from the wheel\ngpulane\n"
     assert {path.lstat().st_uid for path in project.root.rglob("*")} == {user}
+
+
+@pytest.mark.parametrize("ending", ['sudo-chown -R "$owner" ..', "true"], ids=["restores", "is-cut-short"])
+def test_a_script_that_takes_over_the_workspace_leaves_it_the_callers(project, engine, ending):
+    """PyTorch's test.sh gives the folder above the checkout to its user, and then to whoever had it."""
+    user = 54321
+    sudo = "cp /usr/bin/chown /usr/bin/sudo-chown && chmod u+s /usr/bin/sudo-chown"
+    project.write({"docker/Dockerfile": f"FROM {BASE_IMAGE}\nRUN {sudo}"})
+    script = f"owner=$(stat -c %u ..); echo $owner > owner; sudo-chown -R 1000 tests; {ending}"
+    project.configure(
+        '[image.ci]\ndockerfile = "docker/Dockerfile"\n[target.cpu]\nimage = "ci"',
+        f"[suite.check]\ncommand = '{script}'",
+    )
+    run_as(user, project, engine)
+    assert {path.lstat().st_uid for path in (project.root, *project.root.rglob("*"))} == {user}
+    assert (project.root / "owner").read_text() == f"{user}\n"

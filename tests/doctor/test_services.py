@@ -1,5 +1,6 @@
 """Against a real engine and registry."""
 
+import base64
 import json
 import sys
 
@@ -139,6 +140,14 @@ def test_a_registry_that_only_the_engine_trusts_stops_nothing(built, registry, p
 def test_the_registry_is_checked_though_the_engine_is_down(built, registry, tmp_path):
     env = {"PASSWORD": registry.password(seconds=-60), "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     assert causes(doctor(built(), "--no-gpus", env=env)[1]) == [("infra", "container-runtime"), REFUSED]
+
+
+def test_a_ref_that_names_its_registry_is_checked_with_no_engine(tmp_path, registry):
+    secret = base64.b64encode(f"ci:{registry.password(seconds=-60)}".encode()).decode()
+    write_files(tmp_path, {"docker/config.json": json.dumps({"auths": {registry.host: {"auth": secret}}})})
+    root = project(tmp_path, f'[image.x]\nref = "{registry.repository()}:1"\n{TARGETS}')
+    document = doctor(root, "--no-gpus", env={"DOCKER_CONFIG": str(tmp_path / "docker")})[1]
+    assert causes(document) == [("infra", "container-runtime"), REFUSED]
 
 
 def test_a_fork_needs_no_credential(built):

@@ -2,9 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpulane.gpus.survey import usable_gpus
 from gpulane.gpus.visibility import CUDA, HIP, NVIDIA, ROCR, allotted, matches, visibility
 from gpulane.model.gpus import Gpu
 from gpulane.model.project import Architecture
+from support.gpus import AmdHost
 
 
 def host(vendor, count=4, target=""):
@@ -90,11 +92,42 @@ def test_no_value_yields_a_gpu_twice(vendor, env):
     assert len(set(gpus)) == len(gpus)
 
 
-def test_amd_is_selected_by_one_variable_alone():
+def ray_accepts(env):
+    """What Ray's manager of AMD GPUs demands of the variables."""
+    return (HIP in env or ROCR not in env) and (HIP not in env or env.get(CUDA, env[HIP]) == env[HIP])
+
+
+@pytest.mark.parametrize(
+    ("chosen", "in_container", "expected"),
+    [
+        ([3, 1], False, {ROCR: "3,1", HIP: "0,1"}),
+        ([3], True, {HIP: "2"}),
+        ([], False, {CUDA: "-1", HIP: "-1"}),
+    ],
+)
+def test_amd_is_selected_as_ray_demands(tmp_path, monkeypatch, chosen, in_container, expected):
+    AmdHost(tmp_path, 1).install(monkeypatch)
     gpus = host("amd")
-    assert applied(
-        {"GPU_DEVICE_ORDINAL": "2", HIP: "2"}, visibility(gpus[3:], gpus[2:], in_container=True)
-    ) == {ROCR: "1"}
+    variables = visibility([gpus[index] for index in chosen], gpus[1:], in_container=in_container)
+    env = applied({"GPU_DEVICE_ORDINAL": "2", HIP: "2", CUDA: "3"}, variables)
+    assert ray_accepts(env)
+    assert env == expected
+
+
+@pytest.mark.parametrize(
+    ("target", "firmware", "expected"),
+    [
+        ("gfx942", 176, "1"),
+        ("gfx942", 177, None),
+        ("gfx950", 23, "1"),
+        ("gfx950", 24, None),
+        ("gfx90a", 92, None),
+    ],
+)
+def test_old_firmware_gets_the_setting_that_rccl_demands(tmp_path, monkeypatch, target, firmware, expected):
+    AmdHost(tmp_path, 2, target, firmware=firmware).install(monkeypatch)
+    gpus = usable_gpus(None)
+    assert visibility(gpus, gpus, in_container=False).get("HSA_NO_SCRATCH_RECLAIM") == expected
 
 
 def test_nvidia_indices_come_with_their_order():

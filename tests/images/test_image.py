@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import io
 import re
 import threading
 import time
@@ -14,8 +15,11 @@ import requests
 from gpulane.clients.docker.container import running
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.settings import ContainerRequest
+from gpulane.clients.registry.credentials import credentials_for
+from gpulane.doctor.preflight import before_build
 from gpulane.images import docker_build
 from support.containers import CPU_TARGET, LOGIN, SUITE, forget_images, pushed_image
+from support.doctor import plan_of
 from support.services import BASE_IMAGE
 from support.waiting import wait_until
 
@@ -70,7 +74,7 @@ def test_bundled_dockerfiles_are_built_pushed_and_reused(project, engine, regist
             SUITE,
         )
 
-    configure("12.8.1")
+    configure("13.0.2")
     assert project.passes("image").stderr.count("gpulane: building") == 4
     built = project.images()
     script = (
@@ -295,3 +299,58 @@ def test_a_kill_during_a_build_leaves_no_login_on_disk(
         assert any("RUN sleep" in line for line in iter(process.stderr.readline, ""))
         assert logins()
     assert not logins()
+
+
+@pytest.mark.parametrize("like", ["quay", "artifactory"])
+def test_the_first_image_is_pushed_to_a_registry_that_hides_what_is_missing(
+    project, engine, registry, repository, monkeypatch, like
+):
+    def forbidding(method, url, **options):
+        response = send(method, url, **options)
+        if response.status_code == 404 and "/manifests/" in url:
+            response.status_code = 403
+        return response
+
+    send = requests.request
+    if like == "quay":
+        registry.hide_missing_repositories(monkeypatch)
+    else:
+        monkeypatch.setattr(requests, "request", forbidding)
+    project.configure(pushed_image(repository), LOGIN, CPU_TARGET, SUITE)
+    project.write({"docker/Dockerfile": f"FROM scratch\nCOPY Dockerfile /\nLABEL like={like}\n"})
+    plan = plan_of(project.root)
+    assert before_build(plan, plan.jobs, root=project.root, out=project.root.parent / "doctor") == set()
+    assert project.prepare() == []
+    assert registry.tags(repository)
+
+    credentials_for.cache_clear()
+    monkeypatch.setenv("REGISTRY_PASSWORD", registry.password(actions=()))
+    assert project.prepare() == [("infra", "registry-auth")]
+
+
+@pytest.mark.parametrize("place", ["system", "/opt/venv"])
+def test_a_base_that_brings_torch_keeps_it(project, engine, wheel_index, place):
+    python = "python3" if place == "system" else f"{place}/bin/python3"
+    steps = [
+        f"FROM {BASE_IMAGE}",
+        "" if place == "system" else f"RUN python3 -m venv --without-pip {place}\nENV PATH={place}/bin:$PATH",
+        f"RUN cd $({python} -c 'import site; print(site.getsitepackages()[0])')"
+        " && echo '__version__ = \"vendor\"' > torch.py",
+    ]
+    base = f"localhost/vendor-{len(place)}:1"
+    list(
+        engine.api.build(
+            fileobj=io.BytesIO("\n".join(steps).encode()), tag=base, network_mode="none", rm=True
+        )
+    )
+    table = f"""
+        [image.ci]
+        dockerfile = "cpu"
+        base = "{base}"
+        args = {{ APT_PACKAGES = "python3-venv", PIP_PACKAGES = "", TORCH_INDEX_URL = "{wheel_index}" }}
+        container.network = "host"
+    """
+    project.configure(table, CPU_TARGET, SUITE)
+    assert project.prepare() == []
+    script = "python -c 'import torch; print(torch.__version__)'"
+    assert output_of(project.images()["ci-cpu"], script) == ["vendor"]

@@ -38,6 +38,8 @@ def report(gpus):
             "ecc_errors/volatile/dram_uncorrectable": gpu["errors"],
             "fb_memory_usage/used": f"{gpu['used']} MiB",
             "gpu_recovery_action": "None",
+            "serial": 1650000000001,
+            "fabric": element("state", "Completed") + element("status", gpu.get("fabric", "Success")),
             **gpu["readings"],
         }
         if gpu["used"]:

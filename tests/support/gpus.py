@@ -120,8 +120,12 @@ class AmdHost(Host):
 
     NODES = "sys/class/kfd/kfd/topology/nodes"
 
-    def __init__(self, root, count, target="gfx942", *, partitions=1, unique_ids=True, torch=True):
+    def __init__(
+        self, root, count, target="gfx942", *, partitions=1, unique_ids=True, firmware=177, torch=True
+    ):
         super().__init__(root, torch=torch)
+        # From MI300 on, amdgpu counts errors through its ACA interface.
+        self._counter = "ras/aca_umc" if target in ("gfx942", "gfx950") else "ras/umc_err_count"
         version = int(target[3:-2]) * 10000 + int(target[-2], 16) * 100 + int(target[-1], 16)
         self.write("dev/kfd", "")
         self.write("sys/module/amdgpu/version", "6.14.14\n")
@@ -135,6 +139,7 @@ class AmdHost(Host):
                 "gfx_target_version": version,
                 "location_id": (0xC0 - card) << 8 | partition,
                 "domain": 0,
+                "fw_version": firmware,
                 "drm_render_minor": 128 + index,
                 "unique_id": unique_id,
             }
@@ -162,7 +167,7 @@ class AmdHost(Host):
         (self.root / f"dev/dri/renderD{128 + index}").unlink()
 
     def set_ecc_errors(self, index, count):
-        self.write(self.device_file(index, "ras/umc_err_count"), f"ue: {count}\nce: 7\n")
+        self.write(self.device_file(index, self._counter), f"ue: {count}\nce: 7\nde: 0\n")
 
     def use_memory(self, index, mebibytes):
         self.write(self.device_file(index, "mem_info_vram_used"), f"{mebibytes << 20}\n")

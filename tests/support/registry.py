@@ -44,6 +44,7 @@ class Issuer(ThreadingHTTPServer):
             [*make, "-keyout", self.key, "-out", self.certificate], check=True, capture_output=True
         )
         self.passwords = {}  # password -> expiry, and the actions that it allows
+        self.repositories = None  # a folder; if set, nobody may only pull what is not there, as on Quay
         self.refusals = []  # (status, headers) for the next requests
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -82,6 +83,12 @@ class _IssuerHandler(BaseHTTPRequestHandler):
         access = []
         for scope in " ".join(query.get("scope", ())).split():
             kind, name, actions = scope.split(":")
+            if (
+                self.server.repositories
+                and actions == "pull"
+                and not (self.server.repositories / name).exists()
+            ):
+                continue
             access.append(
                 {"type": kind, "name": name, "actions": [a for a in actions.split(",") if a in allowed]}
             )
@@ -132,6 +139,9 @@ class PrivateRegistry:
         password = f"{_encode({'alg': 'none'})}.{_encode({'exp': expiry})}.{_encode(os.urandom(12))}"
         self.issuer.passwords[password] = (expiry, actions)
         return password
+
+    def hide_missing_repositories(self, monkeypatch):
+        monkeypatch.setattr(self.issuer, "repositories", self.folder / "data/docker/registry/v2/repositories")
 
     def expire(self, password):
         self.issuer.passwords[password] = (0, ())

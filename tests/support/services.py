@@ -40,6 +40,8 @@ def _require(*programs):
 
 
 class PrivateEngine:
+    path = SYSTEM_PATH  # where its programs are
+
     def __init__(self):
         # Short, since the path of a socket has at most 107 characters.
         self.folder = Path(tempfile.mkdtemp(prefix="engine-", dir="/tmp"))
@@ -59,6 +61,13 @@ class PrivateEngine:
         }
 
     def start(self, with_base=True):
+        self.launch()
+        self.api = wait_until(self._connect, "the engine")
+        if with_base:
+            repository, _, tag = BASE_IMAGE.partition(":")
+            self.api.import_image_from_file(str(CACHE / "base.tar"), repository, tag)
+
+    def launch(self):
         folder = self.folder
         (folder / "containerd.toml").write_text(
             'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n'
@@ -69,31 +78,29 @@ class PrivateEngine:
             *("--root", folder / "containerd", "--state", folder / "state"),
         )
         wait_until((folder / "containerd.sock").exists, "containerd")
-        settings = {
+        (folder / "daemon.json").write_text(json.dumps(self.settings()))
+        self._spawn("dockerd", "--config-file", folder / "daemon.json")
+
+    def settings(self):
+        return {
             "hosts": [self.host],
-            "containerd": str(folder / "containerd.sock"),
-            "data-root": str(folder / "root"),
-            "exec-root": str(folder / "exec"),
-            "pidfile": str(folder / "pid"),
+            "containerd": str(self.folder / "containerd.sock"),
+            "data-root": str(self.folder / "root"),
+            "exec-root": str(self.folder / "exec"),
+            "pidfile": str(self.folder / "pid"),
             "bridge": "none",
             "shutdown-timeout": 1,
             **dict.fromkeys(("iptables", "ip6tables", "ip-forward", "ip-masq"), False),
         }
-        (folder / "daemon.json").write_text(json.dumps(settings))
-        self._spawn("dockerd", "--config-file", folder / "daemon.json")
-        self.api = wait_until(self._connect, "dockerd")
-        if with_base:
-            repository, _, tag = BASE_IMAGE.partition(":")
-            self.api.import_image_from_file(str(CACHE / "base.tar"), repository, tag)
 
     def _spawn(self, *argv):
         with (self.folder / "log").open("ab") as log:
-            env = {**self.env, "PATH": SYSTEM_PATH}
+            env = {**self.env, "PATH": self.path}
             self._processes.append(subprocess.Popen([*ENDS_WITH_US, *argv], stdout=log, stderr=log, env=env))
 
     def _connect(self):
         if self._processes[-1].poll() is not None:
-            unavailable(f"dockerd does not start here: {(self.folder / 'log').read_text()[-500:]}")
+            unavailable(f"the engine does not start here: {(self.folder / 'log').read_text()[-500:]}")
         try:
             return docker.APIClient(self.host, timeout=120)
         except docker.errors.DockerException:
@@ -172,16 +179,20 @@ def engine(request, monkeypatch):
     private.remove_containers()
 
 
-@pytest.fixture
-def registry(request):
-    stash = request.config.stash
+def shared_registry(config):
+    stash = config.stash
     if _REGISTRY not in stash:
         _require("docker-registry", "openssl", "setpriv")
         folder = Path(tempfile.mkdtemp(prefix="registry-"))
         stash[_REGISTRY] = PrivateRegistry(folder)
-        request.config.add_cleanup(lambda: shutil.rmtree(folder))
-        request.config.add_cleanup(stash[_REGISTRY].stop)
-    private = stash[_REGISTRY]
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+        config.add_cleanup(stash[_REGISTRY].stop)
+    return stash[_REGISTRY]
+
+
+@pytest.fixture
+def registry(request):
+    private = shared_registry(request.config)
     private.issuer.refusals.clear()
     private.start()
     return private

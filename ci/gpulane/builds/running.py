@@ -1,5 +1,6 @@
 """Runs a build's commands, in its image or on this host, with a compiler cache and no GPU."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from gpulane.gpus.visibility import visibility
 from gpulane.images.attempt import CommandFailedError
 from gpulane.images.blame import blame_offline
 from gpulane.images.log import BuildLog
-from gpulane.model.findings import Finding, FindingError
+from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.images import Build, Image, Mount
 from gpulane.model.plan import Plan
 from gpulane.model.project import Target
@@ -25,6 +26,10 @@ from gpulane.util.processes import strict_shell
 from gpulane.util.secrets import learn_secrets
 
 _CACHE_IN_CONTAINER = "/var/cache/gpulane"
+_SPECIFIC_INSTRUCTION = re.compile(
+    r"Instruction '(?:(?:wgmma|setmaxnreg)[^']*' not supported on \.target '(?P<hopper>sm_90)"
+    r"|(?:tcgen05|setmaxnreg)[^']*' not supported on \.target '(?P<blackwell>sm_1[01][0-9]))'"
+)
 
 # Routes compilers through ccache where there is one.
 _WITH_CCACHE = """
@@ -67,7 +72,9 @@ def run_build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> No
             summary = f"The build {build.name} ran out of its {build.spec.timeout:g} s"
             finding: Finding | None = make_finding("build", "timeout", summary)
         else:
-            finding = executor.explain_kill(status) or _offline(build, log, image)
+            finding = (
+                executor.explain_kill(status) or _offline(build, log, image) or _needs_suffix(build, log)
+            )
     repro = _repro(build, target, executor.image)
     if finding:
         raise FindingError(replace(finding, repro=repro))
@@ -82,6 +89,21 @@ def _offline(build: Build, log: BuildLog, image: Image | None) -> Finding | None
     finding = explain_failure(failure, source=failure.log, stage="build")
     blamed = blame_offline(finding, image.spec.container.network)
     return blamed if blamed != finding else None
+
+
+def _needs_suffix(build: Build, log: BuildLog) -> Finding | None:
+    """Explains an instruction that the GPU has, but that ptxas takes only for a target such as 10.0a."""
+    failure = log.failure(f"The build {build.name} failed")
+    if not (refused := _SPECIFIC_INSTRUCTION.search(failure.output)):
+        return None
+    target = refused["hopper"] or refused["blackwell"]
+    return make_finding(
+        "build",
+        "compile",
+        f"The build {build.name} needs the target {target}a: {refused[0]}",
+        evidence=[Evidence(failure.log or "build", 0, refused[0])],
+        action=f'Author: set arch = "{target}a" on the target, and in the `archs` of its image and build.',
+    )
 
 
 def _repro(build: Build, target: Target, image: str | None) -> str:

@@ -8,9 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.builds import artifacts
+from gpulane.builds.gpu_code import check_gpu_code, first_gpu_source, gpu_architectures
 from gpulane.builds.inputs import image_reference, inputs_hash, record_outputs, source_stamps
 from gpulane.builds.install import artifact_files
 from gpulane.builds.running import run_build
+from gpulane.engines.detect import detect_engine
 from gpulane.images.attempt import attempt, manifest_for, note
 from gpulane.model.findings import FindingError
 from gpulane.model.images import Build, FinishedBuild
@@ -19,6 +21,7 @@ from gpulane.model.root_causes import make_finding
 from gpulane.results.attempts import AttemptWriter
 from gpulane.results.handoffs import forget_handoff, read_handoff, write_handoff
 from gpulane.util.console import say
+from gpulane.util.patterns import matching
 
 
 def ensure_builds(
@@ -67,6 +70,8 @@ def _build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> None:
     outputs.remove(artifact_files(build, root, out))
     before = artifacts.stamps(root, artifact_files(build, root, out))
     sources = source_stamps(root, out)
+    archs = gpu_architectures(plan, build)
+    gpu_source = first_gpu_source(root) if archs else None
     try:
         run_build(plan, build, root, writer)
     finally:
@@ -80,14 +85,22 @@ def _build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> None:
             raise FindingError(make_finding("build", "configure", summary, action=action))
     if old := [name for name, stamp in after.items() if before.get(name) == stamp]:
         note(writer, f"The build {build.name} did not write {len(old)} of its artifacts, such as {old[0]}.")
+    for doubt in check_gpu_code(build, archs, root, list(after), gpu_source) if archs else ():
+        note(writer, doubt)
     try:
         kept = artifacts.store(root, list(after), out)
     except artifacts.ArtifactError as error:
         raise FindingError(
             make_finding("unknown", None, f"An artifact of {build.name} cannot be kept: {error}")
         ) from None
+    # In CI nobody but the build can have edited them.
+    edited = [] if detect_engine().in_ci else sorted(set(edited) - matching(build.spec.rewrites, edited))
     if edited:
-        note(writer, f"{edited[0]} changed during the build {build.name}, so a new plan will build again.")
+        note(
+            writer,
+            f"{edited[0]} changed during the build {build.name}, so a new plan will build again. "
+            f"If the build itself changes it, name it in build.{build.spec.name}.rewrites.",
+        )
     inputs = "" if edited else inputs_hash(plan, build, root, out)
     write_handoff(
         out, FinishedBuild(plan=plan.id, name=build.name, artifacts=kept, inputs=inputs, created=time.time())

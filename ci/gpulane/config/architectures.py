@@ -1,5 +1,6 @@
 """The `[arch.NAME]` tables of gpulane.toml, and the built-in architectures."""
 
+import json
 import re
 import tomllib
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from gpulane.model.project import Architecture, Vendor
 from gpulane.util.spelling import folded
 
 _AMD_FEATURES = re.compile(r"(?::(?:xnack|sramecc)[+-])+$")
+_NVIDIA_FEATURES = re.compile(r"^(sm[_-]?[0-9]+)[af]$")
 
 
 def _release(value: str) -> str:
@@ -63,15 +65,33 @@ def to_architectures(tables: Mapping[str, ArchTable], problems: Problems) -> dic
 def require_architecture(
     architectures: Mapping[str, Architecture], problems: Problems, key: Key, wanted: str
 ) -> Architecture:
-    """Finds an architecture by name or alias. AMD's features, as in "gfx942:xnack+", go to the compiler."""
-    bare = _AMD_FEATURES.sub("", wanted.lower())
-    features = wanted.lower().removeprefix(bare)
-    for architecture in architectures.values():
-        if folded(bare) in map(folded, architecture.names) and (architecture.vendor == "amd" or not features):
-            return replace(architecture, compiler_target=architecture.compiler_target + features)
+    """Finds an architecture by name or alias. Features, as in "gfx942:xnack+" or "sm_100a", are kept."""
+    spelt = wanted.lower().replace(" ", "")
+    readings: list[tuple[str, Vendor | None]] = [
+        (spelt, None),
+        (_AMD_FEATURES.sub("", spelt), "amd"),
+        (_NVIDIA_FEATURES.sub(r"\1", spelt), "nvidia"),
+    ]
+    for bare, vendor in readings:
+        for known in architectures.values():
+            names = [folded(name.replace(" ", "")) for name in known.names]
+            if folded(bare) in names and vendor in (None, known.vendor):
+                features = spelt.removeprefix(bare)
+                return replace(known, compiler_target=known.compiler_target.removesuffix(features) + features)
     spellings = [spelling for known in architectures.values() for spelling in known.names]
-    problems.add_unknown(key, "arch", wanted, spellings)
+    problems.add_unknown(key, "arch", wanted, spellings, otherwise=_table_to_write(wanted))
     return Architecture(name=wanted, vendor="cpu")  # only so that checking can go on
+
+
+def _table_to_write(name: str) -> str:
+    bare = _AMD_FEATURES.sub("", name)
+    table = f"[arch.{bare if re.fullmatch(r'[A-Za-z0-9_-]+', bare) else json.dumps(bare)}]"
+    if re.fullmatch(r"gfx[0-9a-f]+", folded(bare)):
+        return f'For another GPU, add {table} with vendor = "amd"'
+    nvidia = f'For another GPU, add {table} with vendor = "nvidia" and compiler_target = '
+    if capability := re.fullmatch(r"sm([0-9]+)([0-9][af]?)", folded(bare)):
+        return f'{nvidia}"{capability[1]}.{capability[2]}"'
+    return f'{nvidia}"X.Y", its compute capability; for AMD, "amd" and its gfx name'
 
 
 def _to_architecture(name: str, table: ArchTable) -> Architecture:

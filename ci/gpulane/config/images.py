@@ -160,6 +160,10 @@ class BuildTable(Table):
     """Variables for the build."""
     timeout: Duration | None = None
     """The longest that the build may take."""
+    rewrites: Strings = []
+    """The sources that the build itself changes, as hipify does, as patterns like those of .gitignore."""
+    allow_no_gpu_code: bool = False
+    """Accepts artifacts with no GPU code, though the project has CUDA or HIP sources."""
 
     def to_spec(self, name: str, find_architecture: FindArchitecture) -> BuildSpec:
         return BuildSpec(
@@ -170,5 +174,7 @@ class BuildTable(Table):
             artifacts=tuple(self.artifacts),
             install=tuple(self.install),
             env=dict(self.env),
+            rewrites=tuple(self.rewrites),
+            allow_no_gpu_code=self.allow_no_gpu_code,
             timeout=self.timeout,
         )

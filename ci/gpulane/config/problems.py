@@ -44,13 +44,17 @@ class Problems:
     def add(self, key: Key, message: str) -> None:
         self._lines.append(": ".join(filter(None, (self._source, _dotted(key), message))))
 
-    def add_unknown(self, key: Key, section: str, name: str, choices: Iterable[str]) -> None:
+    def add_unknown(
+        self, key: Key, section: str, name: str, choices: Iterable[str], otherwise: str = ""
+    ) -> None:
         """Reports an unknown name, unless it may be that of a table which has an error of its own."""
         unread = [faulty[1:] for faulty in self._faulty if faulty[0] == section]
         may_be_alias = section in ("arch", "target")
         if not any(may_be_alias or rest in ((), (name,)) for rest in unread):
             choices = list(choices)
             advice = suggestion(name, choices) if choices else f"add a table [{_dotted((section, name))}]"
+            if otherwise:
+                advice += f"{'' if advice.endswith(('?', '.')) else '.'} {otherwise}"
             self.add(key, f"unknown {section} {_quoted(name)}; {advice}")
 
     def add_invalid(self, error: ValidationError, schema: Schema) -> None:

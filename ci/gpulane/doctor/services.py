@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpulane.clients.docker.engine import DockerEngine
+from gpulane.clients.docker.storage import containerd_roots
 from gpulane.clients.registry.client import NoRouteError, Registry
 from gpulane.clients.registry.credentials import Credential
 from gpulane.doctor.checks import Check, CheckResult, failed, host_finding, warning
@@ -20,8 +21,9 @@ from gpulane.doctor.scope import Scope
 from gpulane.engines.detect import is_untrusted
 from gpulane.gpus.discovery import check_timeout
 from gpulane.images.access import as_findings, digest_through_engine, registry_of, service_finding
+from gpulane.images.origin import NO_REGISTRY, means_not_published
 from gpulane.model.images import Image
-from gpulane.model.references import Reference
+from gpulane.model.references import Reference, parse_reference
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError, retrying
 
@@ -65,9 +67,27 @@ def _check_engine() -> CheckResult:
     outcome = CheckResult(notes=[f"engine: {'Podman' if info.podman else 'Docker'} {info.version}"])
     # A remote engine's folder is on another machine.
     is_local = (os.environ.get("DOCKER_HOST") or "unix:").startswith("unix:")
-    if is_local and os.path.isdir(info.data_folder):
-        outcome.add(free_space([Path(info.data_folder)], low=LOW_IMAGE_BYTES))
+    if not is_local:
+        return outcome
+    roots = containerd_roots(info) if info.containerd_store else []
+    # Of several, it is not known which is the engine's, so none may block.
+    certain, possible = (roots, []) if len(roots) == 1 else ([], roots)
+    for folders, blocks in (([Path(info.data_folder), *certain], True), (possible, False)):
+        measured = free_space([folder for folder in folders if os.path.isdir(folder)], low=LOW_IMAGE_BYTES)
+        outcome.notes += measured.notes
+        outcome.findings += measured.findings if blocks else map(warning, measured.findings)
     return outcome
+
+
+def _names_its_registry(image: Image) -> bool:
+    if image.spec.repository or image.spec.login:
+        return True
+    reference = parse_reference(image.spec.ref) if image.spec.ref else None
+    return bool(
+        reference
+        and reference.registry != NO_REGISTRY
+        and reference.repository.startswith(f"{reference.registry}/")
+    )
 
 
 class ImageCheck:
@@ -83,7 +103,7 @@ class ImageCheck:
         with suppress(ServiceError):
             engine = self._engine = DockerEngine(timeout=check_timeout())
             engine.api.timeout = math.ceil(check_timeout())
-        if engine is None and not (self._image.spec.repository or self._image.spec.login):
+        if engine is None and not _names_its_registry(self._image):
             return self._note("not checked, as only the engine can tell whether it comes from a registry")
         try:
             return self._check(engine)
@@ -112,7 +132,8 @@ class ImageCheck:
             anonymous = error.cause == "registry-auth" and registry.credentials.was_absent
             if anonymous and (is_here or (is_untrusted() and not image.spec.ref)):
                 return self._note("there is no credential, so this machine's own copy will be used")
-            if error.cause == "image-missing" and is_here and image.spec.ref and not record:
+            may_be_own = engine and engine.info.digests_every_image and means_not_published(error, registry)
+            if (error.cause == "image-missing" or may_be_own) and is_here and image.spec.ref and not record:
                 return failed(warning(service_finding(error)))  # this machine's copy will be used
             raise
         if not (image.spec.login and image.spec.login.password_command):
@@ -121,7 +142,10 @@ class ImageCheck:
         return outcome
 
     def _check_rights(self, registry: Registry, reference: Reference, *, must_exist: bool) -> CheckResult:
-        if _renewing(registry, lambda: self._digest(registry, reference)) and (must_exist or reference.tag):
+        would_push = not (must_exist or is_untrusted())
+        if _renewing(registry, lambda: self._digest(registry, reference, would_push=would_push)) and (
+            must_exist or reference.tag
+        ):
             return self._note(f"{reference} can be pulled")
         if must_exist:
             raise ServiceError("image-missing", f"the image {reference} does not exist")
@@ -134,9 +158,9 @@ class ImageCheck:
         _renewing(registry, registry.check_push)
         return self._note(f"{reference} is yet to be built, and can be pushed")
 
-    def _digest(self, registry: Registry, reference: Reference) -> str | None:
+    def _digest(self, registry: Registry, reference: Reference, *, would_push: bool) -> str | None:
         try:
-            return registry.digest(reference.version)
+            return registry.digest(reference.version, would_push=would_push)
         except NoRouteError as direct:
             # The image stage asks the engine anyway, once it has met a fault that may pass.
             if self._engine is None or (self._before_work and direct.passing):

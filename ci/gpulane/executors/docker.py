@@ -11,7 +11,13 @@ from gpulane.clients.docker.ownership import reap
 from gpulane.clients.docker.settings import ContainerRequest
 from gpulane.clients.docker.terminal import interact
 from gpulane.executors.base import WORKER_MOUNT, Channel, Executor, ExecutorRequest
-from gpulane.executors.docker_setup import check_python, check_shell, passed_variables, prepare_user
+from gpulane.executors.docker_setup import (
+    check_python,
+    check_shell,
+    keeping_ownership,
+    passed_variables,
+    prepare_user,
+)
 from gpulane.images.access import as_findings, service_finding
 from gpulane.images.stage import obtain
 from gpulane.model.findings import Evidence, Finding, FindingError
@@ -115,6 +121,9 @@ def open_executor(request: ExecutorRequest) -> Iterator[Executor]:
                 env["PATH"] = f"{(request.root / python).parent}:{local.env.get('PATH', os.defpath)}"
             if not container.user.startswith("0:"):
                 env |= prepare_user(container, python if request.installs else "")
+            if os.getuid() != 0:
+                shared = [mount.target for mount in request.mounts if not mount.read_only]
+                stack.enter_context(keeping_ownership(container, [str(request.root), *shared]))
             env |= passed_variables(image)
             if request.needs_python:
                 check_python(container, image, python, env)

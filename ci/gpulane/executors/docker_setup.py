@@ -1,9 +1,10 @@
 """Makes a new container ready for the project's commands. Raises ServiceError."""
 
+import glob
 import os
 import pwd
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from gpulane.clients.docker.container import Container
 from gpulane.engines.detect import is_untrusted
@@ -11,6 +12,8 @@ from gpulane.model.images import Image
 from gpulane.util.retry import ServiceError
 
 _HOME = "/tmp/gpulane-home"
+_RECLAIM_SECONDS = 300
+_RECLAIM_SECONDS_IF_CUT_SHORT = 3  # a CI engine that cancels a job soon kills it
 
 # Run as root. Arguments: uid, gid, user name, home, Python (or nothing), and the mount points.
 # Owning the folders is enough for pip to add and replace packages, and copies no file out of the image.
@@ -19,6 +22,14 @@ uid=$1 gid=$2 name=$3 home=$4 python=$5; shift 5
 mkdir -p "$home" && chown "$uid:$gid" "$home" || exit
 grep -q "^[^:]*:[^:]*:$uid:" /etc/passwd || echo "$name:x:$uid:$gid::$home:/bin/sh" >>/etc/passwd
 grep -q "^[^:]*:[^:]*:$gid:" /etc/group || echo "$name:x:$gid:" >>/etc/group
+# The engine makes the folders above a mount, as root. Scripts take their owner for the workspace's.
+for mount; do
+  parent=${mount%/*}
+  for other; do case $parent/ in "$other"/*) parent= ;; esac; done
+  [ -z "$parent" ] && continue
+  mounts_below=$(printf '%s\n' "$@" | grep -cF "$parent/")
+  [ "$(ls -A "$parent" | wc -l)" -le "$mounts_below" ] && chown "$uid:$gid" "$parent"
+done
 command -v "$python" >/dev/null || exit 0
 "$python" -I - "$uid" "$gid" "$@" <<'END'
 import os, sys, sysconfig
@@ -37,6 +48,29 @@ if not mounted(paths["data"]):
     os.chown(paths["data"], int(uid), int(gid))
 END
 """
+
+# Run as root. Arguments: uid, gid, and for `find` the folders and what to leave out.
+# Only files that changed since the container was made: the others are not its doing.
+_RECLAIM = r"""
+uid=$1 gid=$2; shift 2
+find "$@" ! -uid "$uid" -cnewer /tmp/.gpulane-start -exec chown -h "$uid:$gid" {} +
+"""
+
+
+@contextmanager
+def keeping_ownership(container: Container, folders: Sequence[str]) -> Iterator[None]:
+    """Afterwards gives the caller back the files in `folders` that a command took, as with sudo."""
+    others = [m["Target"] for m in container.host_config["Mounts"] if m["Target"] not in folders]
+    pruned = [word for path in others for word in ("-path", glob.escape(path), "-prune", "-o")]
+    container.run(["touch", "/tmp/.gpulane-start"], user="0:0")
+    seconds = _RECLAIM_SECONDS_IF_CUT_SHORT
+    try:
+        yield
+        seconds = _RECLAIM_SECONDS
+    finally:
+        with suppress(ServiceError):
+            arguments = [*container.user.split(":"), *folders, *pruned]
+            container.run(["/bin/sh", "-c", _RECLAIM, "sh", *arguments], user="0:0", timeout=seconds)
 
 
 def check_shell(container: Container, image: Image) -> None:

@@ -60,23 +60,33 @@ def _gpu(node: Path, properties: dict[str, int], *, index: int, render_node: str
         render_node=render_node,
         memory=sum(banks) or _number(device / "mem_info_vram_total"),
         driver=read_optional(system_path("/sys/module/amdgpu/version")),
+        firmware=properties.get("fw_version"),
         health=_health(node, device),
     )
 
 
 def _health(node: Path, device: Path) -> Health:
-    counters = " ".join(read_optional(path) or "" for path in device.glob("ras/*_err_count"))
-    counts = [int(count) for count in re.findall(r"\bue: (\d+)", counters)]
+    counts = _uncorrected_errors(device)
     # Each line is "page : size : flag", where P is pending and F could not be reserved.
     pages = (read_optional(device / "ras/gpu_vram_bad_pages") or "").splitlines()
     unretired = [page for page in pages if page.rstrip().endswith(("P", "F"))]
     return Health(
         concerns=(f"bad memory pages are not yet retired: {len(unretired)}",) if unretired else (),
-        ecc_enabled=True if (device / "ras/umc_err_count").exists() else None,
-        uncorrected_errors=sum(counts) if counts else None,
+        ecc_enabled=True if "umc" in counts else None,
+        uncorrected_errors=sum(counts.values()) if counts else None,
         memory_used=_number(device / "mem_info_vram_used"),
         processes=_processes(read_optional(node / "gpu_id")),
     )
+
+
+def _uncorrected_errors(device: Path) -> dict[str, int]:
+    """The count of each hardware block. From MI300 on, the files are named after amdgpu's ACA interface."""
+    counts: dict[str, int] = {}
+    for path in (*device.glob("ras/*_err_count"), *device.glob("ras/aca_*")):
+        if count := re.search(r"\bue: (\d+)", read_optional(path) or ""):
+            block = path.name.removeprefix("aca_").removesuffix("_err_count")
+            counts[block] = max(counts.get(block, 0), int(count[1]))
+    return counts
 
 
 def _processes(gpu_id: str | None) -> tuple[str, ...]:

@@ -167,7 +167,7 @@ def _details(gpu: Element) -> Details:
     processes = gpu.findall("processes/process_info")
     readings = " ".join(text for part in gpu if part.tag in _ESSENTIAL_READINGS for text in part.itertext())
     health = Health(
-        faults=_broken(readings) + _meanings(gpu, _FAULTS),
+        faults=_broken(readings) + _meanings(gpu, _FAULTS) + _fabric_faults(gpu),
         concerns=_meanings(gpu, _CONCERNS),
         ecc_enabled={"Enabled": True, "Disabled": False}.get(_text(gpu, "ecc_mode/current_ecc")),
         uncorrected_errors=sum(counts) if counts else None,
@@ -183,6 +183,14 @@ def _details(gpu: Element) -> Details:
         if _text(part, "index").isdecimal()
     }
     return Details(health, _text(gpu, "mig_mode/current_mig") == "Enabled", memory)
+
+
+def _fabric_faults(gpu: Element) -> tuple[str, ...]:
+    """The state says only that joining the NVLink fabric has ended. The status says how."""
+    status = _text(gpu, "fabric/status")
+    if _text(gpu, "fabric/state") != "Completed" or re.fullmatch(r"(?i)|N/A|(NVML_)?Success", status):
+        return ()
+    return (f"it could not join its NVLink fabric: {status}",)
 
 
 def _uncorrected_counters(gpu: Element) -> list[Element]:

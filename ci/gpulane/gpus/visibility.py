@@ -4,11 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from gpulane.gpus import kfd
 from gpulane.model.gpus import Gpu
 from gpulane.model.project import Architecture, Vendor
 
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 NVIDIA = "NVIDIA_VISIBLE_DEVICES"
+
+# With older firmware, RCCL demands HSA_NO_SCRATCH_RECLAIM=1, and some releases abort without it.
+_SCRATCH_RECLAIM_FIRMWARE = {"gfx942": 177, "gfx950": 24}
 
 
 def runtime_filters(vendor: Vendor, env: Mapping[str, str]) -> list[str]:
@@ -100,7 +104,8 @@ def visibility(chosen: Sequence[Gpu], leased: Sequence[Gpu], *, in_container: bo
     variables: dict[str, str | None] = dict.fromkeys((CUDA, HIP, ROCR, "GPU_DEVICE_ORDINAL"))
     if not chosen:
         # HIP takes an empty value for no filter, and torch counts an empty ROCR list as one device.
-        return variables | {CUDA: "", HIP: "-1"}
+        # Where there are AMD GPUs, Ray refuses two values that differ.
+        return variables | {CUDA: "-1" if kfd.is_present() else "", HIP: "-1"}
     if any(gpu.by_uuid for gpu in chosen):
         names = [gpu.uuid or gpu.id for gpu in chosen]
     elif in_container:
@@ -109,8 +114,26 @@ def visibility(chosen: Sequence[Gpu], leased: Sequence[Gpu], *, in_container: bo
     else:
         names = [str(gpu.index) for gpu in chosen]
     if chosen[0].vendor == "amd":
-        return variables | {ROCR: ",".join(names)}
+        return variables | _amd_selection(names, in_container=in_container) | _firmware_settings(chosen)
     return variables | {CUDA: ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def _amd_selection(names: Sequence[str], *, in_container: bool) -> dict[str, str]:
+    """Selects AMD GPUs. HIP's variable is always set, since Ray refuses ROCR's alone.
+
+    HIP's alone also keeps amdsmi's numbers right. But scripts often overwrite it, so on a shared host, where
+    no container confines them to the lease, ROCR's does.
+    """
+    if in_container:
+        return {HIP: ",".join(names)}
+    return {ROCR: ",".join(names), HIP: ",".join(map(str, range(len(names))))}
+
+
+def _firmware_settings(gpus: Sequence[Gpu]) -> dict[str, str]:
+    old = any(
+        gpu.firmware and gpu.firmware < _SCRATCH_RECLAIM_FIRMWARE.get(gpu.compiler_target, 0) for gpu in gpus
+    )
+    return {"HSA_NO_SCRATCH_RECLAIM": "1"} if old else {}
 
 
 def describe(gpus: Sequence[Gpu]) -> str:

@@ -8,6 +8,7 @@ from gpulane.clients.docker import transfers
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.registry.client import NoRouteError, Registry
 from gpulane.clients.registry.credentials import credentials_for
+from gpulane.images.origin import is_local_only
 from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.images import Image
 from gpulane.model.references import Reference, parse_reference
@@ -20,7 +21,7 @@ def registry_of(
 ) -> Registry | None:
     """The client for the image's registry; None for an image that never leaves this machine."""
     name = image.spec.ref or image.spec.repository
-    if name is None or (image.spec.ref and engine and is_local_only(engine, name)):
+    if name is None or (image.spec.ref and engine and is_local_only(engine, parse_reference(name))):
         return None
     reference = parse_reference(name)
     credentials = credentials_for(reference.registry, image.spec.login, root)
@@ -36,12 +37,6 @@ def digest_through_engine(
         return transfers.remote_digest(engine, reference, registry.credentials)
     except ServiceError as error:
         raise (error if error.cause in ("registry-auth", "rate-limit") else direct) from None
-
-
-def is_local_only(engine: DockerEngine, name: str) -> bool:
-    """Whether the image was built or tagged on this machine, and did not get its name from a registry."""
-    local = engine.find_image(name)
-    return local is not None and local.digest_in(parse_reference(name)) is None
 
 
 def service_finding(error: ServiceError) -> Finding:

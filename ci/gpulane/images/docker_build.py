@@ -14,12 +14,14 @@ from gpulane.clients.docker.builders import BuildRequest, build_image, failed_st
 from gpulane.clients.docker.dockerfile import read_dockerfile
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.recipe import Recipe, bundled_dockerfile, recipe_hash
+from gpulane.clients.registry.client import Registry
 from gpulane.clients.registry.credentials import Credentials, credentials_for
 from gpulane.engines.detect import is_untrusted
-from gpulane.images.access import is_local_only, service_finding
+from gpulane.images.access import service_finding
 from gpulane.images.attempt import CommandFailedError
 from gpulane.images.blame import blame_base, blame_dockerfile
 from gpulane.images.log import BuildLog
+from gpulane.images.origin import is_local_only, is_registrys_copy, means_not_published
 from gpulane.model.findings import FindingError
 from gpulane.model.images import BUNDLED_DOCKERFILES, NAMED_ARGUMENTS, Image, ImageSpec
 from gpulane.model.references import Reference, parse_reference
@@ -37,6 +39,7 @@ from gpulane.util.secrets import NAMED_SECRETS, learn_secrets
 # Under "localhost", so that no engine looks for it on Docker Hub.
 LOCAL_REPOSITORY = "localhost/gpulane"
 
+_BASE_LOOKUP_SECONDS = 10
 _PERIODS = {"daily": "%Y%m%d", "weekly": "%Gw%V", "monthly": "%Y%m"}
 
 
@@ -64,7 +67,8 @@ def define_image(image: Image, engine: DockerEngine, root: Path, out: Path) -> I
     facts = {"machine": engine.info.machine}
     for base in _references(recipe.parsed.images):
         # A base from a registry counts by name, or its publisher would decide when we rebuild.
-        if is_local_only(engine, str(base)) and (local := engine.find_image(str(base))):
+        local = engine.find_image(str(base))
+        if local and not is_registrys_copy(engine, _registry_of_base(spec, base, engine, root)):
             facts[str(base)] = local.id
     inputs = recipe_hash(recipe, facts, out)
     period = [time.strftime(_PERIODS[spec.refresh], time.gmtime())] if spec.refresh else []
@@ -119,7 +123,7 @@ def build(definition: ImageDefinition, engine: DockerEngine, root: Path, writer:
         )
     try:
         for base in _bases_to_pull(definition, engine):
-            fetch(base, engine, credentials_of(spec, base, root))
+            _pull_base(engine, _registry_of_base(spec, base, engine, root))
     except ServiceError as error:
         raise FindingError(blame_base(service_finding(error))) from None
     used = [*_references([spec.repository or ""]), *_references(recipe.parsed.images)]
@@ -144,7 +148,24 @@ def _bases_to_pull(definition: ImageDefinition, engine: DockerEngine) -> list[Re
     if not definition.image.spec.refresh:
         return missing
     here = [base for base in _references(parsed.bases) if engine.find_image(str(base))]
-    return missing + [base for base in here if not is_local_only(engine, str(base))]
+    return missing + [base for base in here if not is_local_only(engine, base)]
+
+
+def _registry_of_base(spec: ImageSpec, base: Reference, engine: DockerEngine, root: Path) -> Registry:
+    insecure = base.registry in engine.info.insecure_registries
+    return Registry(base, credentials_of(spec, base, root), insecure=insecure, timeout=_BASE_LOOKUP_SECONDS)
+
+
+def _pull_base(engine: DockerEngine, registry: Registry) -> None:
+    """Pulls a base image. One that may have been made on this machine need not be in its registry."""
+    base = registry.reference
+    try:
+        fetch(base, engine, registry.credentials)
+    except ServiceError as error:
+        may_be_own = engine.info.digests_every_image and engine.find_image(str(base))
+        if not (may_be_own and means_not_published(error, registry)):
+            raise
+        say(f"using this machine's {base}, which its registry does not offer")
 
 
 def _build_once(

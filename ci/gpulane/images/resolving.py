@@ -14,6 +14,7 @@ from gpulane.engines.detect import is_untrusted
 from gpulane.images import docker_build
 from gpulane.images.access import digest_through_engine, registry_of
 from gpulane.images.attempt import note
+from gpulane.images.origin import means_not_published
 from gpulane.model.images import Image, ResolvedImage
 from gpulane.model.references import Reference, parse_reference
 from gpulane.results.attempts import AttemptWriter
@@ -27,6 +28,7 @@ class Resolver:
         self._may_push = may_push
         self._note = partial(note, writer)
         self._only_engine_connects = False
+        self._unconfirmed: LocalImage | None = None  # a copy that the registry may never have had
         self._engine = DockerEngine()
         self._registry = registry_of(image, root, self._engine)
 
@@ -40,10 +42,12 @@ class Resolver:
     def _existing(self, reference: Reference) -> ResolvedImage:
         local = self._engine.find_image(str(reference))
         if self._registry and (digest := self._registry_digest(self._registry, reference, local)):
+            if local and not any(known.endswith(digest) for known in local.digests):
+                self._note(f"Using the registry's {reference}. This machine has another image of that name.")
             return self._resolved(reference, digest, in_registry=True)
         if local:
             if self._registry:
-                self._note(f"Using this machine's copy of {reference}, which its registry does not have.")
+                self._note(f"Using this machine's copy of {reference}, which its registry does not offer.")
             return self._resolved(reference, local.id, in_registry=False)
         raise ServiceError("image-missing", f"the image {reference} does not exist")
 
@@ -82,8 +86,12 @@ class Resolver:
             )
         except ServiceError as error:
             refused_anonymous = error.cause == "registry-auth" and registry.credentials.was_absent
+            unsure = self._engine.info.digests_every_image
+            if known and unsure and self._image.spec.ref and means_not_published(error, registry):
+                return None
             if known and (error.passing or refused_anonymous):
                 self._note(f"Using this machine's copy of {reference}: {error.summary}.")
+                self._unconfirmed = local if unsure else None
                 return known
             if refused_anonymous and not self._may_push and not self._image.spec.ref:
                 return None
@@ -91,7 +99,7 @@ class Resolver:
 
     def _digest(self, registry: Registry, reference: Reference) -> str | None:
         try:
-            return registry.digest(reference.version)
+            return registry.digest(reference.version, would_push=self._may_push and not self._image.spec.ref)
         except NoRouteError as direct:
             digest = digest_through_engine(self._engine, registry, reference, direct)
         self._only_engine_connects = True
@@ -116,6 +124,8 @@ class Resolver:
         return digest
 
     def _resolved(self, reference: Reference, digest: str, *, in_registry: bool) -> ResolvedImage:
+        if self._unconfirmed:
+            digest, in_registry = self._unconfirmed.id, False
         return ResolvedImage(
             plan=self._writer.manifest.plan,
             name=self._image.name,

@@ -32,6 +32,7 @@ class Gpu(Data, frozen=True, kw_only=True):
     render_node: str | None = None  # AMD only: "/dev/dri/renderD128"
     memory: int | None = None
     driver: str | None = None  # its version
+    firmware: int | None = None  # AMD only: the version of its compute engine's
     health: Health = Health()
 
     @property

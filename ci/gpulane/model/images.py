@@ -79,6 +79,8 @@ class BuildSpec(Data, frozen=True, kw_only=True, omit_defaults=True):
     install: tuple[str, ...] = ()
     env: dict[str, str] = {}
     timeout: float | None = None
+    rewrites: tuple[str, ...] = ()  # patterns of the sources that the build itself changes
+    allow_no_gpu_code: bool = False
 
 
 class Image(Data, frozen=True, kw_only=True):

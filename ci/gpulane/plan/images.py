@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpulane.model.images import NAMED_ARGUMENTS, Build, BuildSpec, Image, ImageSpec
 from gpulane.model.project import Architecture, Target
 from gpulane.model.references import parse_reference
-from gpulane.plan.toolkits import architecture_variables, check_toolkit, toolkit_arguments
+from gpulane.plan.toolkits import architecture_variables, build_variables, check_toolkit, toolkit_arguments
 from gpulane.util.errors import InputError
 
 _Spec = TypeVar("_Spec", ImageSpec, BuildSpec)
@@ -129,7 +129,7 @@ def _build(spec: BuildSpec, archs: tuple[Architecture, ...], image: Image | None
     borrowed = (image.spec.name,) if image and not spec.image else ()
     return Build(
         name=_name((spec.name, *borrowed, *own_arch), target.image_args),
-        spec=replace(spec, archs=archs, env={**architecture_variables(archs), **spec.env}),
+        spec=replace(spec, archs=archs, env={**build_variables(archs), **spec.env}),
         image=image.name if image else None,
         targets=(),
     )

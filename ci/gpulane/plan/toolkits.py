@@ -12,6 +12,23 @@ _TOOLKITS: dict[Vendor, str] = {"amd": "ROCm", "nvidia": "CUDA"}
 _BUNDLED_VENDORS: dict[str | None, Vendor] = {"rocm": "amd", "cuda": "nvidia", "cpu": "cpu"}
 _DEFAULT_TOOLKITS: dict[str | None, str] = {"rocm": "7.2", "cuda": "13.0.2"}
 
+# NVIDIA's tags need a patch number. These are the last ones; every release has a ".0".
+_CUDA_PATCHES = {
+    "12.1": 1,
+    "12.2": 2,
+    "12.3": 2,
+    "12.4": 1,
+    "12.5": 1,
+    "12.6": 3,
+    "12.8": 1,
+    "12.9": 1,
+    "13.0": 2,
+}
+_FIRST_CUDA_ON_UBUNTU_24 = "12.5.1"
+_FIRST_ROCM_CALLED_FULL = "7.14"
+# The CUDA releases for which PyTorch has stopped making wheels, with the last torch that has them.
+_LAST_TORCH = {"12.8": "2.11"}
+
 # How the vendors' own images, and most others, spell their toolkit's version.
 _VERSION = r"([0-9]{1,2}\.[0-9]+(?:\.[0-9]+)?)"
 _VERSION_IN_NAME: dict[Vendor, str] = {
@@ -28,12 +45,34 @@ def architecture_variables(archs: Sequence[Architecture]) -> dict[str, str]:
     return variables
 
 
+def build_variables(archs: Sequence[Architecture]) -> dict[str, str]:
+    """A build sees no GPU, and many a setup.py then needs FORCE_CUDA to compile its kernels, on ROCm too."""
+    forced = {"FORCE_CUDA": "1"} if any(arch.vendor != "cpu" for arch in archs) else {}
+    return architecture_variables(archs) | forced
+
+
 def toolkit_arguments(dockerfile: str | None, args: Mapping[str, str]) -> dict[str, str]:
-    """Chooses the toolkit of a bundled Dockerfile that is given none: its base image's, or the default."""
+    """Chooses a bundled Dockerfile's toolkit from its base image, or its base image from its toolkit."""
     if dockerfile not in _DEFAULT_TOOLKITS:
         return {}
     named = _version_in(args.get("BASE_IMAGE", ""), _BUNDLED_VENDORS[dockerfile])
-    return {"TOOLKIT_VERSION": named or _DEFAULT_TOOLKITS[dockerfile]}
+    chosen = {"TOOLKIT_VERSION": named or _DEFAULT_TOOLKITS[dockerfile]}
+    release = re.fullmatch(r"([0-9]+\.[0-9]+)(?:\.([0-9]+))?", args.get("TOOLKIT_VERSION", ""))
+    if release:
+        chosen["BASE_IMAGE"] = (_rocm_base if dockerfile == "rocm" else _cuda_base)(*release.groups())
+    return chosen
+
+
+def _cuda_base(release: str, patch: str | None) -> str:
+    version = f"{release}.{patch or _CUDA_PATCHES.get(release, 0)}"
+    ubuntu = "22.04" if _older(version, _FIRST_CUDA_ON_UBUNTU_24) else "24.04"
+    return f"nvidia/cuda:{version}-devel-ubuntu{ubuntu}"
+
+
+def _rocm_base(release: str, patch: str | None) -> str:
+    if not _older(release, _FIRST_ROCM_CALLED_FULL):
+        return f"rocm/dev-ubuntu-24.04:{release}.{patch or 0}-full"
+    return f"rocm/dev-ubuntu-24.04:{release if patch in (None, '0') else f'{release}.{patch}'}-complete"
 
 
 def check_toolkit(image: ImageSpec, archs: Sequence[Architecture]) -> None:
@@ -54,6 +93,25 @@ def check_toolkit(image: ImageSpec, archs: Sequence[Architecture]) -> None:
                     f"image.{image.name}: {arch.name} needs {toolkit} {arch.min_toolkit} or newer, "
                     f"but the image has {version}; raise its toolkit"
                 )
+    if image.dockerfile in _DEFAULT_TOOLKITS:
+        _check_downloads(image)
+
+
+def _check_downloads(image: ImageSpec) -> None:
+    """Refuses a bundled Dockerfile's settings if they name a base image or a wheel that does not exist."""
+    toolkit, torch = image.args["TOOLKIT_VERSION"], image.args.get("TORCH_VERSION", "")
+    if toolkit.isdecimal() and "BASE_IMAGE" not in image.args:
+        example = _DEFAULT_TOOLKITS[image.dockerfile]
+        raise InputError(
+            f'image.{image.name}: toolkit "{toolkit}" names no release; give one such as "{example}"'
+        )
+    last = _LAST_TORCH.get(".".join(toolkit.split(".")[:2])) if image.dockerfile == "cuda" else None
+    newer = last and (torch == "nightly" or (torch[:1].isdecimal() and _older(last, torch.partition("+")[0])))
+    if newer and not image.args.get("TORCH_INDEX_URL"):
+        raise InputError(
+            f"image.{image.name}: PyTorch's index for CUDA {toolkit} ends at torch {last}, "
+            f"so it has no {torch}; choose another toolkit, or name an index in args.TORCH_INDEX_URL"
+        )
 
 
 def _version_in(image_name: str, vendor: Vendor) -> str | None:

@@ -1,5 +1,6 @@
 """The engine's adapter, against a real engine."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -7,8 +8,9 @@ import sys
 import pytest
 import requests
 
+from gpulane.clients.docker import settings
 from gpulane.clients.docker.container import running
-from gpulane.clients.docker.engine import DockerEngine
+from gpulane.clients.docker.engine import DockerEngine, EngineInfo
 from gpulane.clients.docker.ownership import reap
 from gpulane.clients.docker.settings import ContainerRequest
 from gpulane.model.gpus import Gpu
@@ -118,3 +120,26 @@ def test_a_container_goes_with_its_owner_and_one_that_never_started_is_reaped(en
     wait_until(lambda: len(engine.containers()) == 2, "the container's removal", 20)
     assert reap(DockerEngine()) == ["late"]
     assert [left["Id"] for left in engine.containers()] == [bystander]
+
+
+def test_an_engine_that_cannot_pass_a_gpu_on_is_refused_with_the_reason(tmp_path, monkeypatch):
+    def asked(gpu, **facts):
+        usual = {"machine": "amd64", "data_folder": "", "cdi_devices": (), "insecure_registries": ()}
+        info = EngineInfo(**usual, **facts)
+        return settings.host_config(ContainerRequest(image="x", purpose="x", gpus=[gpu]), info)
+
+    assert asked(NVIDIA, version="5.4.0", podman=True, rootless=False)["DeviceRequests"]
+    with pytest.raises(ServiceError, match=r"Podman 4\.9\.3") as old:
+        asked(NVIDIA, version="4.9.3", podman=True, rootless=False)
+
+    device = tmp_path / "kfd"
+    device.touch()
+    monkeypatch.setattr(settings, "_amd_devices", lambda gpus: [str(device)])
+    monkeypatch.setattr(os, "getuid", lambda: device.stat().st_uid + 1)
+    monkeypatch.setattr(os, "getgid", lambda: device.stat().st_gid + 1)
+    device.chmod(0o666)
+    assert asked(AMD, version="28.5.0", podman=False, rootless=True)["GroupAdd"] == []
+    device.chmod(0o660)
+    with pytest.raises(ServiceError, match="rootless Docker") as rootless:
+        asked(AMD, version="28.5.0", podman=False, rootless=True)
+    assert old.value.cause == rootless.value.cause == "gpu-unavailable"

@@ -1,6 +1,7 @@
 """Creates a container, runs commands in it and removes it. Raises ServiceError."""
 
 import contextlib
+import json
 import os
 import re
 import selectors
@@ -162,8 +163,18 @@ class Container:
     def _events(self) -> list[str]:
         since, until = int(self._created) - 1, f"{time.time():.6f}"
         with engine_errors("list the container's events"):
+            if self.engine.info.podman:
+                return self._podman_events()
             events = self.engine.api.events(since, until, {"container": self.name}, decode=True)  # type: ignore[call-overload]
             return [event.get("Action", "") for event in events]
+
+    def _podman_events(self) -> list[str]:
+        """Asks for no stream, since Podman cuts off one whose end lies in the past."""
+        api = self.engine.api
+        query = {"stream": "false", "filters": json.dumps({"container": [self.name]})}
+        response = api.get(f"{api.base_url}/v{api.api_version}/events", params=query)
+        response.raise_for_status()
+        return [json.loads(line).get("Action", "") for line in response.text.splitlines() if line]
 
 
 @contextlib.contextmanager

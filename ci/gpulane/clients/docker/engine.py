@@ -25,12 +25,19 @@ class EngineInfo:
     rootless: bool  # root in a container is the caller outside it
     cdi_devices: tuple[str, ...]
     insecure_registries: tuple[str, ...]
+    containerd_store: bool = False  # containerd keeps the images, and not `data_folder`
+    containerd_address: str = ""  # Docker tells it from version 27 on
+
+    @property
+    def digests_every_image(self) -> bool:
+        """Whether even an image that no registry has seen gets a repository digest."""
+        return self.podman or self.containerd_store
 
 
 @dataclass(frozen=True)
 class LocalImage:
     id: str
-    digests: tuple[str, ...]  # repository@digest, for each registry that it came from or went to
+    digests: tuple[str, ...]  # repository@digest; see EngineInfo.digests_every_image
     env: dict[str, str]
 
     def digest_in(self, repository: Reference) -> str | None:
@@ -100,6 +107,8 @@ def _read_info(info: dict[str, Any], version: dict[str, Any]) -> EngineInfo:
         podman=any("Podman" in part.get("Name", "") for part in version.get("Components") or ()),
         rootless=any("rootless" in option for option in info.get("SecurityOptions") or ()),
         cdi_devices=tuple(device.get("ID", "") for device in info.get("DiscoveredDevices") or ()),
+        containerd_store=["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or ()),
+        containerd_address=(info.get("Containerd") or {}).get("Address", ""),
         insecure_registries=tuple(
             name for name, index in registries.items() if not index.get("Secure", True)
         ),

@@ -1,6 +1,7 @@
 """Turns a container's mounts, limits and GPUs into the engine's settings."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Any
 from gpulane.clients.docker.engine import EngineInfo
 from gpulane.model.gpus import Gpu
 from gpulane.model.images import ContainerOptions, Mount
+from gpulane.util.retry import ServiceError
 
 _KFD = "/dev/kfd"
 _CDI_KIND = "nvidia.com/gpu"
+_FIRST_PODMAN_WITH_GPUS = (5, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +44,9 @@ def host_config(request: ContainerRequest, engine: EngineInfo) -> dict[str, Any]
         "CapAdd": list(options.cap_add),
         "SecurityOpt": list(options.security_opt),
     }
+    if amd_devices and engine.podman and engine.rootless:
+        # What Podman's command line makes of `--group-add keep-groups`, which its API does not know.
+        config["Annotations"] = {"run.oci.keep_original_groups": "1"}
     if options.network:
         config["NetworkMode"] = options.network
     if options.ipc:
@@ -90,10 +96,25 @@ def _device(text: str) -> dict[str, str]:
 
 def _device_groups(devices: Sequence[str], engine: EngineInfo) -> list[str]:
     """The devices' groups, by number, since "render" and "video" are other groups in the image, or none."""
-    if devices and engine.podman and engine.rootless:
-        return ["keep-groups"]
+    if engine.rootless:  # the host's groups have no numbers in its containers
+        if not engine.podman:
+            _check_open_without_groups(devices)
+        return []
     groups = {os.stat(device).st_gid for device in devices if os.path.exists(device)}
     return [str(group) for group in sorted(groups - {0})]
+
+
+def _check_open_without_groups(devices: Sequence[str]) -> None:
+    for device in filter(os.path.exists, devices):
+        status = os.stat(device)
+        shift = 6 if status.st_uid == os.getuid() else 3 if status.st_gid == os.getgid() else 0
+        if status.st_mode >> shift & 0o6 != 0o6 and "system.posix_acl_access" not in os.listxattr(device):
+            raise ServiceError(
+                "gpu-unavailable",
+                f"only its group may open {device}, and rootless Docker drops the user's groups",
+                action="Machine owner: give the user access with setfacl, or use Podman or Docker as root.",
+                lasting=True,
+            )
 
 
 def _nvidia_ids(gpus: Sequence[Gpu]) -> list[str]:
@@ -112,6 +133,13 @@ def _nvidia_requests(request: ContainerRequest, engine: EngineInfo) -> list[dict
     ids = _nvidia_ids(request.gpus)
     if not ids:
         return []
+    if engine.podman and tuple(map(int, re.findall(r"[0-9]+", engine.version)[:2])) < _FIRST_PODMAN_WITH_GPUS:
+        raise ServiceError(
+            "gpu-unavailable",
+            f"Podman {engine.version} ignores requests for NVIDIA GPUs that come through its API",
+            action="Machine owner: upgrade to Podman 5.4 or newer, or use Docker.",
+            lasting=True,
+        )
     if _uses_cdi(request, engine):
         return [{"Driver": "cdi", "DeviceIDs": [f"{_CDI_KIND}={gpu}" for gpu in ids]}]
     return [{"Driver": "", "DeviceIDs": ids, "Capabilities": [["gpu"]]}]

@@ -1,5 +1,7 @@
 """Pulls and pushes. Both can fail inside a stream that began with HTTP 200. Raises ServiceError."""
 
+import contextlib
+import json
 import queue
 import re
 import threading
@@ -9,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import docker.errors
+from requests import HTTPError
 
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.docker.errors import api_message, engine_errors, transfer_cause
@@ -77,7 +80,9 @@ def _with_deadline(start: Callable[[], Iterable[Event]]) -> Iterator[Event]:
         except docker.errors.APIError as error:
             events.put({"error": api_message(error)})
         except Exception as error:
-            events.put(error)
+            # Podman refuses with a stream of events, on which the docker package trips.
+            refusal = error.__context__.response if isinstance(error.__context__, HTTPError) else None
+            events.put(error if refusal is None else {"error": _error_in(refusal.text)})
 
     threading.Thread(target=read, daemon=True).start()
     while True:
@@ -90,6 +95,12 @@ def _with_deadline(start: Callable[[], Iterable[Event]]) -> Iterator[Event]:
         if isinstance(event, Exception):
             raise event
         yield event
+
+
+def _error_in(body: str) -> str:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(body.strip().splitlines()[-1])["error"])
+    return body.strip() or "it gave no reason"
 
 
 class _Progress:

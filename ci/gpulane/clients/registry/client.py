@@ -54,14 +54,20 @@ class Registry:
         self._insecure = insecure or _is_loopback(self._host)
         self._timeout = timeout
 
-    def digest(self, version: str | None = None) -> str | None:
-        """The digest of a tag, or None if there is no such image. Also proves the right to pull."""
+    def digest(self, version: str | None = None, *, would_push: bool = False) -> str | None:
+        """The digest of a tag, or None if there is no such image.
+
+        Quay and Artifactory refuse to show what does not exist. With `would_push`, a refusal therefore means
+        that the image is missing, if the credential has the right to push it.
+        """
         base, auth = self._sign_in("pull")
         url = f"{base}/v2/{self.reference.path}/manifests/{version or self.reference.version}"
         accept = {"Accept": ", ".join(_MANIFEST_TYPES)}
         # HEAD, since Docker Hub counts each GET as a pull.
         response = self._send("HEAD", url, auth, headers=accept)
         if response.status_code == 404:
+            return None
+        if response.status_code in (401, 403) and would_push and self._may_push():
             return None
         self._check(response, "pull")
         digest = response.headers.get("Docker-Content-Digest", "")
@@ -86,6 +92,15 @@ class Registry:
         if upload != url and upload.startswith(f"{base}/"):
             with contextlib.suppress(ServiceError):
                 self._send("DELETE", upload, auth)
+
+    def _may_push(self) -> bool:
+        try:
+            self.check_push()
+        except ServiceError as error:
+            if error.cause != "registry-auth":
+                raise
+            return False
+        return True
 
     def _sign_in(self, actions: str) -> tuple[str, AuthBase]:
         base, ping = self._ping()
