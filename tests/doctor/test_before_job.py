@@ -73,11 +73,9 @@ def test_a_failure_that_is_not_one_gpus_sets_none_aside(check, host, script, ver
 
 
 @pytest.mark.parametrize(("index", "fault"), [(0, ILLEGAL), (1, "wrong"), (2, "abort"), (0, "hang")])
-def test_a_gpu_that_alone_fails_the_kernel_is_set_aside(check, host, monkeypatch, index, fault):
+def test_a_gpu_that_alone_fails_the_kernel_is_set_aside(check, host, index, fault):
     gpus = usable_gpus(H100)
-    with monkeypatch.context() as patch:
-        patch.setenv("GPULANE_CHECK_TIMEOUT", "2" if fault == "hang" else "30")
-        findings = check({"kernel": {str(index): fault}})
+    findings = check({"kernel": {str(index): fault}})
     assert kinds(findings) == [("infra", "gpu-hardware", True)]
     assert host.ids[index] in findings[0].summary
     assert usable_gpus(H100) == gpus[:index] + gpus[index + 1 :]

@@ -1,14 +1,20 @@
+import json
 import os
 import signal
 import subprocess
 import sys
 
+import msgspec
 import psutil
 import pytest
 
+from gpulane.doctor.command import DoctorRequest, examine
+from gpulane.gpus import discovery
 from gpulane.gpus.faults import set_aside
 from gpulane.gpus.leasing import lease
 from gpulane.gpus.survey import usable_gpus
+from gpulane.model.findings import EXIT_CODES
+from gpulane.util.processes import run_process
 from support.cli import GPULANE, gpulane
 from support.doctor import SUITE, causes, doctor, notes, project
 from support.gpus import AmdHost, Host, NvidiaHost
@@ -78,12 +84,16 @@ def test_a_target_with_nothing_to_run_is_still_checked(root, tmp_path, suites):
     assert (code, causes(document)) == (3, [NO_GPU])
 
 
-def test_every_check_reports_though_one_hangs(root, tmp_path):
+def test_every_check_reports_though_one_hangs(root, tmp_path, monkeypatch):
     project(root, '[image.x]\nref = "localhost/x:1"\n[target.h100]\n[target.cpu]\nimage = "x"')
-    host = NvidiaHost(tmp_path / "host", 1)
-    host.hang()
-    code, document = doctor(root, env={**host.env, "GPULANE_CHECK_TIMEOUT": "2"})
-    assert (code, sorted(causes(document))) == (
+    NvidiaHost(tmp_path / "host", 1).install(monkeypatch).hang()
+    # Only the tool that never answers gets a short limit.
+    monkeypatch.setattr(
+        discovery, "run_process", lambda argv, timeout: run_process(argv, timeout=timeout / 1000)
+    )
+    report = examine(DoctorRequest(config=root / "gpulane.toml"))
+    document = json.loads(msgspec.json.encode(report))
+    assert (EXIT_CODES[report.verdict], sorted(causes(document))) == (
         3,
         [("infra", "container-runtime"), ("infra", "gpu-hardware")],
     )

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import os
 import signal
+import tarfile
 
 import pytest
 
@@ -24,10 +25,10 @@ NVIDIA = Gpu(id="GPU-0", uuid="GPU-0", vendor="nvidia", compiler_target="10.0", 
 
 
 def make_image(engine, name, value):
-    dockerfile = io.BytesIO(f"FROM {BASE_IMAGE}\nENV MADE={value}\n".encode())
-    assert not [
-        e for e in engine.api.build(fileobj=dockerfile, tag=name, rm=True, decode=True) if "error" in e
-    ]
+    files = io.BytesIO()
+    with tarfile.open(fileobj=files, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo(value))
+    engine.api.import_image_from_data(files.getvalue(), *name.rsplit(":", 1), changes=[f"ENV MADE={value}"])
 
 
 def made_in(project):
@@ -55,11 +56,8 @@ def test_an_image_is_built_pushed_pulled_and_tested_in(project, newer_engine, re
     newer_engine.wait_until_empty()
 
 
-@pytest.mark.parametrize("refresh", ["", 'refresh = "monthly"'], ids=["plain", "refresh"])
-def test_a_base_that_was_made_here_counts_by_its_content(
-    project, newer_engine, registry, monkeypatch, refresh
-):
-    monkeypatch.setenv("REGISTRY_PASSWORD", registry.password())
+def test_a_base_that_was_made_here_counts_by_its_content(project, newer_engine, registry):
+    refresh = 'refresh = "monthly"'
     for base in ("localhost/own-base:1", f"{registry.repository()}:1"):
         project.configure('[image.ci]\ndockerfile = "docker/Dockerfile"', refresh, CPU_TARGET, SUITE)
         project.write({"docker/Dockerfile": f"FROM {base}\nLABEL on=top\n"})

@@ -6,6 +6,7 @@ import threading
 import time
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -32,9 +33,11 @@ from gpulane.model.history import (
 from gpulane.results.plans import read_plan
 from gpulane.util.errors import InputError
 from support.cli import gpulane
+from support.clock import LIMIT
 from support.history import A, B, Fails, labels, told
 from support.results import Results
 from support.s3 import s3_server
+from support.waiting import wait_until
 
 GROUP = ("gfx942", "unit")
 
@@ -199,12 +202,20 @@ def test_missing_or_unreachable_history_fails_no_run(life, location):
     assert commands.fetch(location, life.folder / "copy", None, None).startswith("Fetched 0 runs")
 
 
-def test_a_shelf_that_stops_answering_is_given_up(tmp_path):
-    released = threading.Event()
+def test_a_shelf_that_stops_answering_is_given_up(tmp_path, monkeypatch):
+    released, stalled = threading.Event(), threading.Event()
+
+    class UntilStalled(threading.Thread):
+        """Its time limit ends once the store has stalled, and no sooner."""
+
+        def join(self, timeout):
+            assert timeout <= LIMIT
+            wait_until(lambda: stalled.is_set() or not self.is_alive(), "an answer or a stall")
 
     class Stalled(Folder):
         def fetch(self, file):
             if "0000000000000002" in file:
+                stalled.set()
                 released.wait()
             return super().fetch(file)
 
@@ -215,7 +226,9 @@ def test_a_shelf_that_stops_answering_is_given_up(tmp_path):
     for number in (1, 2):
         add_record(Folder(tmp_path), record(number))
     try:
-        assert "did not arrive in time" in read_history(Stalled(tmp_path), deadline=1).problems[0]
+        with monkeypatch.context() as patch:
+            patch.setattr("gpulane.history.store.records.threading", SimpleNamespace(Thread=UntilStalled))
+            assert "did not arrive in time" in read_history(Stalled(tmp_path), deadline=LIMIT).problems[0]
         assert read_history(Silent(tmp_path), deadline=0.01).unreachable
     finally:
         released.set()

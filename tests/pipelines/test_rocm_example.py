@@ -1,5 +1,6 @@
 """examples/pytorch-rocm, in a checkout where stand-ins play PyTorch's scripts."""
 
+import json
 import re
 import shlex
 import shutil
@@ -11,11 +12,13 @@ import pytest
 from gpulane.model.planning import PlanRequest
 from gpulane.plan.command import plan_project
 from gpulane.plan.matrix import make_matrix
+from gpulane.plan.tables import plan_table
 from support.cli import gpulane, write_files
 from support.gpus import AmdHost
 
 CONFIG = Path(__file__).parents[2] / "examples/pytorch-rocm/gpulane.toml"
 ARCHS = ["gfx908", "gfx90a", "gfx942"]
+SHARDS = {"default": 8, "distributed": 3, "inductor": 3}
 SCRIPTS = {
     ".ci/pytorch/build.sh": """
         #!/bin/bash -e
@@ -54,8 +57,30 @@ def test_all_jobs_wait_for_one_image_and_one_build(checkout, branch, more):
     assert image.spec.args["PYTORCH_ROCM_ARCH"] == build.spec.env["PYTORCH_ROCM_ARCH"] == ";".join(ARCHS)
     assert "rocm" in image.spec.args["BUILD_ENVIRONMENT"]
     assert (build.image, list(image.targets), list(build.targets)) == (image.name, ARCHS, ARCHS)
-    always = [f"{suite}-{shard}of2" for suite in ("default", "distributed", "inductor") for shard in (1, 2)]
+    always = [f"{suite}-{shard + 1}of{count}" for suite, count in SHARDS.items() for shard in range(count)]
     assert {job.name for job in lane.jobs} == {f"{arch}-{job}" for arch in ARCHS for job in always + more}
+
+
+def test_the_plan_shows_that_each_job_fits_its_limit(checkout):
+    hours = {
+        "linux-rocm-mi300": {"default": 30, "distributed": 12, "inductor": 9},
+        "linux-rocm-mi350": {"default": 999, "operator_microbenchmark": 999},
+        "default": {"default": 32, "distributed": 8, "inductor": 10, "slow": 6},
+    }
+    times = {
+        machine: {config: {"a": 1800 * total, "b": 1800 * total} for config, total in configs.items()}
+        for machine, configs in hours.items()
+    }
+    (checkout / "times.json").write_text(json.dumps(times))
+    request = PlanRequest(config=checkout / "gpulane.toml", branch="main", timings=[checkout / "times.json"])
+
+    plan, _ = plan_project(request)
+
+    expected = {job.suite: job.seconds / 3600 for job in plan.jobs if job.target == "gfx942" and job.timed}
+    assert (plan.warnings, expected) == ((), {"default": 3.75, "distributed": 4, "inductor": 3, "slow": 3})
+    assert "test.sh (limit 6" in plan_table(plan)
+    (checkout / "gpulane.toml").write_text(CONFIG.read_text().replace("shards = 8", "shards = 2"))
+    assert sum("overruns its job_timeout" in warning for warning in plan_project(request)[0].warnings) == 3
 
 
 def test_the_scripts_get_their_variables_and_the_build(checkout, tmp_path):
@@ -71,10 +96,13 @@ def test_the_scripts_get_their_variables_and_the_build(checkout, tmp_path):
         env=host.env,
     )
 
-    assert (done.json["verdict"], done.json["counts"]["passed"]) == ("passed", 9), done.stderr
+    assert (done.json["verdict"], done.json["counts"]["passed"]) == ("passed", 17), done.stderr
     seen = (line.rsplit(" ", 1) for line in (checkout / "seen").read_text().splitlines())
     assert {job: len(gpus.split(",")) for job, gpus in seen} == {
-        **{f"{config} {shard}/2": 1 for config in ("default", "inductor", "slow") for shard in (1, 2)},
-        **{f"distributed {shard}/2": 4 for shard in (1, 2)},
+        **{
+            f"{config} {shard + 1}/{count}": 4 if config == "distributed" else 1
+            for config, count in (SHARDS | {"slow": 2}).items()
+            for shard in range(count)
+        },
         "operator_microbenchmark 1/1": 1,
     }

@@ -4,6 +4,7 @@ FAKE_TORCH is JSON: {"import": error, "cuda": version, "count": devices, "init":
 "kernel": {entry of the visibility variable: an error, "hang", "abort" or "wrong"}}.
 """
 
+import faulthandler
 import json
 import os
 import time
@@ -16,6 +17,17 @@ if "import" in _script:
 __version__ = "2.99.0"
 _amd = "ROCR_VISIBLE_DEVICES" in os.environ
 version = SimpleNamespace(cuda=_script.get("cuda", None if _amd else "12.8"), hip="7.1" if _amd else None)
+
+
+_alarms, _set_alarm = [], faulthandler.dump_traceback_later
+
+
+def _note_alarm(seconds, **options):
+    _alarms.append(options)
+    _set_alarm(seconds, **options)
+
+
+faulthandler.dump_traceback_later = _note_alarm
 
 
 def _visible():
@@ -47,6 +59,8 @@ def arange(count, device):
     entry = "cpu" if device == "cpu" else _visible()[int(device.partition(":")[2])]
     fault = _script.get("kernel", {}).get(entry)
     if fault == "hang":
+        if _alarms:  # the limit that the caller set for this step ends now
+            _set_alarm(0.01, **_alarms[-1])
         time.sleep(600)
     if fault == "abort":
         os.abort()

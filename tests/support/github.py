@@ -30,6 +30,7 @@ from support.github_routes import DENIED, ROUTES, Refusal, Reply
 
 APP_TOKEN, USER_TOKEN, READ_TOKEN = "app-token", "user-token", "read-only-token"
 PERMISSIONS = frozenset({"pull-requests", "issues", "checks", "statuses", "actions"})
+HANGING = threading.Event()  # set when a request will get no answer
 SECONDARY_LIMIT = "You have exceeded a secondary rate limit. Please wait a few minutes before you try again."
 
 
@@ -64,6 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
         reply = self.server.answer(request)
         if reply == "hang":
+            HANGING.set()
             self.rfile.read(1)  # until the client gives up
         elif reply != "drop":
             with contextlib.suppress(ConnectionError):

@@ -1,6 +1,6 @@
 """Stand-ins for a GPU host: an nvidia-smi on PATH, or a KFD tree under GPULANE_SYSROOT.
 
-    host = NvidiaHost(tmp_path / "host", 4)     # or AmdHost(...)
+    host = NvidiaHost(tmp_path / "host", 4)     # or AmdHost(...), or RecordedHost(...)
     gpulane("doctor", cwd=..., env=host.env)    # or, in this process: host.install(monkeypatch)
     host.lose(2)                                # takes effect at once, also in running processes
 
@@ -58,8 +58,47 @@ class Host:
         partial.replace(path)
         return path
 
+    def log(self, text):
+        """Adds a record to the kernel's log, and returns its path."""
+        path = self.root / "dev/kmsg"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(f"4,1,1000,-;{text}\n SUBSYSTEM=pci\n")
+        return path
+
     def tool(self, name, script):
         self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+
+
+class RecordedHost(Host):
+    """The host on which `gpulane doctor --bundle` wrote the folder `bundle`."""
+
+    def __init__(self, root, bundle, *, torch=True):
+        shutil.copytree(bundle, root)
+        super().__init__(root, torch=torch)
+        recorded = json.loads((root / "discovery.json").read_text())
+        self.env |= recorded["variables"]
+        self.ids = [
+            gpu["id"] for gpus in recorded["found"].values() if isinstance(gpus, list) for gpu in gpus
+        ]
+        for name in recorded["hung_files"]:
+            path = self.write(name.lstrip("/"), "")
+            path.unlink()
+            os.mkfifo(path)
+        cases = {}
+        for number, answer in enumerate(recorded["tools"]):
+            tool, *args = answer["command"]
+            out, err = (
+                shlex.quote(str(self.write(f"answers/{number}.{s}", answer[s]))) for s in ("stdout", "stderr")
+            )
+            end = "exec sleep 600" if answer["status"] is None else f"exit {answer['status']:d}"
+            cases.setdefault(tool, []).append(
+                f"{shlex.quote(' '.join(args))}) cat {out}; cat {err} >&2; {end} ;;"
+            )
+        for tool, lines in cases.items():
+            self.tool(
+                tool, "\n".join(['case "$*" in', *lines, "esac", 'echo "not recorded: $*" >&2; exit 2'])
+            )
 
 
 class NvidiaHost(Host):

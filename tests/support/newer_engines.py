@@ -81,7 +81,11 @@ class Podman(IsolatedEngine):
                 graphroot = "{folder}/root"
                 runroot = "{folder}/run"
             """,
-            "registries.conf": f'[[registry]]\nlocation = "{self._registry.host}"\ninsecure = true',
+            ".config/containers/registries.conf": f"""
+                [[registry]]
+                location = "{self._registry.host}"
+                insecure = true
+            """,
             ".config/containers/policy.json": json.dumps({"default": [{"type": "insecureAcceptAnything"}]}),
         }
         for name, text in files.items():
@@ -90,7 +94,6 @@ class Podman(IsolatedEngine):
         variables = [
             f"CONTAINERS_CONF={folder}/containers.conf",
             f"CONTAINERS_STORAGE_CONF={folder}/storage.conf",
-            f"CONTAINERS_REGISTRIES_CONF={folder}/registries.conf",
             f"HOME={folder}",
         ]
         self._spawn("env", *variables, "podman", "system", "service", "--time=0", self.host)

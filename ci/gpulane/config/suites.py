@@ -60,6 +60,12 @@ def _patterns(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _inside_project(folder: str) -> str:
+    if folder.startswith("/") or ".." in folder.split("/") or "\\" in folder:
+        raise ValueError(f'"{folder}" must be a folder inside the project, with forward slashes')
+    return folder
+
+
 Patterns = Annotated[Strings, AfterValidator(_patterns)]
 
 
@@ -109,6 +115,8 @@ class SuiteTable(Table):
     """Arguments for pytest or the script, one string each."""
     env: Env | None = None
     """Environment variables, over the target's."""
+    workdir: Annotated[Text, AfterValidator(_inside_project)] | None = None
+    """The folder in which its tests, script or command start. Default: the config's folder."""
     setup: Strings | None = None
     """Shell commands to run before each job."""
     teardown: Strings | None = None
@@ -144,7 +152,7 @@ class SuiteTable(Table):
     retries: Count | None = None
     """How often a failed test is tried again. Default: 1."""
     retry_budget: Count | None = None
-    """The most retries in one job. Default: 10."""
+    """The most retries and replays in one job. Default: 10."""
     flaky_blocks: bool | None = None
     """A test that passes only on a retry fails the run."""
 

@@ -4,8 +4,10 @@ import math
 import os
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +28,27 @@ class ToolHang(ToolError):
     """The driver or its tool gave no answer in time."""
 
 
+@dataclass
+class Recording:
+    """What discovery read of /sys, and what the tools answered."""
+
+    files: dict[Path, str] = field(default_factory=dict)
+    unanswered: set[Path] = field(default_factory=set)
+    tools: list[tuple[list[str], Completed]] = field(default_factory=list)
+
+
+_recordings: list[Recording] = []
+
+
+@contextmanager
+def recording() -> Iterator[Recording]:
+    _recordings.append(Recording())
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
 def check_timeout() -> float:
     """How many seconds one question may take."""
     text = os.environ.get("GPULANE_CHECK_TIMEOUT", "").strip()
@@ -44,10 +67,12 @@ def system_path(path: str) -> Path:
 
 
 def read_optional(path: Path) -> str | None:
-    try:
-        return path.read_text(encoding="utf-8-sig", errors="replace").strip()
-    except OSError:
-        return None
+    seen = _recordings[-1] if _recordings else Recording()
+    seen.unanswered.add(path)
+    with suppress(OSError):
+        seen.files[path] = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    seen.unanswered.discard(path)
+    return seen.files.get(path)
 
 
 def find_tool(name: str, *folders: str) -> str | None:
@@ -62,6 +87,8 @@ def run_tool(tool: str, *args: str) -> Completed:
         done = run_process([tool, *args], timeout=check_timeout())
     except OSError as error:
         raise ToolError(f"{tool} cannot be started: {error.strerror}") from None
+    if _recordings:
+        _recordings[-1].tools.append(([Path(tool).name, *args], done))
     if done.status is None:
         raise ToolHang(f"{Path(tool).name} gave no answer in {check_timeout():g} s")
     return done

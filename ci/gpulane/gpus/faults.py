@@ -1,6 +1,7 @@
 """Tells a faulty GPU from a failing test, and keeps it from later jobs."""
 
 import time
+from collections.abc import Sequence
 
 from gpulane.gpus import blocklist
 from gpulane.gpus.survey import discover
@@ -28,15 +29,17 @@ def fault_since(before: Gpu, present: list[Gpu]) -> Finding | None:
         new_errors = (now.health.uncorrected_errors or 0) - before.health.uncorrected_errors
         if new_errors > 0:
             faults.append(f"new uncorrected ECC errors: {new_errors}")
-    if not faults:
-        return None
+    return fault_finding(before, faults) if faults else None
+
+
+def fault_finding(gpu: Gpu, faults: Sequence[str]) -> Finding:
     return make_finding(
         "infra",
         "gpu-hardware",
-        f"{before.label} is faulty: {'; '.join(faults)}",
+        f"{gpu.label} is faulty: {'; '.join(faults)}",
         evidence=[Evidence("gpus", 0, fault) for fault in faults],
         action="Machine owner: reset this GPU or reboot its host, and have it replaced if the fault returns.",
-        key=f"faulty {before.id}",
+        key=f"faulty {gpu.id}",
     )
 
 

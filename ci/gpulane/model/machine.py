@@ -27,3 +27,4 @@ class MachineState(Data, frozen=True, kw_only=True, omit_defaults=True):
     outside_errors: str | None = None
     gpu: GpuState = "unmeasured"  # by a tiny kernel in a new process
     gpu_faults: tuple[str, ...] = ()  # what the driver or the kernel's log says against the GPUs
+    kernel_log: tuple[str, ...] = ()  # its lines on the process's GPUs during the test, whoever is at fault

@@ -111,6 +111,7 @@ class Suite(Data, frozen=True, kw_only=True):
     regression_percent: float = 5.0
 
     # What is unset is not encoded, so a plan from before these fields keeps its id.
+    workdir: str | UnsetType = UNSET  # where its tests start; by default, in the project's root
     allow_all_skipped: bool | UnsetType = UNSET
     gpus_stated: bool | UnsetType = UNSET  # the config itself says `gpus = 1`
 

@@ -14,7 +14,7 @@ from gpulane.plan.cutting import Work
 from gpulane.plan.estimates import Estimate, estimate
 from gpulane.plan.items import SuiteFiles
 from gpulane.plan.sharding import make_shards, shards_within
-from gpulane.plan.timing_lookup import look_up
+from gpulane.plan.timing_lookup import look_up, total_of
 from gpulane.util.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -41,17 +41,24 @@ class _Machine(NamedTuple):
         return min(self.workers, math.ceil(self.workers / (self.gpus // item.gpus)))
 
 
-def opaque_jobs(target: Target, suite: Suite) -> Jobs:
-    """Makes the jobs of a suite whose tests the plan cannot see."""
+def opaque_jobs(target: Target, suite: Suite, runs: Sequence[TimedRun] = ()) -> Jobs:
+    """Makes the jobs of a suite whose tests the plan cannot see. Its shards are taken to be equally long."""
     count = (suite.shards or 1) if suite.traits.can_shard else 1
     gpus = suite.gpus if _has_gpus(target) else 0
-    return Jobs([replace(_job(target, suite, shard, count), gpus=gpus) for shard in range(1, count + 1)], [])
+    total = total_of(runs, _names_of(target), suite.env.get("TEST_CONFIG", suite.name))
+    jobs = [
+        replace(
+            _job(target, suite, shard, count), gpus=gpus, seconds=(total or 0.0) / count, timed=bool(total)
+        )
+        for shard in range(1, count + 1)
+    ]
+    return Jobs(jobs, _overruns(suite, jobs))
 
 
 def pytest_jobs(target: Target, suite: Suite, files: SuiteFiles, runs: Sequence[TimedRun]) -> Jobs:
     if not files.files:
         return opaque_jobs(target, suite)
-    names = [target.name, target.variant_of or target.name, *(target.arch.names if target.arch else ())]
+    names = _names_of(target)
     # A whole file's time says little about a few tests picked from it.
     whole = [file.path for file in files.files if not file.select]
     estimates = estimate(files.files, [look_up(whole, run, names, suite.name) for run in runs])
@@ -72,6 +79,10 @@ def pytest_jobs(target: Target, suite: Suite, files: SuiteFiles, runs: Sequence[
         job = _job(target, suite, number, len(shards))
         jobs.append(replace(job, gpus=needed, seconds=shard.seconds, timed=timed, items=items))
     return Jobs(jobs, _overruns(suite, jobs) if timed else _untimed(suite, bool(runs)))
+
+
+def _names_of(target: Target) -> list[str]:
+    return [target.name, target.variant_of or target.name, *(target.arch.names if target.arch else ())]
 
 
 def _has_gpus(target: Target) -> bool:
@@ -126,10 +137,11 @@ def _untimed(suite: Suite, timings_given: bool) -> list[str]:
 
 def _overruns(suite: Suite, jobs: Sequence[Job]) -> list[str]:
     slowest = max(jobs, key=lambda job: job.seconds)
+    longest = slowest.items[0].file if slowest.items else suite.name
     goal = None if suite.shards else suite.shard_duration
     for key, limit, advice in (
         ("job_timeout", suite.job_timeout, "add shards or raise the limit"),
-        ("shard_duration", goal, f"{slowest.items[0].file} cannot be cut that finely"),
+        ("shard_duration", goal, f"{longest} cannot be cut that finely"),
     ):
         if limit and slowest.seconds > limit:
             late = sum(job.seconds > limit for job in jobs)

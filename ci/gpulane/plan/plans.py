@@ -35,7 +35,7 @@ def make_plan(
             own = (recorded or {}).get((target.name, suite.name))
             made = pytest_jobs(target, suite, files[suite.name], own or runs)
         else:
-            made = opaque_jobs(target, suite)
+            made = opaque_jobs(target, suite, runs)
         jobs += made.jobs
         warnings += made.warnings
     _check_ids(jobs)

@@ -54,7 +54,8 @@ def _work(plan: Plan, job: Job) -> str:
     if suite.script:
         return f"{one_line(suite.script, 60)} on {plural(suite.ranks, 'rank')}"
     if suite.command:
-        return one_line(suite.command, 60)
+        limit = f" (limit {duration(suite.job_timeout)})" if job.timed and suite.job_timeout else ""
+        return one_line(suite.command, 60) + limit
     files = {item.file for item in job.items}
     cut = {item.file for item in job.items if item.pieces > 1}
     return plural(len(files), "file") + (f", {len(cut)} in pieces" if cut else "")

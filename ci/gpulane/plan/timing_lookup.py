@@ -19,6 +19,16 @@ def look_up(files: Collection[str], run: TimedRun, targets: Sequence[str], suite
     return found
 
 
+def total_of(runs: Sequence[TimedRun], targets: Sequence[str], suite: str) -> float | None:
+    """The newest sum of a suite's times on this target or on none in particular."""
+    for run in runs:
+        own = [table for table in run.tables if table.suite == suite and table.files]
+        table = min(own, key=lambda table: _distance(table, targets, suite), default=None)
+        if table and _distance(table, targets, suite)[1] <= len(targets):
+            return sum(timing.seconds for timing in table.files.values())
+    return None
+
+
 def _distance(table: TimingTable, targets: Sequence[str], suite: str) -> tuple[bool, int, bool]:
     """Ranks a table by suite, then target, as in PyTorch: `slow` runs other tests of the same files."""
     words = {folded(word) for word in (table.target, *table.target.split("-"))}

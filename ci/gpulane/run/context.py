@@ -1,6 +1,7 @@
 """The services that every kind of suite uses while its job runs."""
 
 import itertools
+import os
 import re
 import shlex
 import time
@@ -27,8 +28,10 @@ from gpulane.run.refusals import check_accepted
 from gpulane.run.spans import Spans
 from gpulane.triage.explain import Explainer
 from gpulane.util.secrets import told_secrets
+from gpulane.util.spelling import as_argument
 
 LOG_NAME_LENGTH = 120
+REPORTING_SECONDS = 1.0  # from the end of a test until its result is here
 OVERTIME_SECONDS = 15.0  # for workers to fetch stacks once the job's time is up
 
 
@@ -77,11 +80,13 @@ class JobContext:
             self._preload_problems.add(problem)
             self.record(Note(text=f"Files run in fresh processes, which is slower: {problem}."))
 
-    def open_pool(self, env: dict[str, str]) -> closing[Pool]:
+    def open_pool(self, env: dict[str, str], *, in_root: bool = False) -> closing[Pool]:
+        """Opens a pool of workers, which start in the suite's working folder unless `in_root`."""
         suite = self.suite
+        folder = {"GPULANE_WORKDIR": suite.workdir} if suite.workdir and not in_root else {}
         selected = (name for item in self.job.items for name in item.select)
         given = (*env.values(), *suite.args, suite.command or "", *suite.setup, *suite.teardown, *selected)
-        return closing(Pool(self.executor, {**env, **told_secrets(given)}))
+        return closing(Pool(self.executor, {**env, **folder, **told_secrets(given)}))
 
     def record(self, record: BodyRecord) -> None:
         self.recorder.append(record)
@@ -113,28 +118,52 @@ class JobContext:
         """Adds the state of the process's GPUs (by default, all the job's) if the failure blames them."""
         return self._gpu_meter.measured(failure, log, self.devices.healthy or () if gpus is None else gpus)
 
-    def with_log(self, failure: Failure, log: str, gpus: Sequence[int] | None = None) -> Failure:
-        failure = self.measured(failure, log, gpus)
+    def with_log(
+        self, failure: Failure, log: str, gpus: Sequence[int] | None = None, seconds: float | None = None
+    ) -> Failure:
+        """Adds the log and the measurements. The work took `seconds`; by default, all the job's time."""
+        positions = self.devices.healthy or () if gpus is None else gpus
+        failure = self._gpu_meter.with_kernel_log(self.measured(failure, log, gpus), positions, seconds)
         return replace(failure, log=Path(log).relative_to(self.recorder.out).as_posix())
 
     def failed_result(self, result: Result, log: str, command: Sequence[str], gpus: Sequence[int]) -> Result:
         assert result.failure is not None
         return replace(
             result,
-            failure=self.with_log(result.failure, log, gpus),
+            failure=self.with_log(result.failure, log, gpus, result.seconds + REPORTING_SECONDS),
             repro=self.repro(shlex.join(command)),
             gpus=self.devices.ids(gpus),
         )
 
-    def repro(self, command: str, env: dict[str, str] | None = None) -> str:
+    def repro(self, command: str, env: dict[str, str] | None = None, *, in_root: bool = False) -> str:
         variables = [f"{name}={shlex.quote(value)}" for name, value in {**(env or {}), **self.env}.items()]
-        return self.executor.repro(" ".join([*variables, command]))
+        line = " ".join([*variables, command])
+        if self.suite.workdir and not in_root:
+            line = f"(cd {shlex.quote(as_argument(self.suite.workdir))} && {line})"
+        return self.executor.repro(line)
+
+    def from_workdir(self, name: str) -> str:
+        """Spells a file or node id of the project as a command in the suite's working folder must."""
+        path, colons, test = name.partition("::")
+        if not self.suite.workdir or os.path.isabs(path):
+            return name
+        start = os.path.realpath(self.root / self.suite.workdir)
+        return as_argument(os.path.relpath(self.root.resolve() / path, start)) + colons + test
+
+    @property
+    def python(self) -> str:
+        """The tests' Python, as a command in the suite's working folder names it."""
+        python = self.executor.python
+        return (
+            os.path.join(".", self.from_workdir(python)) if self.suite.workdir and "/" in python else python
+        )
 
     def poll(self, pool: Pool) -> None:
         pool.poll()
         if self.setup_pool:
             self.setup_pool.poll(0)  # an aborting Jenkins waits until its dead worker is reaped
         self.progress.tick()
+        self.devices.follow_kernel_log()
         self.cancellation.check()
         self.recorder.check()
         if self.deadline is not None and time.monotonic() > self.deadline + OVERTIME_SECONDS:

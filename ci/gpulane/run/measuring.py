@@ -17,6 +17,7 @@ from gpulane.triage.explain import Explainer
 from gpulane.triage.measured import GPU_CAUSES
 
 DEVICE_FILES = ("nvidia[0-9]*", "kfd", "dxg")
+KERNEL_LINES = 3
 
 
 class GpuMeter:
@@ -36,6 +37,14 @@ class GpuMeter:
             self._by_log[log] = ("fails" if faults else self._try_a_kernel(positions), faults)
         state, faults = self._by_log[log]
         return replace(failure, measured=replace(failure.measured, gpu=state, gpu_faults=faults))
+
+    def with_kernel_log(self, failure: Failure, positions: Sequence[int], seconds: float | None) -> Failure:
+        """Adds what the kernel logged on these GPUs in the `seconds` that the failed work took."""
+        events = self._devices.kernel_events(positions, seconds)
+        if failure.measured is None or not events:
+            return failure
+        lines = dict.fromkeys(event.text for event in sorted(events, key=lambda event: not event.hardware))
+        return replace(failure, measured=replace(failure.measured, kernel_log=tuple(lines)[:KERNEL_LINES]))
 
     def _try_a_kernel(self, positions: Sequence[int]) -> GpuState:
         if not positions and self._devices.env(positions):

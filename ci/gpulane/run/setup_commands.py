@@ -19,7 +19,7 @@ TEARDOWN_SECONDS = 600.0
 @contextlib.contextmanager
 def prepared(context: JobContext, install: Sequence[str]) -> Iterator[bool]:
     """Runs set-up, yields whether it worked, and then runs tear-down in any case."""
-    with context.open_pool(context.env) as pool:
+    with context.open_pool(context.env, in_root=True) as pool:
         context.setup_pool = pool
         try:
             steps = [("install", command) for command in install]
@@ -78,6 +78,10 @@ def _check_exit(context: JobContext, step: str, task: Task, ended: Ended) -> boo
         return True
     failure = context.with_log(failure_of(ended, task, f"The {step} command"), task.log)
     context.record(
-        Fault(step=step, failure=failure, repro=context.repro(f"bash -c {shlex.quote(task.command)}"))
+        Fault(
+            step=step,
+            failure=failure,
+            repro=context.repro(f"bash -c {shlex.quote(task.command)}", in_root=True),
+        )
     )
     return False

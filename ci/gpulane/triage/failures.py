@@ -33,6 +33,14 @@ def explain_failure(
     failure: Failure, *, source: str, rules: Sequence[Rule] = (), stage: Stage = "test"
 ) -> Finding:
     """The finding for one failure. Its evidence has no line numbers, since `source` itself is not read."""
+    finding = _confirmed(failure, source, rules, stage)
+    logged = (
+        [Evidence("kernel log", 0, line) for line in failure.measured.kernel_log] if failure.measured else []
+    )
+    return replace(finding, evidence=(*finding.evidence[:1], *logged, *finding.evidence[1:]))
+
+
+def _confirmed(failure: Failure, source: str, rules: Sequence[Rule], stage: Stage) -> Finding:
     finding = _by_words(failure, source, rules, stage)
     if failure.measured is None or finding.verdict != "infra":
         return finding

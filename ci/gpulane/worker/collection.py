@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from .folders import ROOT
 from .frames import FrameWriter
 from .import_effects import PreloadGuard
 from .parameters import digest, parameter_digests
@@ -47,7 +48,7 @@ def finish_guarding(guard: PreloadGuard | None, items: list[pytest.Item]) -> Non
 class Collector:
     def __init__(self, task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGuard | None) -> None:
         self._task, self._frames, self._seed, self._guard = task, frames, seed, guard
-        self._path = Path(os.path.abspath(task.file))
+        self._path = Path(os.path.abspath(os.path.join(ROOT, task.file)))
         self._reached = task.named or not task.roots
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from .collection import finish_guarding, keep_in_this_process, printable
+from .folders import ROOT
 from .frames import FrameWriter
 from .import_effects import PreloadGuard
 from .narrowing import collects_a_file, empty_report, path_of
@@ -17,7 +18,7 @@ from .narrowing import collects_a_file, empty_report, path_of
 class Lister:
     def __init__(self, frames: FrameWriter, guard: PreloadGuard | None) -> None:
         self._frames, self._guard = frames, guard
-        self._start = Path.cwd()
+        self._start = Path(ROOT)
         self._paths: set[Path] = set()
         self._conftests: list[Path] = []
         self._given_as_absolute: list[Path] = []

@@ -9,6 +9,7 @@ import socket
 from pathlib import Path
 from typing import NamedTuple
 
+from .folders import ROOT
 from .frames import Event
 
 SHM = "/dev/shm"
@@ -99,7 +100,7 @@ def measure(disks: Disks) -> Event:
         "short_disks": disks.short(),
         "small_shm": disks.small_shm,
         "addresses": _own_addresses(),
-        "packages": project_packages(os.getcwd()),
+        "packages": project_packages(ROOT),
     }
 
 

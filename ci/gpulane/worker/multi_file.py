@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from .collection import TEST_ID, finish_guarding, keep_in_this_process, printable
+from .folders import ROOT
 from .frames import FrameWriter
 from .import_effects import PreloadGuard
 from .redaction import Redactor
@@ -20,7 +21,7 @@ class MultiFileReporter(Reporter):
     def __init__(self, task: Task, frames: FrameWriter, guard: PreloadGuard | None) -> None:
         super().__init__(task.file, frames)
         self._task, self._guard = task, guard
-        self._root = os.getcwd()
+        self._root = ROOT
         self._pytest_root = self._root
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import canary, processes
+from .folders import as_seen_here
 from .import_effects import ImportEffects
 from .task import Task
 from .warm_ups import TORCH, WARM_UPS, Step
@@ -36,7 +37,7 @@ class Preload:
             return []
         names = task.preload
         if names is None:
-            names = self._used or ([TORCH] if _imports_torch(task.file) else [])
+            names = self._used or ([TORCH] if _imports_torch(as_seen_here(task.file)) else [])
         return [name for name in names if name not in self._tried]
 
     def load(self, names: list[str], task: Task) -> None:

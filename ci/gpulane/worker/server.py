@@ -15,6 +15,7 @@ from typing import NoReturn
 from . import capture_files, processes, rank
 from .connection import Connection, shut_down
 from .environment import changed, free_port
+from .folders import as_seen_here
 from .frames import Event, new_mark
 from .import_effects import ImportEffects
 from .machine import Disks
@@ -152,7 +153,16 @@ def _command(task: Task, mark: str, files: list[int]) -> list[str]:
         torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={task.ranks}"]
         address = ["--master-addr=127.0.0.1", f"--master-port={task.env['MASTER_PORT']}"]
         each_rank = [sys.executable, LAUNCH, "rank", str(_rank_folder(task))]
-        return [*torchrun, *address, "--no-python", *each_rank, sys.executable, "-u", task.file, *task.args]
+        return [
+            *torchrun,
+            *address,
+            "--no-python",
+            *each_rank,
+            sys.executable,
+            "-u",
+            as_seen_here(task.file),
+            *task.args,
+        ]
     # The list of finished tests can outgrow a command line.
     with tempfile.TemporaryFile("w+") as file:
         json.dump({"task": dataclasses.asdict(task), "mark": mark, "files": files}, file)

@@ -13,6 +13,7 @@ from .capture_files import moved_aside
 from .collection import Collector
 from .dynamo import DynamoRecorder
 from .environment import apply_changes
+from .folders import as_seen_here
 from .frames import FrameWriter
 from .import_effects import ImportEffects, PreloadGuard
 from .listing import Lister
@@ -51,7 +52,12 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
 
     guard = PreloadGuard(effects, go_fresh) if effects else None
     named = task.paths or [f"{task.file}::{name}" for name in task.select] or [task.file] * task.named
-    arguments = [*map(as_argument, task.roots or named or [task.file]), *task.args]
+    named, roots, file = (
+        list(map(as_seen_here, named)),
+        list(map(as_seen_here, task.roots)),
+        as_seen_here(task.file),
+    )
+    arguments = [*map(as_argument, roots or named or [file]), *task.args]
     _pose_as_pytest(arguments)
     plugins = [
         Streams(files, frames),
@@ -60,7 +66,7 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
         *_plugins(task, frames, seed, guard),
     ]
     if not task.listing:
-        plugins.append(Narrowing(task.roots, [] if named else [task.file], named))
+        plugins.append(Narrowing(roots, [] if named else [file], named))
     status = int(pytest.main(list(arguments), plugins=list(plugins)))
     frames.send("exit-facts", facts={"pytest_status": status, "warm_ups": used_by_this_process()})
     sys.exit(status)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dis
-import os
 import re
 import socket
 import traceback
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from .folders import ROOT
 from .frames import FrameWriter
 from .machine import project_packages
 from .output import KIBIBYTE, shortened
@@ -24,7 +24,7 @@ MOST_FRAMES, MOST_PEERS, MOST_LINKS = 40, 8, 20
 
 class Witness:
     def __init__(self, frames: FrameWriter) -> None:
-        self._frames, self._root = frames, os.getcwd()
+        self._frames, self._root = frames, ROOT
         self._modules: list[pytest.Module] = []
         self._found_a_test = False
 

@@ -1,3 +1,5 @@
+import http.client
+import select
 import time
 
 import pytest
@@ -7,7 +9,9 @@ from gpulane.clients.github.client import Client, require_same_host
 from gpulane.remote.urls import triage_urls
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError
+from support.github import HANGING
 from support.publishing import HEAD, finding, report
+from support.waiting import wait_until
 
 FAILING = report(finding(tests=("tests/test_a.py::test_x",)))
 
@@ -17,11 +21,27 @@ def api(hub):
     return Client.from_env(hub.env, "acme/ops")
 
 
+def end_waits_that_are_in_vain(monkeypatch):
+    """Lets the client's time limit end as soon as the server has decided not to answer."""
+
+    def getresponse(connection):
+        wait_until(lambda: HANGING.is_set() or select.select([connection.sock], [], [], 0)[0], "an answer")
+        if HANGING.is_set():
+            HANGING.clear()
+            assert connection.sock.gettimeout() == client.TIMEOUT_SECONDS
+            connection.sock.settimeout(0.01)
+        return wait(connection)
+
+    wait = http.client.HTTPConnection.getresponse
+    HANGING.clear()
+    monkeypatch.setattr(http.client.HTTPConnection, "getresponse", getresponse)
+
+
 @pytest.mark.parametrize("applied", [True, False])
 @pytest.mark.parametrize("fault", [502, "drop", "hang"])
 def test_a_post_with_no_answer_is_made_once(desk, hub, sleeps, monkeypatch, fault, applied):
     if fault == "hang":
-        monkeypatch.setattr(client, "TIMEOUT_SECONDS", 1)
+        end_waits_that_are_in_vain(monkeypatch)
     hub.fail("POST", "/comments$", fault, applied=applied)
     hub.fail("POST", "/check-runs$", fault, applied=applied)
     assert desk.by_hand(FAILING).exit_code == 0

@@ -18,6 +18,9 @@ def doctor(
         typer.Option("--no-gpus", help="Check only what images and builds need: engine, registry, disk."),
     ] = False,
     out: Annotated[Path | None, option("DIR", "Leave the findings here, for `gpulane report`.")] = None,
+    bundle: Annotated[
+        Path | None, option("DIR", "Write what GPU discovery saw here, with no secrets, for a bug report.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Check that this machine can run the jobs.
@@ -31,6 +34,10 @@ def doctor(
     # An exception, so that the tools and containers of the checks are ended on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     request = DoctorRequest(targets=target or (), config=config, plan_file=plan, out=out, gpus=not no_gpus)
+    if bundle:  # first, so that there is one even if the checks fail to run
+        from gpulane.doctor.bundle import write_bundle
+
+        write_bundle(bundle)
     report = examine(request)
     print_report(report, "json" if json else "text")
     raise typer.Exit(EXIT_CODES[report.verdict])

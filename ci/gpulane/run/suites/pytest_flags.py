@@ -130,7 +130,9 @@ class JobFlags:
             raise FindingError(misuse(summary, "Give it on gpulane's command line instead."))
         if option:
             paths = context.suite.paths or sorted({item.file for item in context.job.items})
-            command = unsupported.plain_command(context.executor.python, paths, context.suite.args)
+            command = unsupported.plain_command(
+                context.python, list(map(context.from_workdir, paths)), context.suite.args
+            )
             action = "Take it out of addopts, or run plain pytest."
             finding = misuse(unsupported.refusal(option), action)
             raise FindingError(replace(finding, repro=context.repro(command)))

@@ -77,11 +77,19 @@ def pytest_env(context: JobContext) -> dict[str, str]:
 
 
 def pytest_command(context: JobContext, *arguments: str) -> list[str]:
-    script = os.path.join(os.path.dirname(context.executor.python), "pytest")
-    program = [script] if context.safe_path else [context.executor.python, "-m", "pytest"]
+    script = os.path.join(os.path.dirname(context.python), "pytest")
+    program = [script] if context.safe_path else [context.python, "-m", "pytest"]
     seed = [] if HASH_SEED in context.env else [f"{HASH_SEED}={pytest_env(context)[HASH_SEED]}"]
     pinning = pinning_options(context.listed, arguments, context.root) if context.listed else []
-    return [*seed, *program, *arguments, *pinning, *_inherited_options(context), *context.suite.args]
+    ours = [_from_workdir(context, argument) for argument in (*arguments, *pinning)]
+    return [*seed, *program, *ours, *_inherited_options(context), *context.suite.args]
+
+
+def _from_workdir(context: JobContext, argument: str) -> str:
+    option, equals, path = argument.partition("=")
+    if option in ("--rootdir", "--confcutdir", "--ignore-glob"):
+        return option + equals + context.from_workdir(path)
+    return argument if argument.startswith("-") else context.from_workdir(argument)
 
 
 def _inherited_options(context: JobContext) -> list[str]:

@@ -58,7 +58,7 @@ def _try_script(context: JobContext, pool: Pool, kind: SpanKind) -> bool:
     failure, rank = script_failure(ended, task)
     log = task.log if rank is None else str(Path(task.log).with_suffix("") / f"rank-{rank}.log")
     torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={suite.ranks}"]
-    command = [context.executor.python, *torchrun, suite.script, *suite.args]
+    command = [context.python, *torchrun, context.from_workdir(suite.script), *suite.args]
     result = Result(test=suite.script, outcome="failed", seconds=seconds, failure=failure)
     context.record(context.failed_result(result, log, command, context.devices.healthy or ()))
     if ended.limit == "job":
