@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gpulane.cli.commands.triage import triage_paths
 from gpulane.model.remote import RemoteBuild, RemoteJob
 from gpulane.remote.urls import NoAnswerError, triage_builds, triage_urls
-from gpulane.report.triage_outputs import write_triage_folder
+from gpulane.report.triage_outputs import write_triage_folder, write_triage_junit
 from gpulane.triage.scan.scanner import LARGE_LOG
 from gpulane.util.errors import InputError
 from support.cli import gpulane
@@ -324,6 +324,7 @@ def test_urls_and_files_together(jenkins, tmp_path):
         ("test", "exception", ()),
         ("infra", "registry-auth", ("one #1 / a", "two #1 / a")),
     ]
+    write_triage_junit(report, tmp_path / "found.xml")
     assert "registry-auth" in (tmp_path / "found.xml").read_text()
 
 

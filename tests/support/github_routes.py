@@ -224,9 +224,10 @@ def runs(hub, request):
 
 @route("GET", "/actions/workflows/{workflow_id}/runs")
 def workflow_runs(hub, request, workflow):
-    wanted = (workflow, request.query["branch"], request.query["event"])
+    fields = {"branch": "head_branch", "event": "event", "status": "conclusion"}
+    wanted = {field: request.query[name] for name, field in fields.items() if name in request.query}
     found = [
-        run for run in hub.runs.values() if (run["workflow_id"], run["head_branch"], run["event"]) == wanted
+        run for run in hub.runs.values() if run["workflow_id"] == workflow and wanted.items() <= run.items()
     ]
     return _page(hub, request, found[::-1][:1000], "workflow_runs")
 

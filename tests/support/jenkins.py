@@ -251,6 +251,7 @@ class Jenkins:
         wanted = {
             "lastBuild": lambda build: True,
             "lastCompletedBuild": lambda build: not build.building,
+            "lastStableBuild": lambda build: build.result == "SUCCESS" and not build.building,
             "lastFailedBuild": lambda build: build.result == "FAILURE",
         }.get(which, lambda build: str(build.number) == which)
         return next(filter(wanted, reversed(self.jobs[name].builds)))

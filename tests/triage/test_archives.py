@@ -170,7 +170,7 @@ def test_too_many_members_are_refused(triage, monkeypatch, limit):
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
-        (nested(log_files.DEEPEST_ZIP + 1), "limit of 3 ZIPs"),
+        (nested(log_files.DEEPEST_ZIP + 1), "limit of 3 archives"),
         (gzip.compress(gzip.compress(BUG)), "within an archive"),
         (gzip.compress(nested(1)), "within an archive"),
         (zipped(("a.log", BUG), method=zipfile.ZIP_BZIP2), "another method"),

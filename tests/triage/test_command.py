@@ -85,7 +85,7 @@ def test_junit_without_results_is_unknown(tmp_path, text):
         (b"\x1f\x8bnot gzip at all", "damaged"),
         (b"BZh91", "cut off"),
         (b"7z\xbc\xaf\x27\x1c", "unpack it"),
-        (bytes(257) + b"ustar", "unpack it"),
+        (bytes(257) + b"ustar", "tar archive cannot be read"),
     ],
 )
 def test_bad_archives_are_named(tmp_path, data, complaint):

@@ -189,7 +189,7 @@ SCENARIOS = {
         ["test/exception"],
     ),
     "an outage after passing tests": (["= 3 passed in 1s =", OUTAGE], ["infra/network"]),
-    "a failed command after passing tests": (["= 3 passed in 1s =", "make: *** [lint] Error 1"], UNKNOWN),
+    "a failed command after passing tests": (["= 3 passed in 1s =", "make: *** [check] Error 1"], UNKNOWN),
     "a quoted success": (["Finished: SUCCESS", traceback("KeyError: 1")], ["test/exception"]),
     "two jobs in one log": (
         [step("a", EXIT), "Cleaning up orphan processes", step("b"), step("c", OUTAGE, EXIT)],

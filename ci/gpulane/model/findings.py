@@ -24,9 +24,10 @@ CAUSES: dict[Verdict, tuple[str, ...]] = {
         "agent-lost",
         "no-runner",
         "workspace",
+        "scheduler",
     ),
     "test": ("assertion", "exception", "crash", "timeout", "oom", "import", "regression"),
-    "build": ("compile", "link", "configure", "oom", "timeout"),
+    "build": ("compile", "link", "configure", "oom", "timeout", "lint"),
 }
 
 EXIT_CODES: dict[Verdict, int] = {

@@ -24,6 +24,8 @@ class RemoteJob(Data, frozen=True, kw_only=True):
     message: str = ""  # why it ended, where the engine says so outside the log
     seconds: float = 0.0
     commands: tuple["RemoteJob", ...] = ()  # those that failed, each with its own log, where several did
+    # Looks for the same job in the last run that passed. It raises ServiceError.
+    last_green: Callable[[], "RemoteJob | None"] | None = None
 
 
 class RemoteBuild(Data, frozen=True, kw_only=True):

@@ -12,18 +12,22 @@ from gpulane.model.report import Case, JobSummary, Report, count_outcomes
 from gpulane.model.root_causes import fold, make_finding
 from gpulane.model.rules import Rule
 from gpulane.report.masking import Masker
+from gpulane.triage.baseline import Baseline, read_baseline
 from gpulane.triage.explain import Explainer
 from gpulane.triage.logs import NOTHING_FOUND, Analysis, analyse_log
 from gpulane.triage.overlap import without_repeated_tests
 from gpulane.triage.scan.scanner import SCAN_OPTIONS
+from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError, retrying
 
 _CODE: tuple[Verdict, ...] = ("test", "build")
 _TRY_AGAIN = "Triage it again. Until that has been read, treat it as a real failure."
 
 
-def triage_build(build: RemoteBuild, rules: Sequence[Rule] = (), *, explain: bool = False) -> Report:
-    reader = _Reader(rules, notes=list(build.notes))
+def triage_build(
+    build: RemoteBuild, rules: Sequence[Rule] = (), *, explain: bool = False, baseline: Baseline | None = None
+) -> Report:
+    reader = _Reader(rules, notes=list(build.notes), baseline=baseline)
     explainer = Explainer(rules)
     from_cases = [finding for case in build.cases if (finding := explainer.explain_case(case))]
     from_logs = [
@@ -56,6 +60,8 @@ class _Reader:
     notes: list[str]
     reasons: list[str] = field(default_factory=list)
     patience: float | None = None
+    baseline: Baseline | None = None  # the user's, which stands in for each job's last green run
+    _green: dict[str, Baseline] = field(default_factory=dict)  # by the log's URL
 
     def read_job(self, job: RemoteJob) -> list[Finding]:
         """Triages a job's log. An outage in one of its commands does not excuse another that failed."""
@@ -72,19 +78,42 @@ class _Reader:
 
     def read(self, job: RemoteJob, name: str = "") -> list[Finding]:
         try:
-            analysis = retrying(lambda: self._analyse(job), patience=self.patience)
+            analysis = retrying(lambda: self._analyse(job, self.baseline), patience=self.patience)
         except ServiceError as error:
             if error.passing:
                 self.patience = 0  # the service is down, and a wait for each of many jobs would add up
             findings = self._without_log(job, error)
         else:
+            analysis = self._against_last_green(job, analysis)
             self.reasons += analysis.reasons
             findings = [_placed(job, finding) for finding in analysis.findings]
         return [replace(finding, jobs=(name,)) for finding in findings] if name else findings
 
-    def _analyse(self, job: RemoteJob) -> Analysis:
+    def _against_last_green(self, job: RemoteJob, analysis: Analysis) -> Analysis:
+        """Reads a log again beside its last green run, unless failed tests are all that it shows."""
+        plain = all(found.tests and found.verdict == "test" for found in analysis.findings if found.blocking)
+        if plain or self.baseline or job.last_green is None or job.ending == "cancelled":
+            return analysis
+        try:
+            green = job.last_green()
+            if green is None:
+                return analysis
+            if green.url not in self._green:
+                self._green[green.url] = read_baseline(green.read_log())
+                self.notes.append(f"What the last green run also printed was not counted: {green.url}")
+            return self._analyse(job, self._green[green.url])
+        except (ServiceError, InputError) as error:
+            self.notes.append(f"{job.name} was not compared with its last green run: {error}")
+            return analysis
+
+    def _analyse(self, job: RemoteJob, baseline: Baseline | None = None) -> Analysis:
         return analyse_log(
-            _with_message(job), source=job.url, rules=self.rules, failed=True, options=SCAN_OPTIONS
+            _with_message(job),
+            source=job.url,
+            rules=self.rules,
+            failed=True,
+            options=SCAN_OPTIONS,
+            baseline=baseline,
         )
 
     def _without_log(self, job: RemoteJob, error: ServiceError) -> list[Finding]:

@@ -14,6 +14,7 @@ from gpulane.model.report import Report, count_outcomes
 from gpulane.model.root_causes import fold
 from gpulane.model.rules import Rule
 from gpulane.remote.build_report import triage_build
+from gpulane.triage.baseline import Baseline
 from gpulane.util.errors import InputError
 from gpulane.util.retry import ServiceError
 from gpulane.util.secrets import mask
@@ -39,18 +40,28 @@ def service_errors() -> Iterator[None]:
         raise NoAnswerError(mask(". ".join(filter(None, (error.summary, error.action))))) from None
 
 
-def triage_urls(urls: Sequence[str], rules: Sequence[Rule] = (), *, explain: bool = False) -> Report:
+def triage_urls(
+    urls: Sequence[str],
+    rules: Sequence[Rule] = (),
+    *,
+    explain: bool = False,
+    baseline: Baseline | None = None,
+) -> Report:
     with service_errors():
         builds = {build.url: build for url in dict.fromkeys(urls) for build in _fetch(url, os.environ)}
-        return triage_builds(list(builds.values()), rules, explain=explain)
+        return triage_builds(list(builds.values()), rules, explain=explain, baseline=baseline)
 
 
 def triage_builds(
-    builds: Sequence[RemoteBuild], rules: Sequence[Rule] = (), *, explain: bool = False
+    builds: Sequence[RemoteBuild],
+    rules: Sequence[Rule] = (),
+    *,
+    explain: bool = False,
+    baseline: Baseline | None = None,
 ) -> Report:
     if len(builds) > 1:
         builds = [_with_qualified_jobs(build) for build in builds]
-    return combine([triage_build(build, rules, explain=explain) for build in builds])
+    return combine([triage_build(build, rules, explain=explain, baseline=baseline) for build in builds])
 
 
 def combine(reports: Sequence[Report]) -> Report:

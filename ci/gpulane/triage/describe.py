@@ -1,12 +1,14 @@
 """Turns a root cause into a finding: its summary, evidence and fingerprint."""
 
 import re
+from itertools import islice
 
 from msgspec.structs import replace
 
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.fingerprints import normalise, without_quoted
 from gpulane.model.root_causes import make_finding
+from gpulane.triage.decide.wording import is_error, is_warning
 from gpulane.triage.matches import Signal
 from gpulane.triage.scan.lines import Line
 from gpulane.util.secrets import mask, mask_id, redactor
@@ -20,7 +22,10 @@ def evidence_of(source: str, *lines: Line) -> list[Evidence]:
 
 
 def describe(root: Signal, source: str) -> Finding:
-    lines = [root.line, *root.support]
+    lines = [root.line, *filter(None, [root.match.proof]), *root.support]
+    if not root.raised and is_warning(root.line):
+        # A warning may say why, but the error is what failed.
+        lines = [*islice((line for line in root.support if is_error(line)), 1), *lines]
     summary = root.raised.text if root.raised else root.line.body
     if root.frame:
         lines.insert(min(len(lines), 3), root.frame.line)

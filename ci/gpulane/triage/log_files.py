@@ -1,4 +1,4 @@
-"""Finds the logs and JUnit files in files, folders, ZIPs and standard input."""
+"""Finds the logs and JUnit files in files, folders, archives and standard input."""
 
 import os
 import re
@@ -7,18 +7,31 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
-from typing import IO, cast
+from typing import cast
 
-from gpulane.triage.log_streams import ZIP_MARKS, Budget, read_log_file
+from gpulane.triage.log_archives import check_member, content, open_zip, tar_members, temporary_copy
+from gpulane.triage.log_streams import (
+    ZIP_MARKS,
+    Budget,
+    as_log,
+    is_buildkite_json,
+    is_tar,
+    read_log_file,
+    unpack,
+)
 from gpulane.util.errors import InputError
 from gpulane.util.files import decode
 
 DEEPEST_ZIP = 3
 
 _LOG_NAME = re.compile(
-    r"(?i)(?:.*\.(?:log|txt|out|err|zip)(?:\.\d+)?|[^.]*(?:log|console|stdout|stderr)[^.]*)"
-    r"(?:\.(?:gz|xz|bz2|zst))?"
+    r"(?i)(?:.*\.(?:log|txt|out|err|zip|tar|t[gx]z|tbz2?|tzst|7z|rar)(?:\.\d+)?|[^.]*(?:log|console|stdout"
+    r"|stderr)[^.]*)"
+    r"(?:\.(?:gz|xz|bz2|zstd?|lz4))?|[^.]+\.(?:gz|xz|bz2|zstd?)"
 )
+_XML = re.compile(r"(?i)\.xml(?:\.(?:gz|xz|bz2|zstd?))?$")
+# These are inputs only if they begin like one.
+_OTHER_INPUT = re.compile(r"(?i)\.(?:xml|json)(?:\.(?:gz|xz|bz2|zstd?))?$")
 _NOT_LOGS = re.compile(
     r"(?i)CMakeLists\.txt|CMakeCache\.txt|(?:requirements|constraints|licen[cs]e|readme|changelog).*"
 )
@@ -40,36 +53,58 @@ class JunitFile:
     source: str
 
 
-def open_inputs(arguments: Iterable[str]) -> Iterator[Log | JunitFile]:
+@dataclass(frozen=True)
+class PassedOver:
+    """A file in a folder or archive that is neither a log nor JUnit, by its name and its start."""
+
+    source: str
+
+
+Input = Log | JunitFile | PassedOver
+
+
+def open_inputs(arguments: Iterable[str]) -> Iterator[Input]:
     for argument in dict.fromkeys(arguments):
         if argument == "-":
             yield Log("stdin", read_log_file(sys.stdin.buffer, "stdin"))
         elif re.match(r"https?://", argument):
             raise InputError("URLs cannot be read; download the log and give its path")
-        elif os.path.isdir(argument):
-            yield from _folder(Path(argument))
         else:
-            yield from _file(Path(argument), named=True)
+            path, found = Path(argument), False
+            for item in (
+                _folder(path) if os.path.isdir(path) else _file(path, str(path), path.name, named=True)
+            ):
+                found |= not isinstance(item, PassedOver)
+                yield item
+            if not found:
+                raise InputError(
+                    f"{path}: holds no logs (.log, .txt, .out, .gz, .zip) or JUnit files; name the files"
+                )
 
 
-def _folder(folder: Path) -> Iterator[Log | JunitFile]:
+def _folder(folder: Path) -> Iterator[Input]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
 
     names = []
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (Path(parent, name) for name in files)
-        names += [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
-    reports = [name for name in sorted(names) if _is_junit_file(folder / name)]
-    logs = _without_step_copies([name for name in names if _is_log_name(name)])
-    if not logs and not reports:
-        raise InputError(
-            f"{folder}: holds no logs (.log, .txt, .out, .gz, .zip) or JUnit files; name the files"
+        # A link to a folder is not followed, since it may lead back here.
+        yield from (
+            PassedOver(str(Path(parent, name))) for name in folders if Path(parent, name).is_symlink()
         )
-    for name in logs:
-        yield from _file(folder / name, named=False)
-    yield from (JunitFile(folder / name, str(folder / name)) for name in reports)
+        names += [Path(parent, name).relative_to(folder).as_posix() for name in files]
+    for name in _without_step_copies(names):
+        path = folder / name
+        # A broken link to a log is an error, and a pipe would never end.
+        if _may_be_input(name) and (path.is_file() or not path.exists()):
+            yield from _file(path, str(path), path.name)
+        else:
+            yield PassedOver(str(path))
+
+
+def _may_be_input(name: str) -> bool:
+    return _is_log_name(name) or bool(_OTHER_INPUT.search(name))
 
 
 def _is_log_name(path: str) -> bool:
@@ -87,17 +122,10 @@ def _without_step_copies(names: list[str]) -> list[str]:
     return sorted(name for name in names if name.rpartition("/")[0].strip() not in whole)
 
 
-def _is_junit_file(path: Path) -> bool:
-    if path.suffix.lower() != ".xml" or not path.is_file():
-        return False
-    with _open(path) as file:
-        return _is_junit(file)
-
-
-def _is_junit(file: IO[bytes]) -> bool:
+def _is_junit(head: bytes) -> bool:
     """Whether a file begins like JUnit. An empty one does, since it is most likely a truncated report."""
-    head = "".join(decode([file.read(4096)])[0]).replace("\0", "")
-    return not head.strip() or bool(_JUNIT.match(head))
+    text = "".join(decode([head[:4096]])[0]).replace("\0", "")
+    return not text.strip() or bool(_JUNIT.match(text))
 
 
 def _open(path: Path) -> BufferedReader:
@@ -107,51 +135,79 @@ def _open(path: Path) -> BufferedReader:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _file(path: Path, *, named: bool) -> Iterator[Log | JunitFile]:
-    source = str(path)
-    if _is_junit_file(path):
-        yield JunitFile(path, source)
-        return
+def _file(
+    path: Path, source: str, name: str, budget: Budget | None = None, depth: int = 0, *, named: bool = False
+) -> Iterator[Input]:
+    """The inputs in a file. `budget` and `depth` are those of the archives that it was copied from."""
     with _open(path) as file:
         size = os.fstat(file.fileno()).st_size
         if file.peek(4).startswith(ZIP_MARKS):
-            found = False
-            for item in _zip(path, source, Budget(source, packed=size), depth=1):
-                found = True
-                yield item
-            if named and not found:
-                raise InputError(f"{path}: holds no logs (.log, .txt, .out) or JUnit files")
+            yield from _zip(path, source, budget or Budget(source, packed=size), depth + 1)
+            return
+        Budget(source, packed=size).spend(size)  # refuses a huge file before it is read
+        head, chunks = unpack(file, source, budget)
+        if name.lower().endswith(".xml") and path.is_file() and _is_junit(head):
+            yield JunitFile(path, source)
         else:
-            Budget(source, packed=size).spend(size)  # refuses a huge file before it is read
-            yield Log(source, read_log_file(file, source), _job_of(path.name), named)
+            yield from _content(
+                head, chunks, source, name, budget or Budget(source, size), depth, named=named
+            )
 
 
-def _zip(path: Path, source: str, budget: Budget, *, depth: int) -> Iterator[Log | JunitFile]:
-    from gpulane.triage.log_archives import check_member, open_zip, unpacked
+def _content(
+    head: bytes,
+    chunks: Iterator[bytes],
+    source: str,
+    name: str,
+    budget: Budget,
+    depth: int,
+    *,
+    named: bool = False,
+) -> Iterator[Input]:
+    if is_tar(head):
+        yield from _tar(chunks, source, budget, depth + 1)
+    elif _XML.search(name) and _is_junit(head):
+        with temporary_copy(chunks, "junit.xml") as copy:
+            yield JunitFile(copy, source)
+    elif named or _is_log_name(name) or is_buildkite_json(head):
+        yield Log(source, as_log(head, chunks, source), _job_of(name), named)
+    else:
+        yield PassedOver(source)
 
+
+def _check_depth(source: str, depth: int) -> None:
     if depth > DEEPEST_ZIP:
-        raise InputError(f"{source}: lies deeper than the limit of {DEEPEST_ZIP} ZIPs; unpack it first")
+        raise InputError(f"{source}: lies deeper than the limit of {DEEPEST_ZIP} archives; unpack it first")
+
+
+def _tar(chunks: Iterator[bytes], source: str, budget: Budget, depth: int) -> Iterator[Input]:
+    _check_depth(source, depth)
+    for name, member in tar_members(chunks, source):
+        if member is None or not _may_be_input(name) or "/._" in f"/{name}":
+            yield PassedOver(f"{source}/{name}")
+            continue
+        with temporary_copy(member, "member") as copy:
+            yield from _file(copy, f"{source}/{name}", name, budget, depth)
+
+
+def _zip(path: Path, source: str, budget: Budget, depth: int) -> Iterator[Input]:
+    _check_depth(source, depth)
     with open_zip(path, source) as archive:
         # Some of Windows' tools write backslashes. Two members can have one name.
         members = [(member.filename.replace("\\", "/"), member) for member in archive.infolist()]
-        logs = set(_without_step_copies([name for name, _ in members if _is_log_name(name)]))
-        wanted = [
-            (name, member)
-            for name, member in sorted(members, key=lambda pair: pair[0])
-            if (name in logs or name.lower().endswith(".xml")) and not name.startswith("__MACOSX/")
-        ]
-        budget.spend(sum(member.file_size for _, member in wanted))  # zipfile gives no more than these
+        names = set(_without_step_copies([name for name, _ in members if not name.startswith("__MACOSX/")]))
+        wanted = sorted((pair for pair in members if pair[0] in names), key=lambda pair: pair[0])
+        # zipfile gives no more than these sizes.
+        budget.spend(sum(member.file_size for name, member in wanted if _may_be_input(name)))
         for name, member in wanted:
             inner = f"{source}/{name}"
+            if not _may_be_input(name):
+                yield from [] if name.endswith("/") else [PassedOver(inner)]
+                continue
             check_member(member, inner)
             with archive.open(member) as file:
-                if name not in logs:
-                    if _is_junit(file):
-                        with unpacked(archive, member, "junit.xml") as copy:
-                            yield JunitFile(copy, inner)
-                    continue
                 if cast(BufferedReader, file).peek(4).startswith(ZIP_MARKS):
-                    with unpacked(archive, member, "inner.zip") as copy:
-                        yield from _zip(copy, inner, budget, depth=depth + 1)
+                    with temporary_copy(content(file), "inner.zip") as copy:
+                        yield from _zip(copy, inner, budget, depth + 1)
                 else:
-                    yield Log(inner, read_log_file(file, inner, budget), _job_of(name), named=False)
+                    yield from _content(*unpack(file, inner, budget), inner, name, budget, depth)

@@ -2,11 +2,13 @@
 
 import io
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any, cast
 
+import msgspec
 from xopen import xopen
 
 from gpulane.util.errors import InputError
@@ -20,8 +22,19 @@ HIGHEST_RATIO = 200
 
 ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 _CHUNK = MEBIBYTE
-# How ZIP, gzip, xz, bzip2, zstd and 7z begin. What is still one of these after unpacking is no log.
-_ARCHIVE_MARKS = (*ZIP_MARKS, b"\x1f\x8b", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
+_HEAD = 4096
+# How ZIP, gzip, xz, zstd, 7z, RAR and LZ4 begin. What is still one of these after unpacking is no log.
+_ARCHIVE_MARKS = (
+    *ZIP_MARKS,
+    b"\x1f\x8b",
+    b"\xfd7zXZ",
+    b"\x28\xb5\x2f\xfd",
+    b"7z\xbc\xaf",
+    b"Rar!\x1a",
+    b"\x04\x22\x4d\x18",
+)
+_BZIP2 = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90|.{0,5}\Z)", re.DOTALL)
+_BUILDKITE = re.compile(rb'\s*\{\s*(?:"\w+"\s*:\s*(?:"[^"]*"|\d+)\s*,\s*){0,4}"content"\s*:\s*"')
 
 
 @dataclass
@@ -64,27 +77,67 @@ class _CountingReader(io.RawIOBase):
         return size
 
 
-def read_log_file(file: IO[bytes], source: str, zip_budget: Budget | None = None) -> Iterator[bytes]:
-    """Yields a plain or compressed log in UTF-8. `zip_budget` is that of the ZIP that holds the log."""
-    chunks = _decompressed(file, source, zip_budget)
-    head = next(chunks, b"")
-    if head.startswith(_ARCHIVE_MARKS) or head[257:262] == b"ustar":
-        raise InputError(f"{source}: is a tar, a 7z, a piped ZIP or an archive within an archive; unpack it")
-    chunks, encoding = chain([head], chunks), decode([head[:4]])[1]
+def unpack(file: IO[bytes], source: str, budget: Budget | None = None) -> tuple[bytes, Iterator[bytes]]:
+    """The start of a plain or compressed file's content, and all of it. `budget` is that of its archive."""
+    chunks, head = _decompressed(file, source, budget), b""
+    while len(head) < _HEAD and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    return head, chain([head], chunks)
+
+
+def is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar" and b"\0" in head[:257]
+
+
+def read_log_file(file: IO[bytes], source: str, budget: Budget | None = None) -> Iterator[bytes]:
+    """Yields a plain or compressed log in UTF-8."""
+    yield from as_log(*unpack(file, source, budget), source)
+
+
+def as_log(head: bytes, chunks: Iterator[bytes], source: str) -> Iterator[bytes]:
+    if head.startswith(_ARCHIVE_MARKS) or _BZIP2.match(head) or is_tar(head):
+        raise InputError(f"{source}: is a 7z, a RAR, piped, or an archive within an archive; unpack it")
+    if is_buildkite_json(head):
+        chunks = _buildkite_log(chunks)
+    encoding = decode([head[:4]])[1]
     logging.getLogger(__name__).debug("reading %s as a log in %s", source, encoding)
     # A terminal shows no NULs. Without them, the ASCII text of unmarked UTF-16 and UTF-32 is readable too.
     for chunk in chunks if encoding == "utf-8" else map(str.encode, decode(chunks)[0]):
         yield chunk.replace(b"\0", b"")
 
 
-def _decompressed(file: IO[bytes], source: str, zip_budget: Budget | None) -> Iterator[bytes]:
+class _BuildkiteLog(msgspec.Struct):
+    content: str
+
+
+def is_buildkite_json(head: bytes) -> bool:
+    return bool(_BUILDKITE.match(head[:_HEAD]))
+
+
+def _buildkite_log(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The log in a reply of Buildkite's API. What only begins like one is read as text."""
+    held = bytearray()
+    for chunk in chunks:
+        held += chunk
+        if len(held) > SMALL_UNPACKED:
+            break
+    try:
+        yield msgspec.json.decode(held, type=_BuildkiteLog).content.encode(errors="replace")
+    except (msgspec.MsgspecError, UnicodeError):
+        yield bytes(held)
+        yield from chunks
+
+
+def _decompressed(file: IO[bytes], source: str, budget: Budget | None) -> Iterator[bytes]:
     own = Budget(source)
     packed = io.BufferedReader(_CountingReader(file, own))
     try:
-        with cast(io.BufferedIOBase, xopen(packed, "rb", threads=0)) as stream:
+        # xopen takes any text that starts with "BZh" for bzip2.
+        plain = (start := packed.peek(10)).startswith(b"BZh") and not _BZIP2.match(start)
+        with packed if plain else cast(io.BufferedIOBase, xopen(packed, "rb", threads=0)) as stream:
             while chunk := stream.read1(_CHUNK):
-                if zip_budget is None or stream is not packed:  # the ZIP has counted a plain member
-                    (zip_budget or own).spend(len(chunk))
+                if budget is None or stream is not packed:  # the archive has counted a plain member
+                    (budget or own).spend(len(chunk))
                 yield chunk
     except InputError:
         raise

@@ -9,15 +9,17 @@ from msgspec.structs import replace
 from gpulane.model.findings import Finding
 from gpulane.model.root_causes import fold, make_finding
 from gpulane.model.rules import Rule
+from gpulane.triage.baseline import Baseline
 from gpulane.triage.decide.causes import root_causes
 from gpulane.triage.decide.failed_tests import explain_test
 from gpulane.triage.decide.fallback import apply_fallback
 from gpulane.triage.decide.guard import guarded
-from gpulane.triage.decide.wording import errors_near
+from gpulane.triage.decide.wording import EXIT_NOTICE, errors_near
 from gpulane.triage.describe import describe, evidence_of
 from gpulane.triage.formats.outline import Outline, Step
 from gpulane.triage.matches import MACHINE_FAULTS, Signal
 from gpulane.triage.reader import read_log
+from gpulane.triage.rules.patterns import says
 from gpulane.triage.scan.lines import Line
 from gpulane.triage.scan.rulebook import Rulebook, rulebook
 from gpulane.triage.scan.scanner import ScanOptions
@@ -59,9 +61,10 @@ def analyse_log(
     rules: Sequence[Rule] = (),
     failed: bool = False,
     options: ScanOptions | None = None,
+    baseline: Baseline | None = None,
 ) -> Analysis:
     book = rulebook(rules)
-    outline = read_log(chunks, book, options)
+    outline = read_log(chunks, book, options, baseline)
     analysis = Analysis(source)
     if outline.passed and not failed:
         analysis.note(None, "the log ends in success, so the job got past every error in it")
@@ -87,10 +90,16 @@ def _failed_jobs(outline: Outline) -> list[Outline]:
 
 
 def _failures(outline: Outline, book: Rulebook, analysis: Analysis) -> list[Finding]:
+    _share_hardware_faults(outline)
     causes = {step: root_causes(step) for step in outline.steps}
     findings = []
     for step in _decisive_steps(outline, causes, analysis):
-        nearby = outline.sequential and not _explained(causes[step]) and _nearby_causes(step, outline, causes)
+        # A step that only repeats failed checks, as an annotation does, names no test.
+        repeats = not step.tests and all(
+            root.cause == "assertion" and not root.raised for root in causes[step]
+        )
+        wanted = repeats or not _explained(causes[step])
+        nearby = outline.sequential and wanted and _nearby_causes(step, outline, causes)
         roots = nearby or apply_fallback(causes[step], step, book)
         if not (step.failed or step.clues or causes[step] or nearby):
             analysis.conclusive = False  # words alone do not show that anything failed
@@ -99,6 +108,14 @@ def _failures(outline: Outline, book: Rulebook, analysis: Analysis) -> list[Find
         described = [_describe(root, step, analysis) for root in roots] or [_unknown(step, outline, analysis)]
         findings += [replace(found, jobs=(mask(step.job),)) if step.job else found for found in described]
     return findings
+
+
+def _share_hardware_faults(outline: Outline) -> None:
+    """Lets a later step's `dmesg` or `nvidia-smi` account for a crash in a step that failed."""
+    faults: list[Signal] = []
+    for step in reversed(outline.steps if outline.sequential else ()):
+        step.later_faults = faults[:4]
+        faults += [s for s in step.signals.values() if s.cause == "gpu-hardware" and s.role == "cause"]
 
 
 def _explained(roots: Sequence[Signal]) -> bool:
@@ -157,7 +174,7 @@ def _nearby_causes(step: Step, outline: Outline, causes: dict[Step, list[Signal]
     stopped = [
         root for root in later if root.cause in ("agent-lost", "timeout") or root.verdict == "cancelled"
     ]
-    return earlier or stopped
+    return earlier or ([] if _explained(causes[step]) else stopped)
 
 
 def _describe(root: Signal, step: Step, analysis: Analysis) -> Finding:
@@ -172,7 +189,7 @@ def _describe(root: Signal, step: Step, analysis: Analysis) -> Finding:
         root.add_support(
             *errors_near(root.line.number, step.tail, root.stopped_at if step.parallel else 0)[:2]
         )
-    root.match = guarded(root.match)
+    root.match = guarded(root.match, step)
     how = "as nothing better accounts for it" if root.role == "symptom" else "as a root cause"
     where = f' in step "{step.title[:80]}"' if step.title else ""
     analysis.note(root.line, f"rule {root.rule.name} gives {root.match.label}{where}, {how}")
@@ -195,7 +212,8 @@ def _unknown(step: Step, outline: Outline, analysis: Analysis) -> Finding:
         if line not in step.stops and not line.body.startswith("Traceback")
     ]
     recent = [line for line in errors if nearest - line.number < 40]
-    lines = [*recent[:1], *final_lines[:1], *step.stops[:1], *errors, *final_lines[1:]]
+    told = [line for line in step.stops[:1] if line.text != line.body and not says(EXIT_NOTICE, line.body)]
+    lines = [*told, *recent[:1], *final_lines[:1], *step.stops[:1], *errors, *final_lines[1:]]
     analysis.conclusive = step.failed or bool(step.clues)
     if not lines:
         summary = _EMPTY

@@ -47,6 +47,7 @@ class Match(NamedTuple):
     message: Line | None = None  # the line below, where this one only introduces it
     during_tests: bool = False
     own: bool = False  # the user's rule
+    proof: Line | None = None  # another line, which an adjustment went by
     adjustments: tuple[str, ...] = ()  # what changed its classification, for `--explain`
 
     @classmethod

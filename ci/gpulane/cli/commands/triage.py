@@ -26,6 +26,10 @@ def triage(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     junit: Annotated[Path | None, option("FILE", "Also write the findings as JUnit.")] = None,
     out: Annotated[Path | None, option("DIR", "Also write the report there, for `publish`.")] = None,
+    baseline: Annotated[
+        str | None,
+        option("LOG", "A log of the same job when it passed. What it also printed is not the cause."),
+    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say how the verdict was reached.")] = False,
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with the verdict's code, rather than 0.")
@@ -39,7 +43,7 @@ def triage(
 
     if as_json and markdown:
         raise InputError("--json and --markdown cannot be combined; choose one")
-    report = triage_paths(paths or [], config=config, junit=junit, explain=explain)
+    report = triage_paths(paths or [], config=config, junit=junit, explain=explain, baseline=baseline)
     if junit or out:
         from gpulane.report.triage_outputs import write_triage_folder, write_triage_junit
 
@@ -53,21 +57,31 @@ def triage(
         raise typer.Exit(EXIT_CODES[report.verdict])
 
 
-def triage_paths(paths: Sequence[str], *, config: Path | None, junit: Path | None, explain: bool) -> "Report":
+def triage_paths(
+    paths: Sequence[str],
+    *,
+    config: Path | None,
+    junit: Path | None,
+    explain: bool,
+    baseline: str | None = None,
+) -> "Report":
     """Triages each argument as a URL or as a local path, and joins the reports."""
     from gpulane.config.project import load_rules
-    from gpulane.triage.inputs import triage_files
+    from gpulane.triage.inputs import load_baseline, triage_files
 
     if not paths and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError("name a log, a JUnit file or a folder, or pipe a log in")
     if junit and any(Path(path).resolve() == junit.resolve() for path in paths):
         raise InputError(f"{junit}: is also an input; give --junit another file")
     rules = load_rules(config)
+    if baseline == "-" and (not paths or "-" in paths):
+        raise InputError("the log and its --baseline cannot both come from standard input")
+    green = load_baseline(baseline) if baseline is not None else None
     urls = [path for path in paths if path.lower().startswith(("http://", "https://"))]
     if not urls:
-        return triage_files(paths or ["-"], rules, junit, explain)
+        return triage_files(paths or ["-"], rules, junit, explain, green)
     from gpulane.remote.urls import combine, triage_urls
 
     files = [path for path in paths if path not in urls]
-    local = [triage_files(files, rules, junit, explain)] if files else []
-    return combine([triage_urls(urls, rules, explain=explain), *local])
+    local = [triage_files(files, rules, junit, explain, green)] if files else []
+    return combine([triage_urls(urls, rules, explain=explain, baseline=green), *local])

@@ -1,10 +1,11 @@
 """Fetches an Actions run, a job or a pull request's runs for triage."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ _PAGE = re.compile(
     r"/(?P<repo>[^/]+/[^/]+)/(?:pull/(?P<pull>\d+)(?:/.*)?"
     r"|actions/runs/(?P<run>\d+)(?:/attempts/(?P<attempt>\d+))?(?:/jobs?/(?P<job>\d+))?(?:/[a-z]*)?)"
 )
+_RECENT_RUNS = 100  # one page
 _ENDINGS: dict[str | None, Ending] = {
     None: "running",
     "action_required": "running",  # it waits for a maintainer's approval
@@ -53,7 +55,7 @@ def _fetch(client: Client, page: re.Match[str]) -> list[RemoteBuild]:
     if page["job"]:
         job = client.get(f"actions/jobs/{page['job']}", WorkflowJob)
         run = runs.get_run(client, job.run_id)
-        alone = _remote_job(client, job)
+        alone = _remote_job(client, job, _green_jobs(client, run))
         build = RemoteBuild(name=job.name, ending=alone.ending, url=alone.url, jobs=(alone,))
         return [replace(build, commit=run.head_sha, notes=("Only one job of the run was read.",))]
     if page["run"]:
@@ -70,16 +72,39 @@ def _fetch(client: Client, page: re.Match[str]) -> list[RemoteBuild]:
 
 
 def remote_build(client: Client, run: WorkflowRun, jobs: Sequence[WorkflowJob]) -> RemoteBuild:
+    green = _green_jobs(client, run)
     return RemoteBuild(
         name=run.name or f"run {run.id}",
         ending=ending(run.conclusion),
         url=run.html_url,
-        jobs=tuple(_remote_job(client, job) for job in jobs),
+        jobs=tuple(_remote_job(client, job, green) for job in jobs),
         commit=run.head_sha,
     )
 
 
-def _remote_job(client: Client, job: WorkflowJob) -> RemoteJob:
+def _green_jobs(client: Client, run: WorkflowRun) -> Callable[[], dict[str, RemoteJob]]:
+    """Returns a look-up of the jobs of the workflow's last green run. It asks GitHub only once."""
+
+    @cache
+    def look_up() -> dict[str, RemoteJob]:
+        path = f"actions/workflows/{run.workflow_id}/runs"
+        recent = islice(client.pages(path, WorkflowRun, "workflow_runs", status="success"), _RECENT_RUNS)
+        # Somebody else's fork could print anything, and so hide it in this run.
+        ours = (run.repository, run.head_repository)
+        runs_before = [one for one in recent if one.id < run.id and one.head_repository in ours]
+        # Its own branch is the most alike, and then one that was pushed to.
+        green = min(
+            runs_before,
+            key=lambda one: (one.head_branch != run.head_branch, one.event != "push"),
+            default=None,
+        )
+        jobs = runs.attempt_jobs(client, green) if green else []
+        return {job.name: _remote_job(client, job, dict) for job in jobs if job.conclusion == "success"}
+
+    return look_up
+
+
+def _remote_job(client: Client, job: WorkflowJob, green: Callable[[], dict[str, RemoteJob]]) -> RemoteJob:
     stopped = ending(job.conclusion) in ("failed", "cancelled")
     message = "\n".join(runs.failure_messages(client, job)) if stopped else ""
     return RemoteJob(
@@ -89,6 +114,7 @@ def _remote_job(client: Client, job: WorkflowJob) -> RemoteJob:
         read_log=partial(_read_log, client, job, may_be_missing=bool(message)),
         message=message,
         seconds=_seconds(job),
+        last_green=lambda: green().get(job.name),
     )
 
 

@@ -1,8 +1,8 @@
 """Fetches a build for triage."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from urllib.parse import quote
 
 from gpulane.clients.jenkins.address import Address, parse_address
@@ -66,6 +66,7 @@ def fetch_build(controller: Controller, address: Address, own_url: str = "") -> 
         cases, gaps = read_cases(controller, build, {stage.id: stage.name for stage in stages}), []
     except ServiceError as error:
         cases, gaps = [], [f"has a test report that could not be read: {error.summary}"]
+    green = cache(partial(_last_green, controller, build))
     console = Stage(
         id="",
         name=build.name,
@@ -78,8 +79,8 @@ def fetch_build(controller: Controller, address: Address, own_url: str = "") -> 
         name=build.name,
         ending=ending,
         url=build.url,
-        jobs=tuple(_job(controller, build, stage) for stage in stages),
-        whole=_job(controller, build, console),
+        jobs=tuple(_job(controller, build, stage, green) for stage in stages),
+        whole=_job(controller, build, console, green),
         cases=tuple(cases),
         gaps=tuple(gaps),
         commit=_commit(status),
@@ -114,7 +115,19 @@ def _ending_so_far(status: Status, stages: Sequence[Stage]) -> Ending:
     return "failed" if any(stage.ending in WENT_WRONG for stage in stages) else "running"
 
 
-def _job(controller: Controller, build: Address, stage: Stage) -> RemoteJob:
+def _last_green(controller: Controller, build: Address) -> RemoteJob | None:
+    """Returns the console of the job's last stable build. Jenkins' "successful" ones include the unstable."""
+    status = controller.get(f"{build.at('lastStableBuild').url}api/json", Status, tree=_FIELDS)
+    if status is None:
+        return None
+    green = build.at(status.number)
+    read_log = partial(_read_log, controller, (LogPart(f"{green.url}consoleText"),))
+    return RemoteJob(name=green.name, ending="passed", url=green.url, read_log=read_log)
+
+
+def _job(
+    controller: Controller, build: Address, stage: Stage, green: Callable[[], RemoteJob | None]
+) -> RemoteJob:
     steps = stage.failed_commands if len(stage.failed_commands) > 1 else ()
     return RemoteJob(
         name=stage.name,
@@ -124,6 +137,7 @@ def _job(controller: Controller, build: Address, stage: Stage) -> RemoteJob:
         message=stage.message,
         seconds=stage.seconds,
         commands=tuple(_command(controller, build, stage, step) for step in steps),
+        last_green=green,
     )
 
 

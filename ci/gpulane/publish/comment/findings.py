@@ -48,6 +48,7 @@ _CAUSES = {
     "gpu-hardware": "A GPU is faulty",
     "agent-lost": "The machine was lost",
     "no-runner": "No runner took the job",
+    "scheduler": "The cluster did not run the job",
     "workspace": "The workspace is unusable",
 }
 

@@ -1,16 +1,17 @@
 """The one table of what may change the classification that a rule gave."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
-from gpulane.triage.decide import by_line, by_step
+from gpulane.triage.decide import by_line, by_machine, by_step
 from gpulane.triage.decide.facts import Classification, Facts
 from gpulane.triage.formats.outline import Step
 from gpulane.triage.matches import Match, Signal
 
-# When an adjustment can be made: as the line is read, once its step is over, as it explains a failed test,
-# or as it becomes a root cause.
-Stage = Literal["line", "step", "test", "root"]
+# When an adjustment can be made: as the line is read, once its step is over, once the machine's state is
+# known, as it explains a failed test, or as it becomes a root cause.
+Stage = Literal["line", "step", "machine", "test", "root"]
 
 
 class Adjustment(NamedTuple):
@@ -28,13 +29,22 @@ ADJUSTMENTS = (
     Adjustment("raised-by-test", "line", by_line.raised_by_test),
     Adjustment("only-a-warning", "line", by_line.only_a_warning),
     Adjustment("doubtful-outage", "line", by_line.doubtful_outage),
+    Adjustment("survived-fault", "line", by_line.survived_fault),
+    Adjustment("limit-outside-the-code", "line", by_line.limit_outside_the_code),
     Adjustment("limit-by-activity", "line", by_line.limit_by_activity),
     Adjustment("raised-by-engine", "line", by_line.raised_by_engine),
     Adjustment("raised-in-build", "line", by_line.raised_in_build),
+    Adjustment("gpu-needed-to-build", "line", by_line.gpu_needed_to_build),
     Adjustment("outage-in-exception", "step", by_step.outage_in_exception),
+    Adjustment("check-of-gpu-call", "step", by_step.check_of_gpu_call),
     Adjustment("in-package-build", "step", by_step.in_package_build),
+    Adjustment("in-lint-step", "step", by_step.in_lint_step),
     Adjustment("compiler-crash", "step", by_step.compiler_crash),
     Adjustment("run-time-compiler", "step", by_step.run_time_compiler),
+    Adjustment("full-shared-memory", "machine", by_machine.full_shared_memory),
+    Adjustment("full-disk", "machine", by_machine.full_disk),
+    Adjustment("held-by-another-job", "machine", by_machine.held_by_another_job),
+    Adjustment("asserts-a-gpu", "machine", by_machine.asserts_a_gpu),
     Adjustment("failed-a-test", "test", by_step.failed_a_test),
     Adjustment("words-by-activity", "root", by_step.words_by_activity),
     Adjustment("relayed-by-engine", "root", by_step.relayed_by_engine),
@@ -58,6 +68,10 @@ def adjust_step(signals: Sequence[Signal], step: Step) -> None:
             for signal in ours:
                 if answer := adjustment.apply(signal.match, facts):
                     signal.match = reclassified(signal.match, answer, adjustment.name)
+    state = Facts(step=step)
+    for signal in chain(ours, *(test.signals for test in step.tests)):
+        if not signal.own:
+            signal.match = adjust(signal.match, "machine", state)
 
 
 def reclassified(match: Match, answer: Classification, name: str) -> Match:
@@ -67,6 +81,7 @@ def reclassified(match: Match, answer: Classification, name: str) -> Match:
         cause=answer.cause,
         role=answer.role or match.role,
         tentative=match.tentative if answer.tentative is None else answer.tentative,
+        proof=answer.proof or match.proof,
     )
     if changed == match:
         return match

@@ -2,7 +2,7 @@
 
 import re
 
-from gpulane.triage.decide.activity import latest_activity
+from gpulane.triage.decide.activity import latest_activity, running_command
 from gpulane.triage.decide.facts import Classification, Facts, as_build, as_clue, as_rule
 from gpulane.triage.decide.simulated_faults import (
     is_mocked_refusal,
@@ -11,6 +11,7 @@ from gpulane.triage.decide.simulated_faults import (
     raised_by_non_python_test,
 )
 from gpulane.triage.decide.wording import is_warning
+from gpulane.triage.formats.buildkit import is_in_a_vertex
 from gpulane.triage.formats.python import traceback_above
 from gpulane.triage.matches import Match
 from gpulane.triage.rules.library import tagged
@@ -27,18 +28,28 @@ _SOCKET_ERRORS = (
     "URLError",
 )
 _DOWNLOAD_FRAMES = (
-    r"/pip/_vendor/|/huggingface_hub/|/botocore/|/conda/gateways/|, in (?:urlretrieve|_?download_url\w*)\b"
+    r"/pip/_vendor/|/huggingface_hub/|/botocore/|/conda/gateways/|/datasets/(?:download|utils)/"
+    r"|/torch/hub\.py|/pooch/|/fsspec/|, in (?:urlretrieve|_?download_url\w*)\b"
     r"|(?s:/(?:urllib3?|http)/.*/ssl\.py)"
 )
 _DOWNLOAD = r"Downloading:? \S*https?://[^\n]*\n[^\n]*Traceback$"
 _LOCAL = r"localhost|127\.0\.0\.1|mock\.py"
+_KERNEL_LOG = r"NVRM: |amdgpu \w+:|kernel: |^\[ *\d+\.\d+\] "
+_A_PASS = r"::\S+ PASSED|\[ +OK +\]|\.\.\. ok\b|\.\.+ +Passed"
+_GPU_QUERY = r"^(?:sudo )?(?:\S*/)?(?:(?:nvidia|rocm|amd)-smi|rocminfo)\b[^;&|]*$"
+_ONLY_DOWNLOADS = (
+    r"^(?:sudo )?(?:(?:docker|podman) pull|git (?:clone|fetch|submodule update|lfs pull)"
+    r"|apt(?:-get)? update|aws s3 (?:cp|sync)"
+    r"|(?:hf|huggingface-cli) download|(?:wget|curl) .*https://|actions/(?:checkout"
+    r"|download-artifact)@)[^;&|]*$"
+)
 _ENGINE_FRAME = (
     r"\sat (?:PluginClassLoader |hudson\.|jenkins\.|org\.jenkinsci\.|org\.csanchez\.|io\.fabric8\.)"
     r"|hudson\.slaves\."
 )
 _BUILD_FRAMES = (
     r'[/"]setup\.py", line|build_meta\.py"|_in_process\.py"|"<string>", line \d+, in get_'
-    r"|/(?:setuptools|_?distutils|conda_build|scikit_build_core)/"
+    r"|/(?:sphinx|doc_builder|mkdocs|setuptools|_?distutils|conda_build|scikit_build_core)/"
 )
 
 
@@ -65,17 +76,16 @@ def compilers_own_check(match: Match, facts: Facts) -> Classification | None:
 def during_download(match: Match, facts: Facts) -> Classification | None:
     """A socket's error names no peer, but its traceback may show a remote one."""
     cursor = facts.cursor
-    if (
-        not (cursor and match.raised and match.raised.type in _SOCKET_ERRORS)
-        or match.own
-        or match.verdict != "test"
-    ):
+    if not (cursor and match.raised) or match.own:
+        return None
+    dropped = "no-peer" in match.rule.tags
+    if not (dropped or (match.raised.type in _SOCKET_ERRORS and match.verdict == "test")):
         return None
     traceback = traceback_above(cursor)
     announced = contains(_DOWNLOAD, cursor.text_before(len(traceback) + 300).removesuffix(traceback)[-300:])
     remote = announced or contains(_DOWNLOAD_FRAMES, traceback)
     if remote and not contains(_LOCAL, traceback + cursor.line.body.encode()):
-        return as_rule(tagged("download-traceback"), "cause")
+        return as_rule(match.rule if dropped else tagged("download-traceback"), "cause")
     return None
 
 
@@ -88,7 +98,7 @@ def raised_by_test(match: Match, facts: Facts) -> Classification | None:
     traced = raised and (match.frame or cursor.line.raised)
     if (
         mocked
-        or (traced and is_provoked(traceback_above(cursor)))
+        or (traced and is_provoked(traceback_above(cursor) + match.line.body.encode(), match.cause))
         or raised_by_non_python_test(match.cause, cursor)
     ):
         return as_rule(tagged("provoked"), None if raised else "cause")
@@ -96,11 +106,13 @@ def raised_by_test(match: Match, facts: Facts) -> Classification | None:
 
 
 def only_a_warning(match: Match, facts: Facts) -> Classification | None:
+    if "waiting" in match.rule.tags:
+        return Classification(match.verdict, match.cause, tentative=True)
     if match.own or (match.raised is None and not is_warning(match.line)):
         return None
     if match.raised:
         return as_clue(match) if match.line.warning else None
-    fatal = match.cause == "gpu-hardware" or "fatal-warning" in match.rule.tags
+    fatal = (match.cause == "gpu-hardware" and match.role == "cause") or "fatal-warning" in match.rule.tags
     return None if fatal else Classification(match.verdict, match.cause, tentative=True)
 
 
@@ -112,6 +124,29 @@ def doubtful_outage(match: Match, facts: Facts) -> Classification | None:
     return (
         as_clue(match) if loose or is_simulated(match.line.body) or _RECAP.search(match.line.body) else None
     )
+
+
+def survived_fault(match: Match, facts: Facts) -> Classification | None:
+    """The kernel's log holds old faults too. One after which tests passed counts as a warning."""
+    if not (
+        facts.cursor
+        and match.is_outage
+        and match.cause == "gpu-hardware"
+        and contains(_KERNEL_LOG, match.line.text.encode())
+    ):
+        return None
+    passed = contains(_A_PASS, facts.cursor.text_after(20_000))
+    return Classification(match.verdict, match.cause, tentative=True) if passed else None
+
+
+def limit_outside_the_code(match: Match, facts: Facts) -> Classification | None:
+    """The time ran out in a command that only asks about the GPUs, or only downloads."""
+    if not (facts.cursor and "time-limit" in match.rule.tags):
+        return None
+    command = running_command(facts.cursor.text_before(20_000))
+    if contains(_GPU_QUERY, command):
+        return as_rule(tagged("hung-query"))
+    return as_rule(tagged("hung-download")) if contains(_ONLY_DOWNLOADS, command) else None
 
 
 def limit_by_activity(match: Match, facts: Facts) -> Classification | None:
@@ -130,7 +165,7 @@ def raised_by_engine(match: Match, facts: Facts) -> Classification | None:
     if not (facts.cursor and match.raised and match.is_generic) or match.frame or match.role == "clue":
         return None
     text = b" at " + match.line.body.encode(errors="replace") + facts.cursor.text_after(300)
-    engines = match.line.text.startswith("##[error]") or contains(_ENGINE_FRAME, text)
+    engines = match.line.annotated or contains(_ENGINE_FRAME, text)
     return Classification("unknown", None, "symptom") if engines else None
 
 
@@ -141,3 +176,10 @@ def raised_in_build(match: Match, facts: Facts) -> Classification | None:
     traceback = cursor.text_before(6000).rpartition(b"Traceback")[2]
     building = contains(_BUILD_FRAMES, traceback) or b"[end of output]" in cursor.text_after(300)
     return as_build(match) if building else None
+
+
+def gpu_needed_to_build(match: Match, facts: Facts) -> Classification | None:
+    """A Dockerfile's steps never see a GPU, so one that needs a GPU is at fault itself."""
+    if match.is_outage and match.cause == "gpu-unavailable" and is_in_a_vertex(match.line):
+        return Classification("build", "configure")
+    return None

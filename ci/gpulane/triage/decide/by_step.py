@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpulane.triage.decide.activity import Activity
+from gpulane.triage.decide.activity import Activity, is_lint_command
 from gpulane.triage.decide.facts import Classification, Facts, as_build, as_rule
 from gpulane.triage.decide.relations import MESSAGE, TRACEBACK, may_report_outage
 from gpulane.triage.decide.wording import errors_near, is_noise, is_warning
@@ -14,14 +14,18 @@ from gpulane.triage.scan.lines import Line
 from gpulane.triage.scan.rulebook import Rulebook
 
 _RUN_TIME_COMPILER = (
-    r"torchinductor_|_inductor\.|InductorError|CppCompileError|triton\.(?:compiler|runtime)|/comgr-\w+/|miopenStatus"
+    r"torchinductor_|_inductor\.|InductorError|CppCompileError|triton\.(?:compiler|runtime)|/comgr-\w+/"
+    r"|miopenStatus"
     r"|triton/(?:runtime|compiler|backends)/\S+\.py|(?:nv|hip)rtc(?:: | compil|_error)|PassManager::run"
-    r"|MLIR pass pipeline|cupy\S*\.Compile|XlaRuntimeError"
+    r"|MLIR pass pipeline|flashinfer[/.]jit|/aiter/jit/|torch_extensions/|deep_gemm|tilelang"
+    r"|cupy\S*\.Compile|XlaRuntimeError"
 )
+_CHECK_REPORT = 6  # lines
 _ARGUMENT_ERRORS = ("ValueError", "NotImplementedError", "Unsupported")
 _BY_ACTIVITY: dict[Activity, tuple[Literal["build", "test"], str]] = {
     "compiling": ("build", "compile"),
     "installing": ("build", "configure"),
+    "linting": ("build", "lint"),
     "testing": ("test", "exception"),
 }
 
@@ -38,6 +42,27 @@ def outage_in_exception(match: Match, facts: Facts) -> Classification | None:
     return None if checked else as_rule(family.rule)
 
 
+def check_of_gpu_call(match: Match, facts: Facts) -> Classification | None:
+    """A C++ test checked a GPU call's status, and the lines of its report give the driver's error."""
+    if match.cause != "assertion" or match.raised or match.role != "cause":
+        return None
+    below = [
+        other for other in facts.neighbours if 0 < other.line.number - match.line.number <= _CHECK_REPORT
+    ]
+    fault = next((other for other in below if other.cause in ("gpu-unavailable", "gpu-hardware")), None)
+    if (
+        fault is None
+        or fault.tentative
+        or fault.role != "cause"
+        or says(r"""^(?:expected|actual|which is)|["'`]$""", fault.line.body)
+    ):
+        return None
+    ended = facts.step and any(
+        match.line.number < test.line.number < fault.line.number for test in facts.step.tests
+    )
+    return None if ended else as_rule(fault.rule)._replace(proof=fault.line)
+
+
 def in_package_build(match: Match, facts: Facts) -> Classification | None:
     if match.verdict != "test" or not (match.raised or "panicked at" in match.line.body):
         return None
@@ -46,9 +71,16 @@ def in_package_build(match: Match, facts: Facts) -> Classification | None:
     return as_build(match) if near else None
 
 
+def in_lint_step(match: Match, facts: Facts) -> Classification | None:
+    """A linter's complaint can read like a failed check, or like a type checker's as a compiler's."""
+    if not (facts.step and match.cause in ("assertion", "compile") and is_lint_command(facts.step.title)):
+        return None
+    return None if facts.step.tests else Classification("build", "lint", "symptom")
+
+
 def compiler_crash(match: Match, facts: Facts) -> Classification | None:
     """A crash just before a build error is a crash of the compiler."""
-    if match.cause != "crash" or "on-device" in match.rule.tags:
+    if match.cause != "crash" or match.verdict != "test" or "on-device" in match.rule.tags:
         return None
     errors = (
         other.line.number for other in facts.neighbours if other.verdict == "build" and not other.raised
@@ -85,7 +117,11 @@ def words_by_activity(match: Match, facts: Facts) -> Classification | None:
     if facts.activity is None:
         return None
     verdict, cause = _BY_ACTIVITY[facts.activity]
-    if "by-activity" in match.rule.tags or (verdict == "test" and match.cause == "configure"):
+    if (
+        "by-activity" in match.rule.tags
+        or (cause == "lint" and match.cause in ("assertion", "compile"))
+        or (verdict == "test" and match.cause == "configure")
+    ):
         return Classification(verdict, cause)
     if verdict == "build" and match.verdict == "test" and match.cause != "assertion":
         return Classification(verdict, match.cause if match.cause in ("oom", "timeout") else cause)

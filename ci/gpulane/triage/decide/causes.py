@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpulane.triage.decide.adjustments import adjust_step
 from gpulane.triage.decide.failed_tests import explain_test
-from gpulane.triage.decide.relations import TRACEBACK, explains, reports
+from gpulane.triage.decide.relations import TRACEBACK, explains, is_victim, reports
 from gpulane.triage.decide.wording import is_harmless_warning
 from gpulane.triage.formats.outline import NEARBY, FailedTest, Step
 from gpulane.triage.matches import MACHINE_FAULTS, Signal
@@ -18,15 +18,20 @@ def root_causes(step: Step) -> list[Signal]:
     """The root causes of a step's failure, the most informative first."""
     signals = _active_signals(step)
     adjust_step(signals, step)
-    nearby = [*signals, *step.captured_signals]
+    later = [fault for fault in step.later_faults if step.failed]
+    nearby = [*signals, *step.captured_signals, *later]
     tests = _failed_tests(step)
     starts = [0, *(test.line.number for test in tests)]
     explained = (explain_test(test, nearby, start) for test, start in zip(tests, starts, strict=False))
     roots = sorted(explained, key=_is_uninformative)
     quoted = {root.line for root in roots}
-    roots += _unexplained([s for s in signals if s.role == "cause" and s.line not in quoted], signals)
+    roots += _unexplained(
+        [s for s in signals if s.role == "cause" and s.line not in quoted], [*signals, *later]
+    )
     roots = _without_survived_outages(roots, step)
     symptoms = [signal for signal in signals if signal.role == "symptom" and not signal.tentative]
+    if later and not roots and any(symptom.cause in ("crash", "timeout") for symptom in symptoms):
+        roots = later[:1]
     roots += _symptoms_as_roots(symptoms, roots, signals)
     roots = _without_consequences(roots or _trailing_warning(signals, step), step)
     # A broken machine upsets much else, so it is the first thing to put right.
@@ -45,6 +50,7 @@ def _trailing_warning(signals: Sequence[Signal], step: Step) -> list[Signal]:
             signal.tentative
             and final
             and not signal.match.during_tests
+            and "waiting" not in signal.rule.tags
             and not (signal.verdict == "infra" and is_harmless_warning(signal.line, signal.cause))
         ):
             return [signal]
@@ -106,7 +112,9 @@ def _unexplained(causes: Sequence[Signal], signals: Sequence[Signal]) -> list[Si
 def _outage_behind(effect: Signal, outages: Sequence[Signal]) -> Signal | None:
     for outage in sorted(outages, key=lambda signal: signal.tentative):
         near = outage.line.number - NEARBY <= effect.line.number <= outage.last_seen + NEARBY
-        if (near or outage.cause == "gpu-hardware") and (explains(outage, effect) or reports(effect, outage)):
+        if (near or outage.cause == "gpu-hardware") and (
+            explains(outage, effect) or reports(effect, outage) or is_victim(effect, outage)
+        ):
             return outage
     return None
 
@@ -161,6 +169,8 @@ def _follows(later: Signal, earlier: Signal, step: Step) -> bool:
     if later.own or (step.parallel and later.jobs != earlier.jobs):
         return False
     near = 0 <= later.line.number - earlier.last_seen <= NEARBY or later.line.number <= earlier.last_seen
+    if later.cause == "agent-lost" and "time-limit" in earlier.rule.tags:
+        return later.line.number > earlier.line.number
     if later.verdict == "infra":
         return (
             earlier.verdict == "infra"

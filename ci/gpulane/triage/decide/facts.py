@@ -10,6 +10,7 @@ from gpulane.triage.decide.activity import Activity
 from gpulane.triage.formats.outline import FailedTest, Step
 from gpulane.triage.matches import Match
 from gpulane.triage.scan.cursor import LineCursor
+from gpulane.triage.scan.lines import Line
 from gpulane.triage.scan.rulebook import Rulebook
 
 
@@ -28,9 +29,10 @@ class Facts:
 class Classification(NamedTuple):
     verdict: Verdict
     cause: str | None
-    role: Role | None = None  # None: as before, like the next two
+    role: Role | None = None  # None: as before, like the rest
     rule: Rule | None = None
     tentative: bool | None = None
+    proof: Line | None = None
 
 
 def as_rule(rule: Rule, role: Role | None = None) -> Classification:

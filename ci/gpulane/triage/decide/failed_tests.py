@@ -6,7 +6,7 @@ from copy import copy
 from gpulane.triage.decide.adjustments import adjust
 from gpulane.triage.decide.facts import Facts
 from gpulane.triage.decide.guard import guarded
-from gpulane.triage.decide.relations import MESSAGE, explains, reports
+from gpulane.triage.decide.relations import MESSAGE, explains, is_victim, only_checks_a_process, reports
 from gpulane.triage.formats.outline import NEARBY, FailedTest
 from gpulane.triage.matches import MACHINE_FAULTS, Match, Signal
 from gpulane.triage.rules.library import tagged
@@ -24,7 +24,7 @@ def explain_test(test: FailedTest, nearby: Sequence[Signal] = (), start: int = 0
         best = _first_of_last_group(earlier, start) if earlier else best
     root = copy(best)
     root.support = list(best.support)
-    root.match = guarded(adjust(best.match, "test", Facts(test=test)), test)
+    root.match = adjust(guarded(best.match, test=test), "test", Facts(test=test))
     root.tests, root.repro = [test.name] if test.name else [], test.repro or best.repro
     root.add_support(own.line, *test.reports[::-1])
     return root
@@ -50,7 +50,9 @@ def own_failure(test: FailedTest) -> Signal:
         stated = [signal for signal in exceptions if signal.line.body.endswith(said.text)] or stated
     others = [signal for signal in test.raised if signal.is_code and signal.role != "clue"]
     if candidates := marked or framed or stated or exceptions or others:
-        return candidates[0]
+        # A wrapper never stands for the error within it.
+        inner = (signal for signal in (*candidates, *exceptions) if "wrapper" not in signal.rule.tags)
+        return next(inner, candidates[0]) if "wrapper" in candidates[0].rule.tags else candidates[0]
     line = test.reports[-1] if test.reports else test.line
     return Signal(Match.of(tagged("unexplained-test"), line))
 
@@ -65,9 +67,14 @@ def _explains_test(cause: Signal, own: Signal, test: FailedTest) -> bool:
         fault = fault and (cause.raised is not None or cause.line.number != test.line.number + 1)
         near = abs(test.line.number - cause.last_seen) <= NEARBY
         return cause.is_code or (cause.verdict == "infra" and fault and near and not cause.tentative)
+    if cause in test.output and only_checks_a_process(own, cause):
+        return True
     if cause.verdict == "infra" and cause.cause not in MACHINE_FAULTS:
+        # unittest captures nothing, so a server's own traceback stands above the test that started it.
+        if "wrapper" in own.rule.tags and cause.raised and 0 < test.line.number - cause.last_seen <= MESSAGE:
+            return True
         # What another test printed excuses nothing.
         return (cause in test.raised or cause in test.output) and (
             explains(cause, own) or reports(own, cause)
         )
-    return cause.verdict != "cancelled" and explains(cause, own)
+    return cause.verdict != "cancelled" and (explains(cause, own) or is_victim(own, cause))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpulane.model.rules import Rule
-from gpulane.triage.decide.activity import Activity, is_testing, latest_activity
+from gpulane.triage.decide.activity import Activity, is_lint_command, is_testing, latest_activity
 from gpulane.triage.decide.adjustments import adjust
 from gpulane.triage.decide.by_step import telling_line
 from gpulane.triage.decide.causes import root_causes
@@ -28,7 +28,7 @@ _NEW_WORK = (
 )
 _CLEAN_UP = r"upload|archiv(?:e|ing) artifact|clean|delete|remove|sav(?:e|ing) (?:the )?cache"
 _COMPILING = r"\[[ \d/%]+\] (?:Building|Linking) |-- Configuring done"
-_CUT_SHORT = r"terminat|killed|exit (?:code|status)|interrupt|\bleak"
+_CUT_SHORT = r"terminat|killed|exit (?:code|status)\W*[1-9]|interrupt|\bleak"
 
 
 def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Signal]:
@@ -47,7 +47,9 @@ def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Sign
         return roots
     lines = without_finished_vertices([line for line in step.tail if line.number > step.recovered_at])
     output = "\n".join([step.title, *(line.text for line in lines)]).encode(errors="replace")
-    found = _classify_by_words([line for line in lines if not is_noise(line, book)], output)
+    said = [line for line in lines if not is_noise(line, book)]
+    linting = step.failed and is_lint_command(step.title)
+    found = _classify_by_words(said, output, "linting" if linting else latest_activity(output))
     if found is None or (step.parallel and found.verdict == "infra"):
         return roots
     if "by-activity" in found.rule.tags and any("launcher" not in root.rule.tags for root in roots):
@@ -114,13 +116,12 @@ def _sign_of_progress(lines: Sequence[Line], work: str, book: Rulebook) -> Line 
     return None
 
 
-def _classify_by_words(lines: Sequence[Line], output: bytes) -> Signal | None:
+def _classify_by_words(lines: Sequence[Line], output: bytes, activity: Activity | None) -> Signal | None:
     said = [line for line in lines if not says(EXIT_NOTICE, line.body) or outage_in(line.body)]
     errors = [line for line in said if is_error(line)]
     # Not every tool says "error", but what it says last is likely to be why it stopped.
     final_lines = [line for line in said[-4:] if not is_warning(line)] or said[-1:]
     suspects = [line for line in said if line in errors or line in final_lines]
-    activity = latest_activity(output)
     classified = [
         (line, family)
         for line in suspects
@@ -140,6 +141,8 @@ def _classify_by_words(lines: Sequence[Line], output: bytes) -> Signal | None:
         return nearby
     if errors and activity and not says(_SHELL_ERROR, errors[-1].body):
         return _signal(tagged("by-activity"), errors[-1], activity)
+    if activity == "linting" and said and not errors:
+        return _signal(tagged("by-activity"), said[-1], activity)  # linters seldom say "error"
     return None
 
 
@@ -152,7 +155,7 @@ def _outage_counts(
         return False
     if not testing:
         return True
-    machine_fault = family.cause in (*MACHINE_FAULTS, "gpu-unavailable")
+    machine_fault = family.cause in (*MACHINE_FAULTS, "gpu-unavailable", "scheduler")
     return machine_fault and all(outage_in(error.body) for error in errors if error.number > line.number)
 
 

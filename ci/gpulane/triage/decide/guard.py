@@ -2,31 +2,54 @@
 
 from gpulane.triage.decide.adjustments import reclassified
 from gpulane.triage.decide.facts import as_rule
-from gpulane.triage.decide.simulated_faults import can_be_infra, is_mocked_refusal, provokes_faults
-from gpulane.triage.formats.outline import FailedTest
+from gpulane.triage.decide.simulated_faults import can_be_infra, is_in_library, is_mocked_refusal, names_fault
+from gpulane.triage.formats.outline import FailedTest, Step
 from gpulane.triage.matches import Match
 from gpulane.triage.rules.library import tagged
 
 
-def guarded(match: Match, test: FailedTest | None = None) -> Match:
+def guarded(match: Match, step: Step | None = None, test: FailedTest | None = None) -> Match:
     """The match itself, unless it is an outage that the code may have caused. `test` is the one it failed."""
-    objection = _objection(match, test) if match.is_outage else None
-    if objection is None:
+    if not match.is_outage:
         return match
-    answer = as_rule(tagged("provoked"))
-    return reclassified(match, answer, f"the guard on infra, as {objection}")
+    objection = (
+        _by_exception(match) or (test and _by_test(match, test)) or (step and _by_machine(match, step))
+    )
+    if not objection:
+        return match
+    return reclassified(match, as_rule(tagged("provoked")), f"the guard on infra, as {objection}")
 
 
-def _objection(match: Match, test: FailedTest | None) -> str | None:
-    raised = match.raised
-    if raised and not can_be_infra(raised, match.frame):
+def _by_exception(match: Match) -> str | None:
+    if match.raised and not match.proof and not can_be_infra(match.raised, match.frame):
         return "no outage raises this"
-    if test is None:
-        return None
+    return None
+
+
+def _by_test(match: Match, test: FailedTest) -> str | None:
+    raised = match.raised
     if raised and match.cause == "credentials" and is_mocked_refusal(raised, match.frame, in_test=True):
         return "no server is named in the refusal"
     if test.summary and match.line is test.summary.line and match.line.body.startswith("java."):
         return "no stack tells it from a mock's"
-    if match.cause != "gpu-hardware" and provokes_faults(test.name):
+    if "no-peer" in match.rule.tags and match.role == "symptom":
+        return "nothing shows that the server was remote"
+    if "Read-only file system" in match.line.body and match.frame and not is_in_library(match.frame):
+        return "the project's own code chose where to write"
+    if names_fault(test.name, match.cause):
         return "the test's name speaks of this fault"
+    if match.cause == "gpu-unavailable" and test.amid_passes and not match.proof:
+        return "tests like it passed before and after"
+    return None
+
+
+def _by_machine(match: Match, step: Step) -> str | None:
+    if match.cause != "gpu-unavailable":
+        return None
+    if step.gpus_hidden and "no-device" in match.rule.tags:
+        return f"the job hid the GPUs itself, at line {step.gpus_hidden.number}"
+    if step.mostly_passed and match.raised and not match.proof:
+        return "next to all the other tests passed"
+    if step.machine.gpu_less and not step.machine.has_gpu and match.raised:
+        return f"line {step.machine.gpu_less.number} shows that the job is not meant to have a GPU"
     return None

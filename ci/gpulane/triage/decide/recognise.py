@@ -41,11 +41,16 @@ def recognise(
     if match.role == "clue":
         return Signal(match)
     if match.verdict == "infra":
-        match = match._replace(during_tests=is_testing(cursor.text_before(1500) + line.text.encode()))
+        match = match._replace(during_tests=is_testing(_recent_work(cursor, 1500) + line.text.encode()))
     rest = list(cursor.after(2)) if match.role == "cause" and _MESSAGE_CONTINUES.search(line.body) else []
     if rest:
         match = match._replace(message=rest[0])
     return Signal(adjust(match, "line", Facts(cursor)), support=rest)
+
+
+def _recent_work(cursor: LineCursor, size: int) -> bytes:
+    """The text above a line, back to the start of its step or the end of an installation."""
+    return cursor.text_before(size).rpartition(b"##[group]Run ")[2].rpartition(b"Successfully installed ")[2]
 
 
 def classify_exception(book: Rulebook, line: Line, raised: Raised, more: str = "") -> Signal:
@@ -93,8 +98,12 @@ def _exception(book: Rulebook, cursor: LineCursor, raised: Raised) -> Signal | N
         rest = following or [line for line in cursor.after(2) if line.raised == cursor.line.raised]
         match = match._replace(message=rest[0] if rest and raised.text.endswith(":") else None)
     if match.is_generic and not raised.is_assertion:
-        match = match._replace(
-            during_tests=is_testing(cursor.text_before(600).rpartition(b"##[group]Run ")[2])
-        )
-    support = [line for line in rest[-2:] if not line.body.startswith("at ")]
+        match = match._replace(during_tests=is_testing(_recent_work(cursor, 600)))
+    known = [
+        line for line in following if match.verdict == "infra" and match.rule in book.look_up(line.body)[1]
+    ]
+    support = [
+        *known[:1],
+        *(line for line in rest[-2:] if line not in known[:1] and not line.body.startswith("at ")),
+    ]
     return Signal(adjust(match, "line", Facts(cursor)), support=support)

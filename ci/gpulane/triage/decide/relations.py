@@ -9,9 +9,20 @@ from gpulane.triage.rules.vocabulary import follows_from
 MESSAGE = 12
 TRACEBACK = 40
 
-_WRITE_FAILURE = (
+_MISTAKE = r"cannot import name|device-side assert|Sanitizer|(?:Attribute|Index|Key|Name|Syntax|Type)Error"
+_DAMAGED_FILE = (
+    r"file too short|invalid ELF|unexpected (?:pos|EOF|end of)|BadZipFile|PytorchStream|SafetensorError"
+    r"|Ran out of input"
+)
+_COMPILE_ERROR = r"Compil\w*(?:Error|Exception)|Error building extension"
+_PROCESS_CHECK = (
+    r"(?:return_?code|exit_?code|\bret|\brc) == 0|failed to (?:start|launch)|did not (?:start|become ready)"
+)
+_WRONG_CALL = r"invalid|not.supported|bad.param|no kernel image|out of memory|alloc|not permitted"
+_GPU_CALL = r"(?:cuda|hip|[nr]ccl|cublas|cudnn|rocblas|miopen)\w*[ _]?(?:error|failure|status)"
+WRITE_FAILURE = (
     r"\bwrit(?:e|ing)\b|output file|temporary (?:file|dir)|truncated|final (?:close|link)|can't close"
-    r"|unable to execute command|failed due to signal|submit a bug report"
+    r"|unable to execute command|failed due to signal|submit a bug report|unexpected pos"
 )
 
 
@@ -19,13 +30,21 @@ def explains(cause: Signal, effect: Signal) -> bool:
     if cause is effect or cause.role != "cause":
         return False
     if cause.verdict == "infra" and cause.cause in effect.rule.explained_by:
+        if "time-limit" in effect.rule.tags:
+            # Only what came before a time limit can have used up the time.
+            since = effect.line.number - cause.last_seen
+            return cause.line.number < effect.line.number and (not cause.tentative or since <= 2 * MESSAGE)
+        if "waiting" in cause.rule.tags:
+            return False
         return not (cause.tentative and cause.cause == "gpu-unavailable" and effect.cause == "crash")
-    if effect.role != "symptom":
+    if effect.role != "symptom" or "waiting" in cause.rule.tags:
         return False
     if cause.cause == "gpu-unavailable" and effect.verdict == "build":
         return False  # builds probe for a GPU, and do without
     if cause.tentative:
         return cause.cause in ("crash", "oom") and effect.is_code and effect.cause != "assertion"
+    if effect.verdict == "build" and 0 < cause.line.number - effect.line.number <= 3:
+        return True  # Ninja and Bazel name the command that failed, and then print its output
     if cause.is_code or not effect.is_code or "anything" in effect.rule.explained_by:
         return True
     return cause.cause in MACHINE_FAULTS or cause.own
@@ -56,13 +75,54 @@ def reports(effect: Signal, outage: Signal) -> bool:
     if outage.verdict != "infra" or outage.role != "cause" or outage.tentative or not effect.is_code:
         return False
     if outage.cause == "disk-full" and effect.verdict == "build" and not effect.own:
-        return says(_WRITE_FAILURE, effect.line.body)
+        return says(WRITE_FAILURE, effect.line.body)
     if outage.cause in ("gpu-unavailable", "gpu-hardware") and "gives-up" in effect.rule.tags:
         return 0 < effect.line.number - outage.last_seen <= 2  # how C programs give up on a GPU's error
     close = outage.line.number - 3 <= effect.line.number <= outage.last_seen + TRACEBACK
     if effect.raised is None or not close or not may_report_outage(effect.match):
         return False
     return follows_from(outage.cause, effect.raised.message)
+
+
+def is_victim(effect: Signal, fault: Signal) -> bool:
+    """Whether a full disk or broken hardware accounts for a crash, failed import or failed compile."""
+    if (
+        fault.verdict != "infra"
+        or fault.role != "cause"
+        or fault.tentative
+        or effect.own
+        or not effect.is_code
+    ):
+        return False
+    if "in-source" in effect.rule.tags or says(_MISTAKE, effect.line.body):
+        return False
+    if effect.cause == "assertion":
+        return False
+    text = effect.line.body
+    after = fault.line.number < effect.line.number <= fault.last_seen + TRACEBACK
+    if fault.cause == "disk-full":
+        # A run-time compiler's exception quotes the compiler's output below itself.
+        quotes = 0 < fault.line.number - effect.line.number <= MESSAGE and says(_COMPILE_ERROR, text)
+        return quotes or (
+            after and (effect.cause in ("import", "compile", "link") or says(_DAMAGED_FILE, text))
+        )
+    if fault.cause != "gpu-hardware":
+        return False
+    if after and effect.cause in ("crash", "import", "compile"):
+        return True
+    # The hardware is often examined only afterwards. A kernel's bad access may then be what broke it.
+    return says(_GPU_CALL, text) and not says(_WRONG_CALL, text) and "on-device" not in effect.rule.tags
+
+
+def only_checks_a_process(effect: Signal, fault: Signal) -> bool:
+    """Whether an assertion says only that a process failed, and that process died of the machine."""
+    broke = (
+        fault.cause in ("disk-full", "gpu-hardware", "gpu-unavailable")
+        and fault.raised
+        and not fault.tentative
+    )
+    claim = f"{effect.line.body}\n{effect.frame.source if effect.frame else ''}"
+    return bool(broke) and says(_PROCESS_CHECK, claim)
 
 
 def may_report_outage(match: Match) -> bool:

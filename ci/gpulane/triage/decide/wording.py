@@ -12,9 +12,11 @@ _WARNING_LABEL = (
 _CONTINUES_ANYWAY = (
     r"\w+Warning: |(?i:\b(?:non-fatal|continuing|ignoring|ignored|skipping|proceeding|fall(?:s|ing)? ?back"
     r"|using (?:the )?(?:cached?|cpu|local))\b)"
+    r"|(?i:\b(?:trying|switching to|using) .{0,40}\b(?:instead|only|next mirror)\b)"
 )
 _WARNS = (
-    rf"{_WARNING_LABEL}|{_CONTINUES_ANYWAY}|^Ign:\d|(?i:\b(?:retrying|will retry|trying again)\b)"
+    rf"{_WARNING_LABEL}|{_CONTINUES_ANYWAY}|^Ign:\d|(?i:\b(?:retrying|will retry|trying again"
+    r"|waiting \d+ ?s\w*)\b)"
     r"|failed call to (?:cu|hip)Init|-smi: (?:command )?not found|Driver was not detected"
 )
 _ERROR_WORDS = (
@@ -22,13 +24,17 @@ _ERROR_WORDS = (
     r"|could ?n[o']t|denied|invalid|illegal|unsupported|not (?:found|supported|implemented)|no such|timed out"
     r"|[✗✕✘\x{d7}❌]"
 )
-_NO_ERROR = r"\b(?:0|no|without) (?:\w+ )?(?:errors?|fail)|(?:errors?|fail\w*)\W+0\b|-werror\S* -|^at \S+\("
+_NO_ERROR = (
+    r"\b(?:0|no|without) (?:\w+ )?(?:errors?|fail)|(?:errors?|fail\w*)\W+0\b|-werror\S* -|^at \S+\("
+    r"|^\W*(?:successfully|checking for)\b|^[✅✓✔]|check the logs?\b.* for |already terminated"
+)
 # These pass a failure on, and say nothing of their own.
 EXIT_NOTICE = (
     r"exit(?:ed|ing)?\W+(?:with\W+)?(?:\w+ )?(?:code|status|value)|non-?zero|return ?code|\*\*\* .*error \d"
     r"|^finished: |^\W*(?:error\W+)?(?:the )?(?:\w+ )?(?:build|job|step|stage|command|process"
     r"|task|script)\W+(?:has )?fail|marked build as|skipped due to|^\[pipeline\]|^##\[(?:end)?group"
-    r"|^traceback|^failed in branch|^\W*(?:error|failed)\W*$"
+    r"|^info visit |custom container implementation failed|a complete log of this run|^traceback"
+    r"|^failed in branch|^\W*(?:error|failed)\W*$"
 )
 
 
@@ -45,7 +51,7 @@ def is_harmless_warning(line: Line, cause: str | None) -> bool:
 
 def is_noise(line: Line, book: Rulebook) -> bool:
     rules = book.look_up(line.body)[1]
-    return not line.body or (bool(rules) and rules[0].verdict == "ignore")
+    return not line.body or says(r"^[✅✓✔]", line.body) or (bool(rules) and rules[0].verdict == "ignore")
 
 
 def is_error(line: Line) -> bool:

@@ -9,7 +9,8 @@ from gpulane.triage.rules.patterns import contains
 from gpulane.triage.scan.cursor import LineCursor
 
 _CLEANUP = (
-    r"(?i)upload|teardown|clean-?up|codecov|coveralls|test-report|publish-.*test|junit|notify|slack|cache/save"
+    r"(?i)upload|teardown|clean-?up|codecov|coveralls|test-report|publish-.*test|junit|notify|slack"
+    r"|cache/save"
     r"|docker(?:[ -]compose)? (?:stop|kill|rm|down|logs|system prune|logout)|^Post |Post Actions|chown|^kill "
     r"|\|\| true$|^'/.*'$"  # the last is a hook of a self-hosted runner
 )

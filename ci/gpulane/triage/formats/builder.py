@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import islice
+from itertools import islice, takewhile
 
 from gpulane.triage.formats.outline import Outline, Step
 from gpulane.triage.formats.test_runners import Judge, Sessions
@@ -38,6 +38,8 @@ class OutlineBuilder:
             return
         self.run += self.sequential and bool(step.job) and step.job != self.step.job
         step.run = self.run
+        if step.run == self.step.run and self.sequential:
+            step.machine = self.step.machine
         self.step = step
         self.steps.append(step)
         self.sessions = Sessions(step, self._judge)
@@ -45,7 +47,8 @@ class OutlineBuilder:
     def stop(self, cursor: LineCursor, job: str = "") -> None:
         self.step.keep_tail(cursor)
         if not self.step.stops:
-            said = (line for line in cursor.before(12) if not _EXITED.search(line.body))
+            above = takewhile(lambda line: line.number >= self.skip_to, cursor.before(12))
+            said = (line for line in above if not _EXITED.search(line.body))
             self.step.final_lines = list(islice(said, 2))
         self.step.stops = [*self.step.stops[:3], cursor.line]
         if self.script and self.step.cleanup and not self.script.failed:
@@ -74,7 +77,7 @@ class OutlineBuilder:
 
     def _ends_with_passing_tests(self, end: int, is_quiet: Callable[[Line], bool]) -> bool:
         passed_at = self.sessions.passed_at
-        if passed_at is None or end - passed_at > 5 or len(self.steps) > 1 or self.step.failed:
+        if passed_at is None or end - passed_at > 10 or len(self.steps) > 1 or self.step.failed:
             return False
         complaints = any(not signal.tentative for signal in self.step.signals.values())
         late_clues = any(line.number > passed_at for line in self.step.clues)

@@ -34,3 +34,7 @@ def without_finished_vertices(lines: Sequence[Line]) -> list[Line]:
     """Drops the output of the Dockerfile steps (BuildKit's vertices) that passed."""
     done = {line.text.partition(" ")[0] for line in lines if says(r"^#\d+ DONE ", line.text)}
     return [line for line in lines if line.text.partition(" ")[0] not in done]
+
+
+def is_in_a_vertex(line: Line) -> bool:
+    return bool(_VERTEX.match(line.text))

@@ -48,5 +48,6 @@ class Jenkins:
         if not (self.log.step.failed or self.log.step.cleanup):
             reason = f"line {cursor.line.number} shows that the job got an agent"
             self.log.step.discard(
-                lambda signal: signal.cause == "agent-lost" and not signal.followed_by_failure, reason
+                lambda signal: signal.cause in ("agent-lost", "scheduler") and not signal.followed_by_failure,
+                reason,
             )

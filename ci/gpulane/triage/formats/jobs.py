@@ -1,10 +1,14 @@
 """Parses what every engine says in its own words: that a job failed, passed, went on or cleans up."""
 
+import re
+
 from gpulane.model.rules import Rule
 from gpulane.triage.formats.builder import OutlineBuilder
 from gpulane.triage.formats.outline import Step
 from gpulane.triage.matches import MACHINE_FAULTS, Signal
 from gpulane.triage.scan.cursor import LineCursor
+
+_CPU_BUILD = re.compile(r" torch-\S+\+cpu\b")
 
 
 class Jobs:
@@ -52,6 +56,8 @@ class Jobs:
         return not marked and any(step.signals or step.clues or step.tests for step in self.log.steps)
 
     def on_recovered(self, marker: Rule, cursor: LineCursor) -> None:
+        if _CPU_BUILD.search(cursor.line.body):
+            self.log.step.machine.gpu_less = cursor.line
         final = self.log.step.failed or self.log.step.parallel
 
         def got_past(signal: Signal) -> bool:
@@ -67,4 +73,5 @@ class Jobs:
     def on_session_start(self, marker: Rule, cursor: LineCursor) -> None:
         if not self.log.step.parallel:
             self.on_recovered(marker, cursor)
+        self.log.step.machine.work_began = True
         self.log.sessions.on_session_start(marker, cursor)

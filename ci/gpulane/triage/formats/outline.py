@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import NamedTuple
 
 from gpulane.model.fingerprints import normalise
 from gpulane.triage.matches import Signal
@@ -18,6 +19,24 @@ _MAX_PER_TEST = 12
 _TAIL_LINES = 50
 
 
+class GpuUse(NamedTuple):
+    line: Line
+    share: float  # of its memory
+
+
+@dataclass(slots=True)
+class MachineReport:
+    """What a job's log shows of its machine. The steps of one job share it."""
+
+    full_disk: Line | None = None
+    full_shared_memory: Line | None = None
+    gpus_at_start: list[GpuUse] = field(default_factory=list)
+    work_began: bool = False
+    driver_trouble: Line | None = None  # the last complaint that no GPU could be used, even a warning
+    has_gpu: bool = False
+    gpu_less: Line | None = None  # says that the job is not meant to have a GPU
+
+
 @dataclass(slots=True, eq=False)
 class FailedTest:
     name: str
@@ -28,6 +47,11 @@ class FailedTest:
     summary: Signal | None = None  # from the runner's one-line summary
     repro: str | None = None
     flaky: bool = False
+    amid_passes: bool = False  # tests like it passed just before and just after it
+
+    @property
+    def signals(self) -> list[Signal]:
+        return [*self.raised, *self.output, *([self.summary] if self.summary else [])]
 
     def add(self, signal: Signal, *, captured: bool) -> None:
         signals = self.output if captured else self.raised
@@ -54,6 +78,10 @@ class Step:
     causes_seen: int = 0
     tail: list[Line] = field(default_factory=list)  # its last lines, in order
     recovered_at: int = 0  # the last line that shows that it had got past what came before
+    machine: MachineReport = field(default_factory=MachineReport)
+    mostly_passed: bool = False  # its runner went through every test, and next to none failed
+    gpus_hidden: Line | None = None  # where it set a visibility variable to no GPU
+    later_faults: list[Signal] = field(default_factory=list)  # of the hardware, which later steps reported
     _counts: Counter[str] = field(default_factory=Counter)
     _since_last_stop: set[Signal] = field(default_factory=set)
 

@@ -8,7 +8,8 @@ from gpulane.triage.scan.lines import Line
 
 _SUFFIXES = "Error|Exception|Failed|Failure|Timeout|Expired|Interrupt|Exit|Unsupported|Denied|NotFound"
 _KNOWN = re.compile(
-    rf"(?P<type>(?:\w+\.)*(?:[A-Z_][\w$]*(?:{_SUFFIXES})|Exception|Failed)|(?:[a-z_]\w*\.)+(?:[A-Z]\w+|gaierror|timeout))"
+    rf"(?P<type>(?:\w+\.)*(?:[A-Z_][\w$]*(?:{_SUFFIXES})|Exception|Failed)|(?:[a-z_]\w*\.)+(?:[A-Z]\w+"
+    r"|gaierror|timeout))"
     r"(?:\(\w+\))?(?::(?: +|$)(?P<message>.*)|$)"
 )
 _ANY = re.compile(r"(?P<type>(?:[\w<>]+\.)*[A-Z]\w*[a-z]\w*)(?:: (?P<message>.*)|$)")
@@ -24,7 +25,8 @@ _CARETS = re.compile(r"[\^~ ]+$")
 
 # Where an assertion is raised says nothing if it is inside one of these: the caller made the claim.
 _CHECKERS = re.compile(
-    r"[/\\](?:unittest|_pytest|(?:torch|numpy|pandas)[/\\]_?testing)[/\\]|contextlib\.py|_dynamo[/\\]test_case"
+    r"[/\\](?:unittest|_pytest|(?:torch|numpy|pandas)[/\\]_?testing)[/\\]|contextlib\.py"
+    r"|_dynamo[/\\]test_case"
 )
 
 
@@ -117,7 +119,7 @@ def continuation(cursor: LineCursor) -> list[Line]:
     if not (body.endswith(":") or "NCCL error" in body or "Client Error" in body):
         return []
     lines = []
-    for line in cursor.after(4):
+    for line in cursor.after(5):
         if (
             line.process != cursor.line.process
             or parse_exception(line.body)

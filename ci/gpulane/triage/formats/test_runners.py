@@ -13,6 +13,9 @@ from gpulane.triage.scan.cursor import LineCursor
 from gpulane.triage.scan.lines import Line
 
 _PHASE = re.compile(r"ERROR (?:at \w+ of|collecting) ")
+_COUNTS = re.compile(r"(\d+) failed, (\d+) passed")
+_NEXT_TO_ALL = 100  # passes for each failure
+_NAMES_GPU = re.compile(rb"(?i)::.*(?<!no_)(?<!without_)(?:gpu|cuda|rocm)")
 _HARMLESS_SECTIONS = re.compile(r"RERUNS|warnings summary|PASSES|XFAILURES|XPASSES|slowest")
 
 
@@ -39,6 +42,21 @@ def _same_test(known: str, name: str) -> bool:
     return known == _short_name(name) or f"/{known}".endswith(f"/{name}") or name.endswith(f"/{known}")
 
 
+def _is_amid_passes(name: str, cursor: LineCursor) -> bool:
+    """Whether other cases of this test, or tests that name the GPU, passed before it and after it."""
+    stem = (name.partition("[")[0] + "[" if "::" in name else name.partition(".")[0] + ".").encode()
+    return all(
+        any(stem in line or _NAMES_GPU.search(line.rpartition(b"/")[2]) for line in _passes(text))
+        for text in (cursor.text_before(3000), cursor.text_after(3000))
+    )
+
+
+def _passes(text: bytes) -> list[bytes]:
+    if b" PASSED" not in text and b" OK ]" not in text:
+        return []
+    return [line for line in text.split(b"\n") if b" PASSED" in line or b" OK ]" in line]
+
+
 class Sessions:
     """Assigns each signal of a step to the test that it belongs to, or to the step."""
 
@@ -55,8 +73,15 @@ class Sessions:
         self._links: dict[str, bool] = {}  # processes in the middle of a chain; True: `raise ... from`
         self._ignoring: set[str] = set()
 
+    @property
+    def in_traceback(self) -> bool:
+        """Whether the runner is printing why a test failed."""
+        return self._current is not None and not self._in_output
+
     def add(self, signal: Signal) -> None:
         process = signal.line.process
+        if signal.cause == "gpu-unavailable" and signal.role == "cause":
+            self.step.machine.driver_trouble = signal.line
         if len(self._last_raised) + len(self._links) + len(self._ignoring) > 4096:
             self._last_raised, self._links, self._ignoring = {}, {}, set()
         if signal.raised and process in self._ignoring:
@@ -128,6 +153,7 @@ class Sessions:
         test = test or self._new_test(name, cursor.line)
         test.name, test.flaky = test.name if test.reports else name, False
         test.reports = [*test.reports[-1:], cursor.line]
+        test.amid_passes = test.amid_passes or _is_amid_passes(name, cursor)
         message = cursor.line.body.partition(f"{name} - ")[2]
         if raised := parse_exception(message, certain=True):
             test.summary = self._judge.exception(cursor.line, raised)
@@ -164,6 +190,11 @@ class Sessions:
 
     def on_tests_failed(self, marker: Rule, cursor: LineCursor) -> None:
         self.leave_test()
+        counts = _COUNTS.search(cursor.line.body)
+        stopped = b"stopping after" in cursor.text_before(300)
+        self.step.mostly_passed = bool(
+            counts and int(counts[2]) >= _NEXT_TO_ALL * int(counts[1]) and not stopped
+        )
         started = self._started
         if self.step.tests and self.step.tests[-1].raised and not self.step.parallel:
             # The runner has said why each test failed. The rest came from tests that passed.

@@ -10,7 +10,7 @@ import msgspec
 from gpulane.model.rules import Rule
 
 # The first rule that matches a line decides it, so the order matters, here and within each file.
-_FILES = ("noise", "claims", "machine", "build", "services", "tests", "last_resort")
+_FILES = ("noise", "claims", "scheduler", "machine", "lint", "build", "services", "tests", "last_resort")
 
 
 def tables(name: str) -> dict[str, Any]:

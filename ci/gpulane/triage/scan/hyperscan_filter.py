@@ -28,7 +28,7 @@ _FOLDED = (r"\xc5\xbf", r"\xe2\x84\xaa")
 
 # A literal compiles many times faster than an expression. By its weight, it is seldom a false alarm, or
 # next to never.
-_UNCOMMON, _RARE = 11, 16
+_UNCOMMON, _RARE = 7, 16
 # With more hits than one in so many bytes, RE2 is quicker, as it stops at the first in each line.
 _DENSEST = 16
 

@@ -10,7 +10,11 @@ _OTHER_DATE_TIME = (
 )
 _LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
 
-_STAMP = re.compile(rf"(?:\[?(?:{_DATE_TIME}|{_OTHER_DATE_TIME}|{_CLOCK})\]?(?: |$))+", re.ASCII)
+# GitLab's runner and Kubernetes' container runtimes name the stream after the time.
+_STREAM = r"(?:(?<=Z )[0-9a-f]{2}[OE](?:[ +]|$)|std(?:out|err) [FP](?: |$))?"
+_STAMP = re.compile(
+    rf"(?:\[pod/[^\] ]+\] )?(?:\[?(?:{_DATE_TIME}|{_OTHER_DATE_TIME}|{_CLOCK})\]?(?: |$){_STREAM})+", re.ASCII
+)
 # `gh run view --log` puts the job and the step before the time.
 _COLUMNS = re.compile(r"[^\t]{1,200}+\t[^\t]{1,200}+\t(?=\d{4}-)")
 
@@ -21,10 +25,13 @@ _SENDERS = (
 )
 _DECORATIONS = (
     r"##\[(?:error|warning)\]",
+    r"::(?:error|warning)(?: [^:]{0,200})?::",  # a workflow command that no runner has read
     r"#\d+ \d+\.\d+(?= |$)",  # BuildKit
     r"\d+\.\d{1,3}(?= \S)",  # BuildKit's recap of the failed step
     r"[\w.-]{1,60}+ kernel:",  # syslog
     r"\[ *\d+\.\d{6}\]",  # dmesg
+    r"\[pod/[^\] ]+\]",  # kubectl logs --prefix
+    r"section_(?:start|end):\d+:[\w.-]+",  # GitLab
     r"\d+:(?= |$)",  # ctest -V, srun
     rf"{_LEVEL} \d\d-\d\d {_CLOCK} (?:\[[\w./]+:\d+\]|[\w.]+:\d+\])",  # vLLM
     rf"\[?[IWE]\d{{3,4}} {_CLOCK} +(?:\d+ +)?[\w./<>-]+:\d+\](?: \[[\d/_]+\])?",  # glog, torch
@@ -40,7 +47,7 @@ _PREFIX = re.compile(
     rf"(?:\s*(?:(?P<process>{'|'.join(_SENDERS)})|(?P<raised>E(?=  |$))|{'|'.join(_DECORATIONS)})){{0,8}}\s*"
 )
 # Each choice starts with a plain character, which makes the search several times quicker than `\b` would.
-_WARNING = re.compile(r"W(?<!\wW)(?:\d{3,4} \d|ARN)|\[warning\]|D(?<!\wD)EBUG\b")
+_WARNING = re.compile(r"W(?<!\wW)(?:\d{3,4} \d|ARN)|\[W |\[warning\]|D(?<!\wD)EBUG\b")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -51,6 +58,11 @@ class Line(NamedTuple):
     process: str = ""  # the rank or process that printed it
     raised: bool = False  # pytest marked it with "E"
     warning: bool = False  # logged below the level of an error
+
+    @property
+    def annotated(self) -> bool:
+        """Whether Actions marked it as an error."""
+        return "##[error]" in self.text[: len(self.text) - len(self.body)]
 
 
 def parse_line(number: int, raw: str) -> Line:

@@ -32,9 +32,11 @@ _LINE_END = r"(?:[ \t]*(?m:$))"  # a raw line still has its trailing blanks
 
 # Words that fill the lines of healthy logs, and so make poor fragments.
 _COMMON_WORDS = re.compile(
-    r"test|docker|python|https?(?:://)?|download|upload|fetch|pull|clone|agent|runner|workspace|jenkins|nvidia"
-    r"|amdgpu|containerd|buildkitd|instance|clang|cc1plus|command|process|remove|delete|error|expected|results?"
-    r"|localhost|127.*1|cmakefiles|available"
+    r"test|docker|python|https?(?:://)?|download|upload|fetch|pull|clone|agent|runner|workspace|jenkins"
+    r"|nvidia"
+    r"|amdgpu|containerd|buildkitd|instance|clang|cc1plus|command|process|remove|delete|error|expected"
+    r"|results?"
+    r"|localhost|127.*1|cmakefiles|available|benchmark|status|limit|passed|should"
 )
 
 

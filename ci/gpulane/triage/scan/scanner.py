@@ -99,7 +99,7 @@ def _hits(
 
 
 def _is_marked(line: Line) -> bool:
-    return line.raised or line.text.startswith("##[error]")
+    return line.raised or line.annotated
 
 
 def _re2_candidates(data: bytes, book: Rulebook) -> Iterator[tuple[int, int, None]]:
