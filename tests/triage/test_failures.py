@@ -111,3 +111,9 @@ def test_secrets_are_masked(form):
 )
 def test_prose_is_left_alone(text):
     assert mask(text) == text
+
+
+def test_the_place_is_found_below_many_local_variables():
+    values = "".join(f" {number},\n" for number in range(500))
+    details = f">   assert a\nE   assert 0\n\nbig        = [\n{values}]\n\ntest_v.py:4: AssertionError"
+    assert any("test_v.py:4" in line.text for line in explain(details=details).evidence)

@@ -18,6 +18,7 @@ _WRAPPERS = re.compile(
     r"|[\w.]*BackendCompilerFailed: .{0,200}? raised: )+(?=[\w.]+(?::|$))"
 )
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line \d+,?(?: in (?P<function>\S+)(?: +(?P<source>.+))?)?')
+_LOCAL_VARIABLE = re.compile(r"\w+ += ")  # as --showlocals prints them, between an error and its place
 _PYTEST_FRAME = re.compile(r"(?P<file>\S[^:]*(?::\\[^:]*)?\.py):\d+:(?: in (?P<function>\S+)$| [\w.]+$|$)")
 # Older PyTorch raises these as an AssertionError.
 NO_DRIVER = ("Found no NVIDIA driver on your system", "The NVIDIA driver on your system is too old")
@@ -77,10 +78,12 @@ def _frame_below(cursor: LineCursor) -> Frame | None:
     source = next((line.body[1:].strip() for line in cursor.before(40) if line.body.startswith(">")), "")
     definition = cursor.text_before(20_000).rpartition(b"____")[2].rpartition(b"def ")[2][:200]
     function = definition.partition(b"(")[0].decode(errors="replace")
-    for line in cursor.after(200):
+    has_locals = False
+    for distance, line in enumerate(cursor.after(20_000)):
         if not line.raised and (found := _PYTEST_FRAME.match(line.body)):
             return Frame(found["file"], function if function.isidentifier() else "", source, line)
-        if line.body.startswith(("____", "====", "----")):
+        has_locals = has_locals or bool(_LOCAL_VARIABLE.match(line.body))
+        if line.body.startswith(("____", "====", "----")) or (distance >= 200 and not has_locals):
             break
     return None
 
