@@ -9,6 +9,7 @@ import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from support.services import CACHE, SYSTEM_PATH, PrivateEngine, shared_registry, unavailable, why_no_engine
@@ -97,6 +98,14 @@ class Podman(IsolatedEngine):
             f"HOME={folder}",
         ]
         self._spawn("env", *variables, "podman", "system", "service", "--time=0", self.host)
+
+    def stop(self):
+        # Each command leaves a conmon for five minutes, which would then make the folder anew.
+        for process in psutil.process_iter(["name", "cmdline"]):
+            if process.info["name"] == "conmon" and f"{self.folder}/root" in (process.info["cmdline"] or ()):
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        super().stop()
 
 
 def _enter_new_namespace():
