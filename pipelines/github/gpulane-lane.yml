@@ -152,6 +152,7 @@ jobs:
 <%= in_own_image("matrix.job.image") %>
 <% endif %>
     permissions:
+      checks: read # for what a comment asked
       contents: read
 <% if secrets.github_token %>
       packages: read # to pull images
@@ -172,13 +173,34 @@ jobs:
           name: ${{ needs.prepare.result == 'success' && format('gpulane-ready-{0}', fromJSON(inputs.lane).name) || 'gpulane-plan' }}
           path: ${{ runner.temp }}/results
       # A rerun by `gpulane publish` does only what has no result yet. A person's does it all again.
-      - name: Get earlier attempts
+      - name: See whether a comment asked for this rerun
+        id: request
         if: github.run_attempt != 1 && endsWith(github.triggering_actor, '[bot]')
+        continue-on-error: true
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: gpulane pipeline request >> "$GITHUB_OUTPUT"
+      - name: Get earlier attempts
+        if: steps.request.outcome != 'skipped' && !steps.request.outputs.asked
         uses: <%= download %>
         with:
           pattern: gpulane-results-${{ inputs.plan }}-${{ matrix.job.name }}@*
           path: ${{ runner.temp }}/results
           merge-multiple: true
+<% if stops_early %>
+      - name: Get the reports of jobs that have failed
+        continue-on-error: true
+        uses: <%= download %>
+        with:
+          pattern: gpulane-failed-${{ github.run_attempt }}-*
+          path: ${{ runner.temp }}/failed
+      - name: Stop if the run has failed often enough
+        env:
+          LANE_JOBS: ${{ join(matrix.job.ids, ' ') }}
+        run: |
+          read -ra ids <<< "$LANE_JOBS"
+          exec gpulane pipeline stop "$RUNNER_TEMP/results" --reports "$RUNNER_TEMP/failed" "${ids[@]/#/--job=}"
+<% endif %>
       - name: Test
         env:
           LANE_JOBS: ${{ join(matrix.job.ids, ' ') }}<%= pass_secrets(secrets.for_testing) %>
@@ -192,3 +214,13 @@ jobs:
           [ ! -d "$RUNNER_TEMP/results/attempts" ] || exec gpulane run --resume "$RUNNER_TEMP/results" "$@"
           exec gpulane run --plan "$RUNNER_TEMP/results/plan.json" --out "$RUNNER_TEMP/results" "$@"
 <%= keep_results("${{ matrix.job.name }}@") %>
+<% if stops_early %>
+      - name: Tell the jobs that follow
+        if: failure()
+        continue-on-error: true
+        uses: <%= upload %>
+        with:
+          name: gpulane-failed-${{ github.run_attempt }}-${{ matrix.job.name }}
+          path: ${{ runner.temp }}/results/report.json
+          if-no-files-found: ignore
+<% endif %>

@@ -44,9 +44,11 @@ jobs:
         shell: bash
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          # These run other suites, so their checks must not replace that of the commit's push.
+          LANE_NAME: ${{ fromJSON('{"schedule":"gpulane-scheduled","workflow_dispatch":"gpulane-manual"}')[github.event.workflow_run.event] || 'gpulane' }}
 <% if rerun %>
         # It waits for its reruns, since what this token starts may not set off this workflow again.
-        run: exec gpulane publish "$RUNNER_TEMP/report" --rerun --wait 340m
+        run: exec gpulane publish "$RUNNER_TEMP/report" --name "$LANE_NAME" --rerun --wait 340m
 <% else %>
-        run: exec gpulane publish "$RUNNER_TEMP/report"
+        run: exec gpulane publish "$RUNNER_TEMP/report" --name "$LANE_NAME"
 <% endif %>

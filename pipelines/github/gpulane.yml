@@ -9,6 +9,7 @@
 <% macro call_lane() %>
     uses: ./.github/workflows/gpulane-lane.yml
     permissions:
+      checks: read # for what a comment asked
       contents: read
 <% if secrets.github_token %>
       packages: write # to push images
@@ -28,8 +29,8 @@ name: gpulane
 
 on:
   pull_request:
-<% if triggers.labels %>
-    types: [opened, reopened, synchronize, labeled] # any new label starts the run again
+<% if triggers.labels or triggers.drafts %>
+    types: [opened, reopened, synchronize<%= ", labeled" if triggers.labels else "" %><%= ", ready_for_review" if triggers.drafts else "" %>]<%= " # any new label starts the run again" if triggers.labels else "" %>
 <% endif %>
   merge_group:
   push:
@@ -37,13 +38,31 @@ on:
 <% if triggers.tags %>
     tags: <%= triggers.tags | yaml %>
 <% endif %>
+<% if triggers.schedules %>
+  schedule:
+<% for cron in triggers.schedules %>
+    - cron: <%= cron | yaml %>
+<% endfor %>
+<% endif %>
+  workflow_call: # from gpulane-requested.yml
+    inputs:
+      suites:
+        type: string
+        required: true
   workflow_dispatch:
+    inputs:
+      suites:
+        description: Only these suites, whatever their triggers. Empty runs those of a push
+        type: string
+      targets:
+        description: Only these targets
+        type: string
 
 permissions: {}
 
 # A newer commit cancels the pull request's run. Runs of branches all finish.
 concurrency:
-  group: gpulane-${{ github.event.pull_request.number || github.run_id }}
+  group: gpulane-${{ inputs.suites && 'requested-' || '' }}${{ github.event.pull_request.number || github.run_id }}
   cancel-in-progress: true
 
 <%= defaults(folder) %>
@@ -63,8 +82,11 @@ jobs:
 <%= fetch_history() %>
       - name: Plan
         id: plan
+        env:
+          LANE_SUITES: ${{ inputs.suites }}
+          LANE_TARGETS: ${{ inputs.targets }}
         run: |
-          gpulane plan --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/plan" --matrix "$RUNNER_TEMP/matrix.json"
+          gpulane plan --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/plan" --matrix "$RUNNER_TEMP/matrix.json" --suite "$LANE_SUITES" --target "$LANE_TARGETS"
           echo "matrix=$(cat "$RUNNER_TEMP/matrix.json")" >> "$GITHUB_OUTPUT"
       - name: Hand on the plan, or why there is none
         if: always()
@@ -106,7 +128,8 @@ jobs:
 
   # GitHub counts a skipped check as passed, so this job must never be skipped.
   report:
-    name: report
+    # A run of chosen suites must not stand in for the required check.
+    name: ${{ (github.event_name == 'workflow_dispatch' || inputs.suites) && 'manual report' || 'report' }}
     needs: [plan, images, lanes]
     if: always()
     runs-on: <%= runner | yaml %>

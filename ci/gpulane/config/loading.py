@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from gpulane.config.architectures import require_architecture, to_architectures
@@ -59,6 +60,8 @@ def _to_project(root: RootTable, problems: Problems) -> Project:
     suites = {}
     for name, table in root.suite.items():
         suites[name] = resolve_targets(to_suite(name, table, problems), targets, problems)
+        if root.ignore_paths and table.ignore_paths is None:
+            suites[name] = replace(suites[name], ignore_paths=tuple(root.ignore_paths))
         if suites[name].targets or not table.targets:
             check_gpus(suites[name], targets, problems)
 
@@ -73,6 +76,7 @@ def _to_project(root: RootTable, problems: Problems) -> Project:
         timings=tuple(root.timings),
         history=root.history.to_policy(),
         ignore_orphans=tuple(root.ignore_orphans),
+        max_failures=root.max_failures,
         queue_timeout=root.queue_timeout or QUEUE_TIMEOUT,
     )
 

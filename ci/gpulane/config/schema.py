@@ -11,8 +11,8 @@ from gpulane.config.architectures import ArchTable
 from gpulane.config.history import HistoryTable
 from gpulane.config.images import BuildTable, ImageTable
 from gpulane.config.rules import RuleTable
-from gpulane.config.suites import Patterns, SuiteTable
-from gpulane.config.tables import Duration, Name, Strings, Table
+from gpulane.config.suites import SuiteTable
+from gpulane.config.tables import Duration, Name, Patterns, PositiveCount, Strings, Table
 from gpulane.config.targets import TargetTable
 
 CONFIG_VERSION = 1
@@ -27,6 +27,10 @@ class RootTable(Table):
     """Files of test times, newest first, by which shards are balanced."""
     ignore_orphans: Patterns = []
     """Test files that no suite need run, as patterns like those of .gitignore."""
+    ignore_paths: Patterns = []
+    """No suite runs for a change that touches only these. A suite's own key replaces this one."""
+    max_failures: PositiveCount | None = None
+    """After this many real failures, the generated pipelines start no more test jobs."""
     queue_timeout: Duration | None = None
     """How long a job of the generated pipelines may wait for a runner. Default: 12 hours."""
     history: HistoryTable = HistoryTable()

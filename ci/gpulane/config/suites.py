@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from gpulane.config.problems import Problems
-from gpulane.config.tables import Count, Duration, Env, PositiveCount, Strings, Table, Text
+from gpulane.config.tables import Count, Duration, Env, Patterns, PositiveCount, Strings, Table, Text
+from gpulane.config.targets import Labels
+from gpulane.config.triggers import Triggers
 from gpulane.model.plan import MAX_SHARDS
 from gpulane.model.project import Isolation, Suite, SuiteKind, Target, matching_targets
 from gpulane.util.spelling import suggestion
@@ -32,32 +34,11 @@ _KINDS_THAT_TAKE: dict[str, tuple[SuiteKind, ...]] = {
     "shards": ("pytest", "command"),
     **dict.fromkeys(("args", "timeout", "retries", "retry_budget"), ("pytest", "script")),
 }
-_TRIGGER_KINDS = ("label", "path", "tag")
+_EVERY_TARGET = "*"
 
 
-def _triggers(entries: list[str]) -> list[str]:
-    for entry in entries:
-        kind, colon, value = entry.partition(":")
-        if kind == "branch" and colon:
-            raise ValueError(f'a branch needs no prefix; write "{value}"')
-        if colon and kind not in _TRIGGER_KINDS:
-            raise ValueError(f'unknown trigger "{kind}:"; {suggestion(kind, _TRIGGER_KINDS)}')
-        if colon and (not value or value != value.strip()):
-            raise ValueError(f'"{entry}" needs a {kind} right after the colon')
-        if kind == "path" and colon:
-            _patterns([value])
-    return entries
-
-
-def _patterns(patterns: list[str]) -> list[str]:
-    for pattern in patterns:
-        if "::" in pattern:
-            raise ValueError(f'"{pattern}" names a test, not files; to leave one out, put --deselect in args')
-        if "\\" in pattern or pattern.startswith(("!", "#", "../")):
-            raise ValueError(
-                f'"{pattern}" must be a path or pattern inside the project, with forward slashes'
-            )
-    return patterns
+def _by_target(value: object) -> object:
+    return value if isinstance(value, dict) else {_EVERY_TARGET: value}
 
 
 def _inside_project(folder: str) -> str:
@@ -66,7 +47,12 @@ def _inside_project(folder: str) -> str:
     return folder
 
 
-Patterns = Annotated[Strings, AfterValidator(_patterns)]
+_LABELS = [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
+Runners = Annotated[
+    dict[str, Labels],
+    BeforeValidator(_by_target),
+    WithJsonSchema({"anyOf": [*_LABELS, {"type": "object", "additionalProperties": {"anyOf": _LABELS}}]}),
+]
 
 
 class OverrideTable(Table):
@@ -98,8 +84,12 @@ class SuiteTable(Table):
 
     targets: Strings | None = None
     """Where it runs: targets, variants or architectures. Default: every target."""
-    on: Annotated[Strings, AfterValidator(_triggers)] | None = None
-    """When it runs: a branch, "label:NAME", "path:PATTERN", "tag:PATTERN" or "manual". Default: always."""
+    on: Triggers | None = None
+    """When it runs: events, branches and other conditions, which && joins and ! negates. Default: always."""
+    ignore_paths: Patterns | None = None
+    """It does not run for a change that touches only these. Default: the top level's."""
+    runner: Runners | None = None
+    """The labels of its runners, in place of the target's; or a table of them by target."""
     advisory: bool | None = None
     """Its failures are shown but do not block."""
     allow_all_skipped: bool | None = None
@@ -205,7 +195,18 @@ def resolve_targets(suite: Suite, targets: Mapping[str, Target], problems: Probl
         if not matches:
             problems.add_unknown(("suite", suite.name, "targets"), "target", wanted, targets)
         chosen += matches
+    suite = _resolve_runners(suite, targets, problems)
     return msgspec.structs.replace(suite, targets=tuple(name for name in targets if targets[name] in chosen))
+
+
+def _resolve_runners(suite: Suite, targets: Mapping[str, Target], problems: Problems) -> Suite:
+    runners = {}
+    for wanted, labels in (suite.runner or {}).items():
+        matches = targets.values() if wanted == _EVERY_TARGET else matching_targets(wanted, targets.values())
+        if not matches:
+            problems.add_unknown(("suite", suite.name, "runner"), "target", wanted, targets)
+        runners |= {target.name: labels for target in matches}
+    return msgspec.structs.replace(suite, runner=runners or msgspec.UNSET)
 
 
 def check_gpus(suite: Suite, targets: Mapping[str, Target], problems: Problems) -> None:

@@ -86,3 +86,17 @@ VariableValue = Annotated[
     str, BeforeValidator(_variable_value), WithJsonSchema({"type": ["string", "integer"]})
 ]
 Env = dict[VariableName, VariableValue]
+
+
+def check_patterns(patterns: list[str]) -> list[str]:
+    for pattern in patterns:
+        if "::" in pattern:
+            raise ValueError(f'"{pattern}" names a test, not files; to leave one out, put --deselect in args')
+        if "\\" in pattern or pattern.startswith(("!", "#", "../")):
+            raise ValueError(
+                f'"{pattern}" must be a path or pattern inside the project, with forward slashes'
+            )
+    return patterns
+
+
+Patterns = Annotated[Strings, AfterValidator(check_patterns)]

@@ -33,6 +33,9 @@ def _label(value: str) -> str:
     return value
 
 
+Labels = OneOrMore[Annotated[Text, AfterValidator(_label)]]
+
+
 class VariantTable(Table):
     """One variant of a target. Its keys replace the target's; `env` and `image_args` add to them."""
 
@@ -44,7 +47,7 @@ class VariantTable(Table):
     """Build arguments that differ from the image's own."""
     build: Text | None = None
     """The [build.NAME] whose artifacts are installed before the tests."""
-    runner: OneOrMore[Annotated[Text, AfterValidator(_label)]] = []
+    runner: Labels = []
     """The labels of the CI runners or Jenkins agents that can run it."""
     gpus: PositiveCount | None = None
     """How many GPUs one job may use. Default: as many as its suite needs."""

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from gpulane.engines.base import BuildContext, Engine, Fork, present
-from gpulane.model.github import Event, EventPull, Repository
+from gpulane.model.github import Comment, Event, EventPull, Repository
 from gpulane.model.history import Origin
 from gpulane.model.planning import Change
 
@@ -36,7 +37,8 @@ class Actions(Engine):
             or env["GITHUB_EVENT_NAME"].startswith("pull_request")
         )
         return BuildContext(
-            change=self._change(event, is_pull),
+            change=self._with_event(self._change(event, is_pull), event, is_pull),
+            comment=_pull_comment(event),
             origin=self._origin(event, is_pull),
             fork=self._fork(event, is_pull, error),
             repo=env["GITHUB_REPOSITORY"] or None,
@@ -83,6 +85,20 @@ class Actions(Engine):
         before = event.merge_group.base_sha if event.merge_group else event.before
         return Change(branch=ref.removeprefix("refs/heads/") or None, bases=present(before))
 
+    def _with_event(self, change: Change, event: Event, is_pull: bool) -> Change:
+        name, pull = self.env["GITHUB_EVENT_NAME"], event.pull_request
+        if is_pull:
+            base = self.env["GITHUB_BASE_REF"] or (pull.base.ref if pull else "")
+            draft = pull.draft if pull else None
+            return replace(change, event="pull_request", draft=draft, base_branch=base or None)
+        if name == "merge_group":
+            base = event.merge_group.base_ref.removeprefix("refs/heads/") if event.merge_group else ""
+            return replace(change, event=name, base_branch=base or None)
+        if name == "schedule":
+            cron = " ".join(event.schedule.split())
+            return replace(change, event=name, schedules=(cron,) if cron else None)
+        return replace(change, event="push" if name == "workflow_dispatch" else name or None)
+
     def _origin(self, event: Event, is_pull: bool) -> Origin:
         name, ref, run = self.env["GITHUB_EVENT_NAME"], self.env["GITHUB_REF"], event.workflow_run
         if is_pull:
@@ -108,6 +124,11 @@ class Actions(Engine):
         is_comment_on_pull = event.issue and event.issue.get("pull_request")
         may_be_pull = error and name not in _BRANCH_EVENTS
         return "unknown" if is_pull or is_comment_on_pull or may_be_pull else "no"
+
+
+def _pull_comment(event: Event) -> tuple[int, Comment] | None:
+    number = event.issue.get("number") if event.issue and event.issue.get("pull_request") else None
+    return (number, event.comment) if isinstance(number, int) and event.comment else None
 
 
 def _compare(head: Repository | None, base: Repository | None) -> Fork:

@@ -4,7 +4,7 @@ import socket
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from gpulane.model.github import WorkflowRun
+from gpulane.model.github import Comment, WorkflowRun
 from gpulane.model.history import Origin
 from gpulane.model.planning import Change
 from gpulane.util.data import Data
@@ -35,6 +35,7 @@ class BuildContext(Data, frozen=True, kw_only=True):
     log_url: str = ""
     url_prefixes: tuple[str, ...] | None = None  # of the engine's own pages
     completed_run: WorkflowRun | None = None  # the run whose end started this one
+    comment: tuple[int, Comment] | None = None  # the comment that started it, after its pull request's number
     error: str = ""  # why that run is not known
     summary_file: str = ""  # takes Markdown, which the engine shows with the step
     workspace: str = "."

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from gpulane.engines.base import BuildContext, Engine, Fork, present
 from gpulane.model.history import Origin
 from gpulane.model.planning import Change
@@ -12,6 +14,7 @@ _PULL_BRANCH = re.compile(
     r"[PM]R-\d+(-head|-merge)?|(refs/)?(pr|pull|merge-requests)/\d+"
     r"|(.+/)?(pr|pull|pull-requests|merge-requests)/\d+/(head|merge|from)"  # of a remote of any name
 )
+_QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-\d+-([0-9a-f]+)")  # with the base and its commit
 
 
 class Jenkins(Engine):
@@ -23,6 +26,7 @@ class Jenkins(Engine):
     variables = (
         *("JOB_NAME", "BUILD_NUMBER", "CHANGE_TARGET", "CHANGE_URL"),
         *("GIT_URL", "GIT_COMMIT", "GIT_PREVIOUS_SUCCESSFUL_COMMIT"),
+        "GPULANE_TIMER",  # set by the Jenkinsfile: when a timer started the build, in Unix milliseconds
         "JENKINS_URL",  # no marker, since users set it elsewhere to reach Jenkins
     )
 
@@ -34,7 +38,7 @@ class Jenkins(Engine):
         is_build = bool(root or (origin and origin.pull_request))
         repo, repo_url = self._repository() if is_build else (None, "")
         return BuildContext(
-            change=change,
+            change=self._with_event(change, origin),
             origin=origin,
             fork=self._fork(change.branch or ""),
             repo=repo,
@@ -64,6 +68,18 @@ class Jenkins(Engine):
         branch = env["BRANCH_NAME"] or plugin_branch.removeprefix("refs/heads/")
         change = Change(branch=branch or None, bases=present(env["GIT_PREVIOUS_SUCCESSFUL_COMMIT"]))
         return change, Origin(commit=env["GIT_COMMIT"], branch=branch) if branch else None
+
+    def _with_event(self, change: Change, origin: Origin | None) -> Change:
+        branch = change.branch or ""
+        if origin and origin.pull_request:
+            return replace(change, event="pull_request", draft=None, base_branch=origin.base or None)
+        if _PULL_BRANCH.fullmatch(branch):
+            return replace(change, event="pull_request", draft=None, base_branch=None)
+        if timer := self._number("GPULANE_TIMER"):
+            return replace(change, event="schedule", timer=timer / 1000)
+        if queued := _QUEUE_BRANCH.fullmatch(branch):
+            return replace(change, event="merge_group", base_branch=queued[1], bases=(queued[2],))
+        return replace(change, event="push" if self.is_certain and origin else None)
 
     def _fork(self, branch: str) -> Fork:
         """Tells whether the code is a fork's. Only a multibranch project says so."""

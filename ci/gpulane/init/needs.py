@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpulane.model.config import Project
 from gpulane.model.github import GITHUB_QUEUE_SECONDS
-from gpulane.plan.triggers import MANUAL, asks_for
+from gpulane.model.conditions import asks_for, conditions, schedules
 from gpulane.util.errors import InputError
 from gpulane.util.patterns import fixed_folder
 
@@ -20,6 +20,15 @@ class Triggers:
     branches: list[str]
     tags: list[str]
     labels: bool
+    drafts: bool
+    schedules: list[str]
+    default_branch: str
+
+    @property
+    def jenkins_cron(self) -> str:
+        from gpulane.util.schedules import for_jenkins
+
+        return "\n".join(["TZ=UTC", *(line for cron in self.schedules for line in for_jenkins(cron))])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,17 +64,29 @@ def in_image_needs(project: Project) -> InImage:
 
 def watches_queue(project: Project) -> bool:
     """Tells whether a job on Actions could wait for a runner longer than the config allows."""
-    has_labels = any(target.runner for target in project.targets.values())
+    has_labels = any(t.runner for t in project.targets.values()) or any(s.runner for s in project.suites.values())
     return has_labels and project.queue_timeout < GITHUB_QUEUE_SECONDS
 
 
 def triggers_of(project: Project, default_branch: str) -> Triggers:
     suites = project.suites.values()
-    entries = [entry for suite in suites for entry in suite.on if entry != MANUAL]
+    branches, tags = [default_branch], []
+    for entry in (conditions(entry) for suite in suites for entry in suite.on):
+        wanted = [condition for condition in entry if not condition.negated]
+        kinds = {condition.kind for condition in wanted}
+        if kinds.isdisjoint(("pull_request", "merge_group", "schedule")):
+            branches += [value for kind, value, _ in wanted if kind == "branch"]
+            tags += [value for kind, value, _ in wanted if kind == "tag"]
+            branches += ["*"] if "push" in kinds and kinds.isdisjoint(("branch", "tag")) else []
+    filters = _filters(branches)
     return Triggers(
-        branches=_filters([default_branch, *(entry for entry in entries if ":" not in entry)]),
-        tags=_filters(entry.removeprefix("tag:") for entry in entries if entry.startswith("tag:")),
+        # A merge queue's branches have their own event.
+        branches=[*filters, "!gh-readonly-queue/**"] if "**" in filters else filters,
+        tags=_filters(tags),
         labels=asks_for("label", suites),
+        drafts=asks_for("draft", suites),
+        schedules=schedules(suites),
+        default_branch=default_branch,
     )
 
 

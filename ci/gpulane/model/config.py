@@ -19,4 +19,5 @@ class Project(Data, frozen=True, kw_only=True):
     timings: tuple[str, ...] = ()  # relative to the root, newest first
     ignore_orphans: tuple[str, ...] = ()  # patterns of the test files that no suite need run
     history: HistoryPolicy = HistoryPolicy()
+    max_failures: int | None = None
     queue_timeout: float = QUEUE_TIMEOUT

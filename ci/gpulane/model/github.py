@@ -3,6 +3,7 @@
 from gpulane.util.data import Data
 
 MAIN_WORKFLOW = "gpulane.yml"
+REQUESTED_WORKFLOW = "gpulane-requested.yml"
 GITHUB_QUEUE_SECONDS = 24 * 3600.0  # after which GitHub itself ends a job that no runner took
 
 
@@ -18,12 +19,6 @@ class Head(Data, frozen=True):
     sha: str
 
 
-class Pull(Data, frozen=True):
-    number: int
-    head: Head
-    title: str = ""
-
-
 class Label(Data, frozen=True):
     name: str
 
@@ -34,10 +29,20 @@ class Ref(Data, frozen=True):
     repo: Repository | None = None
 
 
+class Pull(Data, frozen=True):
+    number: int
+    head: Ref
+    title: str = ""
+    base: Ref = Ref()
+    state: str = "open"
+    draft: bool = False
+
+
 class EventPull(Data, frozen=True):
     """A pull request as an event or a run lists it, which may leave out any part."""
 
     number: int = 0
+    draft: bool = False
     labels: tuple[Label, ...] = ()
     head: Ref = Ref()
     base: Ref = Ref()
@@ -51,6 +56,7 @@ class Comment(Data, frozen=True):
     id: int
     body: str = ""
     user: User | None = None  # None once the account is deleted
+    created_at: str = ""
     html_url: str = ""
 
     @property
@@ -116,4 +122,6 @@ class Event(Data, frozen=True):
     workflow_run: WorkflowRun | None = None
     merge_group: MergeGroup | None = None
     issue: dict[str, object] | None = None
+    comment: Comment | None = None
+    schedule: str = ""
     before: str = ""

@@ -27,3 +27,4 @@ class Matrix(Data, frozen=True, kw_only=True):
     plan: str  # its id
     images: tuple[Lane, ...]  # with no jobs: they push the images that several lanes would each build
     lanes: tuple[Lane, ...]
+    draft: bool = False  # suites wait until the pull request is no draft

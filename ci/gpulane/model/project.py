@@ -114,6 +114,11 @@ class Suite(Data, frozen=True, kw_only=True):
     workdir: str | UnsetType = UNSET  # where its tests start; by default, in the project's root
     allow_all_skipped: bool | UnsetType = UNSET
     gpus_stated: bool | UnsetType = UNSET  # the config itself says `gpus = 1`
+    ignore_paths: tuple[str, ...] | UnsetType = UNSET
+    runner: dict[str, tuple[str, ...]] | UnsetType = UNSET  # by target, in place of its own labels
+
+    def runner_on(self, target: Target) -> tuple[str, ...]:
+        return (self.runner or {}).get(target.name, target.runner)
 
     @property
     def traits(self) -> SuiteTraits:

@@ -15,7 +15,7 @@ from gpulane.clients.jenkins.nodes import nobody_has
 from gpulane.config.project import load_project
 from gpulane.engines.detect import detect_engine
 from gpulane.model.findings import Finding
-from gpulane.model.github import GITHUB_QUEUE_SECONDS, MAIN_WORKFLOW, WorkflowJob
+from gpulane.model.github import GITHUB_QUEUE_SECONDS, MAIN_WORKFLOW, REQUESTED_WORKFLOW, WorkflowJob
 from gpulane.model.matrix import Matrix
 from gpulane.model.phrases import duration
 from gpulane.model.root_causes import make_finding
@@ -77,7 +77,7 @@ def cancel_stuck_runs(config: Path | None) -> Iterator[str]:
     limit = load_project(config)[0].queue_timeout
     with github() as client:
         for run in runs.unfinished_runs(client):
-            if run.workflow_file != MAIN_WORKFLOW:
+            if run.workflow_file not in (MAIN_WORKFLOW, REQUESTED_WORKFLOW):
                 continue
             left = [job for job in runs.attempt_jobs(client, run) if job.status != "completed"]
             if left and all(job.status == "queued" and _waited(job) >= limit for job in left):

@@ -22,7 +22,7 @@ from gpulane.plan.selection import SuiteSelection, select
 from gpulane.plan.sharding import check_shard_count
 from gpulane.plan.suite_files import find_suite
 from gpulane.plan.tables import plan_table, warning_lines
-from gpulane.plan.triggers import asks_for
+from gpulane.plan.change import find_change
 from gpulane.results.folder import PLAN, readying
 from gpulane.results.locks import idle_folder
 from gpulane.results.plan_secrets import without_secrets
@@ -31,8 +31,6 @@ from gpulane.results.timings import read_timings
 from gpulane.util import git
 from gpulane.util.documents import json_text
 from gpulane.util.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 UNNAMED_SUITE = "tests"
 
@@ -45,7 +43,8 @@ def plan_project(request: PlanRequest) -> tuple[Plan, Path]:
         check_shard_count(request.shards)
         suites = {name: replace(suite, shards=request.shards) for name, suite in project.suites.items()}
         project = replace(project, suites=suites)
-    selection = select(project, request.targets, request.suites, _change(request, project, root))
+    change = find_change(request, () if request.suites else project.suites.values(), root)
+    selection = select(project, request.targets, request.suites, change, request.also)
     found = _find_all(selection, root, config)
     runs = [*map(read_timings, request.timings), *_configured_timings(project, root, selection.warnings)]
     selection.warnings.extend(orphan_warnings(project, root))
@@ -100,32 +99,15 @@ def plan_file_in(out: Path) -> Path:
     return out / PLAN
 
 
-def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool) -> tuple[str, str]:
+def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool, warnings: Sequence[str] = ()) -> tuple[str, str]:
     """Runs `gpulane plan`, and returns its output and its warnings."""
     plan, _ = plan_project(request)
+    plan = replace(plan, warnings=(*warnings, *plan.warnings))
     if out:
         with readying(out.parent), idle_folder(out.parent):
             write_plan(out, plan)
     plan = without_secrets(plan)
     return json_text(plan) if as_json else plan_table(plan), warning_lines(plan.warnings)
-
-
-def _change(request: PlanRequest, project: Project, root: Path) -> Change:
-    """Describes the change from the command line, then the CI engine, then git if a trigger needs it."""
-    change = detect_engine().context().change
-    suites = [] if request.suites else project.suites.values()
-    if request.branch is not None:
-        change = replace(change, branch=request.branch.removeprefix("refs/heads/"))
-    elif change.branch is None and asks_for("branch", suites):
-        change = replace(change, branch=git.current_branch(root))
-    if request.labels is not None:
-        change = replace(change, labels=tuple(request.labels))
-    if request.base:
-        change = replace(change, bases=(request.base,))
-    if asks_for("path", suites):
-        change = replace(change, paths=git.changed_paths(root, change.bases))
-    logger.debug("triggers see branch %r, tag %r and labels %r", change.branch, change.tag, change.labels)
-    return change
 
 
 def _find_all(selection: SuiteSelection, root: Path, config: Path) -> dict[str, list[FoundFile]]:

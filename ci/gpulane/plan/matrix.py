@@ -6,26 +6,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from gpulane.model.matrix import Lane, Matrix, Slot
 from gpulane.model.plan import Job, Plan
 from gpulane.plan.images import build_of, image_of
+from gpulane.plan.triggers import DRAFT
 from gpulane.util.errors import InputError
 
 MOST_SLOTS = 256  # GitHub Actions' limit on a matrix
 
+_Place = tuple[str, tuple[str, ...]]  # a target, and the labels of runners
+
 
 def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
     """Builds the matrix, with every job of the plan in exactly one slot."""
-    jobs: dict[str, list[Job]] = defaultdict(list)
+    jobs: dict[_Place, list[Job]] = defaultdict(list)
     for job in plan.jobs:
-        jobs[job.target].append(job)
+        jobs[job.target, plan.suites[job.suite].runner_on(plan.targets[job.target])].append(job)
     if len(jobs) > most:
         raise InputError(
-            f"the plan has jobs on {len(jobs)} targets, and a pipeline takes {most}; "
+            f"the plan has jobs on {len(jobs)} targets or runners, and a pipeline takes {most}; "
             "divide them among pipelines with --target"
         )
     counts = _share_slots(jobs, most)
-    groups = _by_preparation(plan, list(jobs))
+    groups = _by_preparation(plan, list(dict.fromkeys(target for target, _ in jobs)))
     lanes = []
     for targets in groups:
-        slots = [_pack(plan, jobs[target], counts[target]) for target in targets]
+        slots = [_pack(plan, place, jobs[place], counts[place]) for place in jobs if place[0] in targets]
         build = build_of(plan.builds, targets[0])
         lanes.append(
             Lane(
@@ -36,7 +39,7 @@ def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
                 jobs=tuple(slot for own in slots for slot in own),
             )
         )
-    return Matrix(plan=plan.id, images=_shared_images(plan, groups), lanes=tuple(lanes))
+    return Matrix(plan=plan.id, images=_shared_images(plan, groups), lanes=tuple(lanes), draft=DRAFT in plan.untriggered.values())
 
 
 def all_in_image(plan: Plan, targets: Iterable[str]) -> bool:
@@ -80,17 +83,17 @@ def _pushed_images(plan: Plan, target: str) -> list[str]:
     return [image.name for image in images if image and image.spec.dockerfile and image.spec.repository]
 
 
-def _share_slots(jobs: Mapping[str, Sequence[Job]], most: int) -> dict[str, int]:
-    """Gives each target one slot, and each further one to the target whose slots are longest."""
+def _share_slots(jobs: Mapping[_Place, Sequence[Job]], most: int) -> dict[_Place, int]:
+    """Gives each place one slot, and each further one to the place whose slots are longest."""
     counts = dict.fromkeys(jobs, 1)
-    loads = {target: sum(map(_weight, own)) for target, own in jobs.items()}
+    loads = {place: sum(map(_weight, own)) for place, own in jobs.items()}
     for _ in range(min(most, sum(map(len, jobs.values()))) - len(jobs)):
-        crowded = (target for target in jobs if counts[target] < len(jobs[target]))
-        counts[max(crowded, key=lambda target: loads[target] / counts[target])] += 1
+        crowded = (place for place in jobs if counts[place] < len(jobs[place]))
+        counts[max(crowded, key=lambda place: loads[place] / counts[place])] += 1
     return counts
 
 
-def _pack(plan: Plan, jobs: Sequence[Job], count: int) -> list[Slot]:
+def _pack(plan: Plan, place: _Place, jobs: Sequence[Job], count: int) -> list[Slot]:
     """Packs jobs into slots, longest first, since engines start them in order as runners become free."""
     held: list[list[str]] = [[] for _ in range(count)]
     loads = [0.0] * count
@@ -98,10 +101,10 @@ def _pack(plan: Plan, jobs: Sequence[Job], count: int) -> list[Slot]:
         lightest = loads.index(min(loads))
         held[lightest].append(job.id)
         loads[lightest] += _weight(job)
-    target = plan.targets[jobs[0].target]
-    image = image_of(plan.images, target.name) if target.in_image else None
+    target, runner = place
+    image = image_of(plan.images, target) if plan.targets[target].in_image else None
     return [
-        Slot(name=_name(ids), ids=tuple(ids), runner=target.runner, image=image.name if image else "")
+        Slot(name=_name(ids), ids=tuple(ids), runner=runner, image=image.name if image else "")
         for ids in held
     ]
 

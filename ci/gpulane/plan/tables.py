@@ -41,7 +41,7 @@ def _job_row(plan: Plan, job: Job) -> tuple[str, ...]:
     return (
         job.id,
         target.arch.name if target.arch else "-",
-        one_line(",".join(target.runner)) or "-",
+        one_line(",".join(plan.suites[job.suite].runner_on(target))) or "-",
         image.name if image else "-",
         str(job.gpus or "-"),
         duration(job.seconds) if job.timed else "-",

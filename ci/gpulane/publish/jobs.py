@@ -8,7 +8,7 @@ from gpulane.model.github import WorkflowJob
 from gpulane.model.report import Report
 
 # It fails whenever another job does, and GitHub reruns it along with any of them.
-_REPORT_JOB = "report"
+_REPORT_JOBS = ("report", "manual report")
 _PREPARING_JOBS = ("prepare", "prepare build")
 # "gfx942 / gfx942-unit-1 +2" runs that job and two more of its target's.
 _OTHERS = re.compile(r" \+\d+$")
@@ -19,7 +19,7 @@ def went_wrong(job: WorkflowJob) -> bool:
 
 
 def is_report_job(job: WorkflowJob) -> bool:
-    return _last_part(job.name).lower() == _REPORT_JOB
+    return _last_part(job.name).lower() in _REPORT_JOBS
 
 
 def is_preparing_job(job: WorkflowJob) -> bool:

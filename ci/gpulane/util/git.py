@@ -31,6 +31,11 @@ def head_commit(folder: Path) -> str | None:
     return resolve_commit(folder, "HEAD") or _recorded_head(folder)
 
 
+def top_folder(folder: Path) -> Path:
+    """The top of the repository that holds `folder`, or else `folder` itself."""
+    return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), folder)
+
+
 def current_branch(folder: Path) -> str | None:
     answer = _git(folder, "symbolic-ref", "--quiet", "HEAD")
     return answer.strip().removeprefix("refs/heads/") if answer else None

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from gpulane.cli.options import Config, argument, option
+from gpulane.cli.options import Config, argument, option, time_option
+from gpulane.model.findings import EXIT_CODES
 
 pipeline = typer.Typer(help="Steps of the generated pipelines that ask or steer the CI engine.")
 
@@ -39,3 +40,36 @@ def watch(config: Config = None) -> None:
 
     for line in cancel_stuck_runs(config):
         print(line)
+
+
+@pipeline.command()
+def stop(
+    folder: _Folder,
+    reports: Annotated[Path, option("DIR", "Holds the report.json of each job that has failed.")],
+    job: _Jobs = None,
+    config: Config = None,
+) -> None:
+    """Exit with 4, and record why, if the run has reached `max_failures`."""
+    from gpulane.pipeline.stopping import stop_if_failing
+
+    if stop_if_failing(folder, job or (), reports, config):
+        raise typer.Exit(EXIT_CODES["cancelled"])
+
+
+@pipeline.command()
+def comment(
+    wait: Annotated[float | None, time_option("--wait", "Wait this long for the result, and publish it.")] = None,
+) -> None:
+    """On GitHub: carry out the `/gpulane` comment that started this workflow."""
+    from gpulane.pipeline.comments import answer_comment
+
+    for line in answer_comment(wait or 0):
+        print(line, flush=True)
+
+
+@pipeline.command()
+def request() -> None:
+    """On GitHub: print what a `/gpulane` comment asked of this run, as a step's outputs."""
+    from gpulane.pipeline.comments import request_outputs
+
+    print(request_outputs(), end="")

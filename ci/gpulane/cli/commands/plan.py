@@ -9,7 +9,14 @@ def plan(
     config: Config = None,
     target: Targets = None,
     suite: Suites = None,
+    also: Annotated[
+        list[str] | None, option("NAME", "Run this suite besides the triggered ones. May be repeated.")
+    ] = None,
     timings: Timings = None,
+    event: Annotated[
+        str | None,
+        option("NAME", "For triggers: pull_request, draft, merge_group, push or schedule:CRON."),
+    ] = None,
     branch: Branch = None,
     label: Labels = None,
     base: Base = None,
@@ -19,14 +26,17 @@ def plan(
     json: Json = False,
 ) -> None:
     """Show the jobs that gpulane.toml calls for. Needs no GPU or torch."""
+    from gpulane.init.record import stale_warnings
     from gpulane.model.planning import PlanRequest
     from gpulane.plan.command import plan_file_in, run_plan
     from gpulane.plan.matrix_command import writing_matrix
 
     request = PlanRequest(
         config=config,
-        targets=target or (),
-        suites=suite or (),
+        targets=_names(target),
+        suites=_names(suite),
+        also=_names(also),
+        event=event,
         timings=timings or (),
         branch=branch,
         labels=label,
@@ -35,6 +45,11 @@ def plan(
     )
     plan_file = plan_file_in(out) if out else None
     with writing_matrix(matrix, plan_file):
-        output, warnings = run_plan(request, out=plan_file, as_json=json)
+        output, warnings = run_plan(request, out=plan_file, as_json=json, warnings=stale_warnings(config))
     sys.stdout.write(output)
     sys.stderr.write(warnings)
+
+
+def _names(values: list[str] | None) -> list[str]:
+    """Splits lists as people type them into a CI engine's form. An empty one names nothing."""
+    return " ".join(values or ()).replace(",", " ").split()

@@ -1,6 +1,7 @@
 """Reads pull requests, and reads and writes their comments."""
 
 from collections.abc import Callable
+from urllib.parse import quote
 
 from gpulane.clients.github.client import Client, Refused, ignoring
 from gpulane.model.github import Comment, Commit, Pull, WorkflowRun
@@ -63,3 +64,13 @@ def edit_comment(client: Client, comment: Comment, body: str) -> Comment:
 def delete_comment(client: Client, comment: Comment) -> None:
     with ignoring(404):
         client.write("DELETE", f"issues/comments/{comment.id}", None, object)
+
+
+class _Access(Data, frozen=True):
+    permission: str
+
+
+def may_write(client: Client, login: str) -> bool:
+    """Tells whether a user has write access. GitHub reports the role "maintain" as "write"."""
+    access = client.find(f"collaborators/{quote(login, safe='')}/permission", _Access)
+    return access is not None and access.permission in ("admin", "write")

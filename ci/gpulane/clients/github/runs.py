@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from gpulane.clients.github.client import Client, Refused
-from gpulane.model.github import WorkflowJob, WorkflowRun
+from gpulane.model.github import Pull, WorkflowJob, WorkflowRun
 from gpulane.util.data import Data
 
 
@@ -54,11 +54,17 @@ def failure_messages(client: Client, job: WorkflowJob) -> list[str]:
 
 def rerun(client: Client, run: WorkflowRun, job: WorkflowJob | None) -> None:
     """Reruns one job, or else all that failed, with the jobs that depend on them."""
+    _start(client, run, f"actions/jobs/{job.id}/rerun" if job else f"actions/runs/{run.id}/rerun-failed-jobs")
 
+
+def rerun_all(client: Client, run: WorkflowRun) -> None:
+    _start(client, run, f"actions/runs/{run.id}/rerun")
+
+
+def _start(client: Client, run: WorkflowRun, path: str) -> None:
     def started() -> object:
         return True if get_run(client, run.id).run_attempt > run.run_attempt else None
 
-    path = f"actions/jobs/{job.id}/rerun" if job else f"actions/runs/{run.id}/rerun-failed-jobs"
     client.write_once("POST", path, {}, object, started)
 
 
@@ -78,3 +84,12 @@ def cancel(client: Client, run: WorkflowRun) -> None:
     except Refused as refusal:
         if refusal.status != 409:  # it has just ended
             raise
+
+
+def runs_of_pull(client: Client, pull: Pull) -> list[WorkflowRun]:
+    """Lists the runs for a pull request's latest commit, oldest first. Others can push that commit too."""
+    listed = client.pages(
+        "actions/runs", WorkflowRun, "workflow_runs", head_sha=pull.head.sha, event="pull_request"
+    )
+    own = (run for run in listed if (run.head_repository, run.head_branch) == (pull.head.repo, pull.head.ref))
+    return sorted(own, key=lambda run: run.id)
