@@ -49,6 +49,16 @@ def planned_files(folder):
         ({"tests": ["test/test_a.py"], "distributed": ["test/distributed/x/test_b.py"]}, {}),
         ({"distributed": ["tests/distributed/test_b.py"]}, {}),
         ({"tests": ["test_a.py", "lib/b_test.py"]}, {"third_party/x/test_c.py": TEST}),
+        ({"tests": ["tests/test_a.py"]}, dict.fromkeys(("docs/x/test_b.py", "examples/test_c.py"), TEST)),
+        ({"tests": ["test_a.py"]}, {"benchmarks/test_b.py": TEST}),
+        ({"tests": ["examples/test_a.py"]}, {}),
+        ({"tests": ["ops/test_a.py"], "distributed": ["ops/multigpu_tests/test_b.py"]}, {}),
+        ({"ctest": []}, {"CMakeLists.txt": "include(CTest)", "test/py/test_a.py": TEST}),
+        ({"tests": ["test/test_a.py"]}, {"CMakeLists.txt": "enable_testing()", "setup.py": ""}),
+        (
+            {"tests": ["py/test_a.py"], "ctest": []},
+            {"CMakeLists.txt": "enable_testing()", "py/conftest.py": ""},
+        ),
         ({"tests": ["tests/test_a.py"]}, {".gitmodules": "\tpath = deps/x\n", "deps/x/test_c.py": TEST}),
         ({"tests": ["my tésts/test_a.py"], "distributed": ["my tésts/[x]/distributed/test_b.py"]}, {}),
         (

@@ -1,17 +1,23 @@
 """The generated workflows, under actionlint, zizmor and act."""
 
+import json
 import re
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.cli import gpulane, write_files
 from support.engines.actions import Actions
+from support.engines.configs import BY_EVENT, STOPPING
 from support.engines.linters import assert_accepted, parser_command
 from support.engines.machine import commit, git, init, quick_install
+from support.github import READ_TOKEN
 
 EVERYTHING = """
     version = 1
+    max_failures = 3
 
     [image.private]
     dockerfile = "cpu"
@@ -27,6 +33,11 @@ EVERYTHING = """
     [suite.unit]
     command = "true"
     on = ["release/*", "c++", "tag:v?.*", "label:ci-slow", "path:src/**"]
+
+    [suite.more]
+    command = "true"
+    on = ["push", "!draft", "schedule:0 3 * * MON"]
+    runner = "big"
 """
 
 
@@ -178,3 +189,64 @@ def test_an_earlier_pass_does_not_cover_for_a_lost_or_skipped_job(actions, repos
 
     assert [actions.report(attempt)["verdict"] for attempt in (2, 3)] == ["passed", "passed"]
     assert (lost.check, skipped.check) == ("failure", "failure")
+
+
+def test_a_schedule_and_a_person_each_run_their_own_suites(actions, repository):
+    write_files(repository, {"gpulane.toml": BY_EVENT})
+    init(repository, "github")
+    commit(repository)
+
+    timed = actions.run("gpulane.yml", "schedule", {"schedule": "0 3 * * *"})
+    chosen = actions.run(
+        "gpulane.yml", "workflow_dispatch", {"inputs": {"suites": "slow", "targets": "b"}}, run_id=2
+    )
+
+    assert timed.results == dict.fromkeys(("plan", "a / a-nightly", "report"), "success"), timed.log
+    assert chosen.results == dict.fromkeys(("plan", "b / b-slow", "manual report"), "success"), chosen.log
+    assert [job["id"] for job in actions.report(run_id=2)["jobs"]] == ["b-slow"]
+
+
+def test_a_comment_runs_a_suite_on_a_forks_commit_and_gets_its_report(actions, repository, hub):
+    write_files(repository, {"gpulane.toml": BY_EVENT})
+    init(repository, "github")
+    head = commit(repository)
+    hub.add_pull(7, head, fork="friend/ops")
+    run = hub.add_run(head, "skipped", fork="friend/ops", name="gpulane requested")
+    event = {
+        "issue": {"number": 7, "pull_request": {"url": ""}},
+        "comment": hub.add_comment(7, f"/gpulane run nightly {head}"),
+    }
+    assert actions.run("gpulane-requested.yml", "pull_request", actions.pull_event()).results == {}
+    started, start_attempt = threading.Event(), hub.start_attempt
+    hub.start_attempt = lambda *arguments: (start_attempt(*arguments), started.set())
+    # Each act needs a folder of its own, and a fork's run has a token that only reads.
+    rerunner = actions.beside("rerun", READ_TOKEN)
+
+    with ThreadPoolExecutor() as pool:
+        answering = pool.submit(actions.run, "gpulane-comment.yml", "issue_comment", event)
+        answering.add_done_callback(lambda _: started.set())
+        started.wait()
+        try:
+            rerun = rerunner.run("gpulane-requested.yml", "pull_request", actions.pull_event(), 2, run_id=run)
+            assert rerun.conclusion == "success", rerun.log
+            report = rerunner.report(2, run)
+            hub.add_artifact(run, "gpulane-report-2", {"report.json": json.dumps(report)})
+        finally:
+            hub.finish_run(run, "success")
+
+    assert answering.result().results == {"comment": "success"}, answering.result().log
+    assert [job["id"] for job in report["jobs"]] == ["a-nightly"]
+    assert (hub.checks[-1]["name"], hub.checks[-1]["conclusion"]) == ("gpulane-requested", "success")
+    assert "✅" in hub.comments[-1]["body"].splitlines()[0]
+
+
+def test_no_job_starts_after_too_many_real_failures(actions, repository):
+    write_files(repository, {"gpulane.toml": STOPPING})
+    init(repository, "github")
+    edit(repository, "gpulane-lane.yml", r"fail-fast: false", "fail-fast: false\n      max-parallel: 1")
+    commit(repository)
+
+    run = actions.pull_request()
+
+    assert run.check == "failure", run.log
+    assert sorted(job["verdict"] for job in actions.report()["jobs"]) == ["cancelled", "test"], run.log

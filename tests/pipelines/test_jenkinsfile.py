@@ -1,10 +1,13 @@
 """The generated Jenkinsfile, under real Groovy."""
 
 import re
+from datetime import datetime
+from functools import partial
 
 import pytest
 
 from support.cli import write_files
+from support.engines.configs import BY_EVENT, STOPPING
 from support.engines.jenkinsfile import run_jenkinsfile
 from support.engines.machine import commit, git, init, new_repository, quick_install
 from support.jenkins import TOKEN, USER, Jenkins
@@ -18,11 +21,16 @@ ref = "example.org/ci"
 login = { username_env = "REGISTRY_USER", password_env = "REGISTRY_PASSWORD" }
 container.secrets = ["HF_TOKEN"]
 """
+PARAMETERS = {"parameters": ["GPULANE_SUITES", "GPULANE_TARGETS"]}
+ON_MAIN = {
+    **dict.fromkeys(("CHANGE_ID", "CHANGE_URL", "CHANGE_BRANCH", "CHANGE_TARGET")),
+    "BRANCH_NAME": "main",
+}
 IMAGE_SECRETS = {"REGISTRY_USER": "ci", "REGISTRY_PASSWORD": "secret", "HF_TOKEN": "token"}
 
 # Checked against the script security plugin's list of what the sandbox allows. Check any that you add.
 SANDBOX_METHODS = {"add", "call", "collect", "each", "every", "join", "toString", "trim"}
-SANDBOX_METHODS |= {"any", "currentTimeMillis", "randomUUID"}
+SANDBOX_METHODS |= {"addAll", "any", "getBuildCauses", "currentTimeMillis", "randomUUID"}
 
 
 def secrets_of(command):
@@ -76,7 +84,7 @@ def test_a_lost_agent_is_replaced_and_the_build_is_green(build, repository, hub,
 
     assert done.result == "SUCCESS", done.log
     assert done.stages == ["plan", "prepare built", "built-unit", "cpu-smoke", "report"]
-    assert done.properties == [{"disableConcurrentBuilds": {"abortPrevious": True}}]
+    assert done.properties == [{"disableConcurrentBuilds": {"abortPrevious": True}}, PARAMETERS]
     assert [command["agent"] for command in done.ran("gpulane run")] == ["gpu-1", "gpu-2", "any"]
     assert (marks / "builds").read_text() == "built\n"
     assert [case["failed"] for case in done.junit] == [False] * 4
@@ -129,14 +137,13 @@ def test_retries_are_bounded_reruns_are_opt_in_and_a_fork_gets_no_credentials(bu
 def test_an_aborted_build_of_a_branch_reports_what_it_has(build, repository, hub):
     write_files(repository, {"gpulane.toml": ONE_COMMAND + "shards = 2"})
     init(repository, "jenkins")
-    no_change = dict.fromkeys(("CHANGE_ID", "CHANGE_URL", "CHANGE_BRANCH", "CHANGE_TARGET"))
 
     done = build(
-        env={**no_change, "BRANCH_NAME": "main"},
+        env=ON_MAIN,
         mishaps=[{"during": "gpulane run", "kind": "abort", "times": 1}],
     )
 
-    assert (done.result, done.properties, done.caught) == ("ABORTED", [], []), done.log
+    assert (done.result, done.properties, done.caught) == ("ABORTED", [PARAMETERS], []), done.log
     assert [case["failed"] for case in done.junit] == [False, True]
     assert [check["head_sha"] for check in hub.checks] == [git(repository, "rev-parse", "main")]
 
@@ -247,7 +254,46 @@ def test_a_pull_request_cannot_replace_the_wheel(build, repository):
     assert not done.ran("exec gpulane")
 
 
+def test_a_timer_runs_the_suites_that_are_due_and_a_person_those_chosen(build, repository, hub):
+    write_files(repository, {"gpulane.toml": BY_EVENT})
+    init(repository, "jenkins")
+
+    timed = build(env=ON_MAIN, timer=datetime.fromisoformat("2030-01-02T03:00:07Z").timestamp())
+
+    assert (timed.result, timed.stages) == ("SUCCESS", ["plan", "a-nightly", "report"]), timed.log
+    assert timed.properties == [PARAMETERS, {"triggers": ["TZ=UTC\n0 3 * * *\n30 2 * * 6"]}]
+
+    chosen = build(env=ON_MAIN, params={"GPULANE_SUITES": "slow, weekly", "GPULANE_TARGETS": "b"})
+
+    assert (chosen.result, chosen.stages) == ("SUCCESS", ["plan", "b-slow", "b-weekly", "report"]), chosen.log
+    assert [check["name"] for check in hub.checks] == ["gpulane-scheduled", "gpulane-manual"]
+
+
+def test_a_draft_that_ran_less_is_not_green(build, repository, hub):
+    write_files(repository, {"gpulane.toml": BY_EVENT})
+    init(repository, "jenkins")
+    hub.add_pull = partial(hub.add_pull, draft=True)
+
+    done = build(params={"GPULANE_SUITES": "nightly"})
+
+    assert (done.result, done.stages) == ("NOT_BUILT", ["plan", "a-nightly", "report"]), done.log
+    assert "triggers" not in done.properties[-1]
+
+
+def test_no_job_starts_after_too_many_real_failures(build, repository):
+    write_files(repository, {"gpulane.toml": STOPPING})
+    init(repository, "jenkins")
+
+    done = build()
+
+    assert done.result == "FAILURE", done.log
+    assert [job["verdict"] for job in done.report["jobs"]] == ["test", "cancelled"]
+
+
 def test_it_calls_only_what_the_sandbox_allows(repository):
+    in_image = '[target.c]\narch = "cpu"\nimage = "ci"\nin_image = true\nbuild = "b"\n[build.b]\nrun = "true"'
+    config = f"max_failures = 1\n{BY_EVENT}{PRIVATE_IMAGE}{in_image}"
+    write_files(repository, {"gpulane.toml": config, ".gitmodules": "path = x"})
     init(repository, "jenkins")
     text = (repository / "Jenkinsfile").read_text()
     code = re.sub(r"'''.*?'''|'[^'\n]*'|//[^\n]*", "", text, flags=re.DOTALL)

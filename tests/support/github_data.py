@@ -30,6 +30,7 @@ class Repository:
         self.annotations = {}  # by the id of a check run or job
         self.blobs = {}  # logs and archives, by the id of their job or artifact
         self.reruns_called_jobs = True  # users report that GitHub refuses one job of a called workflow
+        self.roles = {PERSON["login"]: "write"}
         self._ids = itertools.count(1000)
 
     def new_id(self):
@@ -42,7 +43,9 @@ class Repository:
     def add_commit(self, sha, parents=(BASE_SHA,)):
         self.commits.setdefault(sha, {"sha": sha, "parents": [{"sha": parent} for parent in parents]})
 
-    def add_pull(self, number, sha, fork=None, branch="feature", files=(), state="open", title="A change"):
+    def add_pull(
+        self, number, sha, fork=None, branch="feature", files=(), state="open", title="A change", draft=False
+    ):
         """Again with another `sha`, it is a push. `fork` is OWNER/NAME."""
         self.add_commit(sha)
         self.files[number] = [{"filename": name, "status": "modified"} for name in files]
@@ -50,6 +53,7 @@ class Repository:
             "number": number,
             "state": state,
             "title": title,
+            "draft": draft,
             "html_url": f"{self.web}/pull/{number}",
             "head": {"sha": sha, "ref": branch, "repo": repository(fork or REPO)},
             "base": {"sha": BASE_SHA, "ref": "main", "repo": repository(REPO)},
@@ -62,6 +66,7 @@ class Repository:
             "id": id,
             "body": body,
             "user": user,
+            "created_at": self.now(),
             "html_url": f"{self.web}/pull/{number}#issuecomment-{id}",
             "issue_url": f"{self.web}/issues/{number}",
         }

@@ -75,6 +75,11 @@ def user(hub, request):
     return Reply(200, request.user)
 
 
+@route("GET", "/collaborators/{username}/permission")
+def permission(hub, request, login):
+    return Reply(200, {"permission": hub.roles.get(login, "read")})
+
+
 @route("GET", "/pulls")
 def pulls(hub, request):
     def head(pull):
@@ -291,6 +296,12 @@ def _rerun(hub, id, names):
 def rerun_failed(hub, request, id):
     latest = hub.jobs_of(id, _found(hub.runs.get(id))["run_attempt"])
     return _rerun(hub, id, [job["name"] for job in latest if job["conclusion"] != "success"])
+
+
+@route("POST", "/actions/runs/{run_id}/rerun", "actions")
+def rerun_all(hub, request, id):
+    _found(hub.runs.get(id))
+    return _rerun(hub, id, [job["name"] for job in hub.jobs_of(id)])
 
 
 @route("POST", "/actions/jobs/{job_id}/rerun", "actions")

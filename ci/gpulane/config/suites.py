@@ -12,7 +12,6 @@ from gpulane.config.targets import Labels
 from gpulane.config.triggers import Triggers
 from gpulane.model.plan import MAX_SHARDS
 from gpulane.model.project import Isolation, Suite, SuiteKind, Target, matching_targets
-from gpulane.util.spelling import suggestion
 
 _KIND_BY_KEY: dict[str, SuiteKind] = {"paths": "pytest", "script": "script", "command": "command"}
 _PYTEST_KEYS = (

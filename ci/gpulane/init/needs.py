@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpulane.model.conditions import asks_for, conditions, schedules
 from gpulane.model.config import Project
 from gpulane.model.github import GITHUB_QUEUE_SECONDS
-from gpulane.model.conditions import asks_for, conditions, schedules
 from gpulane.util.errors import InputError
 from gpulane.util.patterns import fixed_folder
 
@@ -64,7 +64,9 @@ def in_image_needs(project: Project) -> InImage:
 
 def watches_queue(project: Project) -> bool:
     """Tells whether a job on Actions could wait for a runner longer than the config allows."""
-    has_labels = any(t.runner for t in project.targets.values()) or any(s.runner for s in project.suites.values())
+    has_labels = any(t.runner for t in project.targets.values()) or any(
+        s.runner for s in project.suites.values()
+    )
     return has_labels and project.queue_timeout < GITHUB_QUEUE_SECONDS
 
 

@@ -36,10 +36,13 @@ def template_values(options: PipelineOptions, project: Project, top: Path) -> Va
 
 
 def pipeline_files(options: PipelineOptions, values: Values, release: str = "") -> dict[str, str]:
-    """Returns each file's text, by its path in the repository. `release` chooses an earlier one's templates."""
+    """Returns each file's text, by its path in the repository. `release` chooses older templates."""
     templates = {options.jenkinsfile: "Jenkinsfile"}
     if options.on_github:
         queue = ("gpulane-queue.yml",) if values["watches_queue"] else ()
         names = _WORKFLOWS if release else (*_WORKFLOWS, *_FOR_COMMENTS, *queue)
-        templates = {ACTION: "github/action.yml", **{f"{WORKFLOWS}/{name}": f"github/{name}" for name in names}}
+        templates = {
+            ACTION: "github/action.yml",
+            **{f"{WORKFLOWS}/{name}": f"github/{name}" for name in names},
+        }
     return {name: render(template, values, release) for name, template in templates.items()}

@@ -32,14 +32,16 @@ class InstallSource:
         return hashlib.sha256(self.wheel).hexdigest() if self.wheel else ""
 
 
-def choose_source(given: str | None, top: Path) -> InstallSource:
+def choose_source(given: str | None, top: Path, *, renew: bool = False) -> InstallSource:
+    """Chooses the source. Without `renew`, a wheel that is in the project already stays, and is pinned."""
+    kept_in = None if renew else top / WHEEL_FOLDER
     if given is not None:
-        return _url_source(given) if "://" in given else _wheel_source(*_read_wheel(Path(given)), top)
+        return _url_source(given) if "://" in given else _wheel_source(*_read_wheel(Path(given)), kept_in)
     distribution = metadata.distribution("gpulane")
     if url := installed_from(distribution.read_text("direct_url.json")):
         return InstallSource(url)
     # A folder on this machine means nothing to a runner.
-    return _wheel_source(*pack_installed(distribution), top)
+    return _wheel_source(*pack_installed(distribution), kept_in)
 
 
 def installed_from(direct_url: str | None) -> str | None:
@@ -88,7 +90,7 @@ def _read_wheel(path: Path) -> tuple[str, bytes]:
     return path.name, data
 
 
-def _wheel_source(name: str, data: bytes, top: Path) -> InstallSource:
-    """Installs from a wheel in the project. One that is there already stays, and is pinned."""
-    path = top / WHEEL_FOLDER / name
-    return InstallSource(f"{WHEEL_FOLDER}/{name}", _read_wheel(path)[1] if path.exists() else data)
+def _wheel_source(name: str, data: bytes, kept_in: Path | None) -> InstallSource:
+    if kept_in and (kept_in / name).exists():
+        data = _read_wheel(kept_in / name)[1]
+    return InstallSource(f"{WHEEL_FOLDER}/{name}", data)

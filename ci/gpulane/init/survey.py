@@ -16,6 +16,12 @@ from gpulane.util.errors import InputError
 from gpulane.util.files import read_text
 
 _VENDORED = ("third_party", "third-party", "3rdparty", "thirdparty", "vendor", "extern", "external")
+# Folders at the top whose test files are not what a project's CI runs.
+_ASIDE = re.compile(r"(?:doc|example|sample|tutorial|demo|blog|notebook|benchmark|tool|script)s?|bench|build")
+_DISTRIBUTED = re.compile(r"(?:^|.*?/)(?:distributed|multi[-_]?gpu)(?:[-_]tests?)?(?=/)")
+_USES_CTEST = re.compile(
+    r"^\s*(?:enable_testing\s*\(|include\s*\(\s*CTest\b|add_subdirectory\s*\(\s*tests?\b)", re.I | re.M
+)
 _MOST_FOLDERS = 5
 _IMAGES = {"amd": "rocm", "nvidia": "cuda", "cpu": "cpu"}
 _EXAMPLE_TARGETS = ("gfx942", "b200")
@@ -28,7 +34,8 @@ class ProjectLayout:
     files: int  # of tests
     paths: list[str]
     exclude: list[str]
-    vendored: list[str]
+    left_out: list[str]  # other projects' tests, and those of documents, examples and tools
+    ctest: bool
     distributed: list[str]
     package: bool
     compiled: bool
@@ -45,20 +52,27 @@ class _Target:
 
 
 def survey_project(root: Path) -> ProjectLayout:
-    paths, files, vendored = _find_tests(root)
+    recipes = _text(root / "setup.py") + _text(root / "pyproject.toml")
+    package = (root / "setup.py").is_file() or "[project]" in recipes or "[build-system]" in recipes
+    paths, files, aside = _find_tests(root)
+    # Python packages use CMake too, but only to build.
+    ctest = not (package and files) and bool(_USES_CTEST.search(_text(root / "CMakeLists.txt")))
+    if ctest and not _uses_pytest(root, files):  # ctest runs them, with the paths of what it built
+        aside += sorted({file.rpartition("/")[0] or file for file in files})
+        paths, files = [], []
     distributed = sorted({folder for file in files if (folder := _distributed_folder(file))})
     rest = [file for file in files if not _distributed_folder(file)]
     paths = [path for path in paths if any(_is_under(file, path) for file in rest)]
-    left_out = [folder for folder in (*vendored, *distributed) if any(_is_under(folder, p) for p in paths)]
-    recipes = _text(root / "setup.py") + _text(root / "pyproject.toml")
+    excluded = [folder for folder in (*aside, *distributed) if any(_is_under(folder, p) for p in paths)]
     dockerfiles = sorted(path for place in (".", "docker") for path in root.glob(f"{place}/*Dockerfile*"))
     return ProjectLayout(
         files=len(files),
-        paths=paths if files else ["tests"],
-        exclude=_patterns(left_out),
-        vendored=_patterns(vendored),
+        paths=paths if files or ctest else ["tests"],
+        exclude=_patterns(excluded),
+        left_out=_patterns(aside),
+        ctest=ctest,
         distributed=distributed,
-        package=(root / "setup.py").is_file() or "[project]" in recipes or "[build-system]" in recipes,
+        package=package,
         compiled=bool(_COMPILES.search(recipes)),
         dockerfile=dockerfiles[0].relative_to(root).as_posix() if dockerfiles else None,
         setup=_setup_command(root),
@@ -69,7 +83,7 @@ def draft_config(survey: ProjectLayout, architectures: Sequence[str], branch: st
     chosen = list(dict.fromkeys(architectures)) or ["cpu"]
     examples = () if architectures else _EXAMPLE_TARGETS
     targets = [_target(name, chosen=name in chosen) for name in (*chosen, *examples)]
-    return render("gpulane.toml", survey=survey, targets=targets, branch=branch)
+    return render("gpulane.toml", {"survey": survey, "targets": targets, "branch": branch}).encode()
 
 
 def submodules(folder: Path) -> list[str]:
@@ -77,7 +91,8 @@ def submodules(folder: Path) -> list[str]:
 
 
 def _setup_command(root: Path) -> str:
-    lists = sorted(path.name for path in root.glob("*.txt") if _REQUIREMENTS.fullmatch(path.name))
+    found = (*root.glob("*.txt"), *root.glob("requirements/*.txt"))
+    lists = sorted(path.relative_to(root).as_posix() for path in found if _REQUIREMENTS.fullmatch(path.name))
     return " ".join(["pip install pytest", *(f"-r {name}" for name in lists)])
 
 
@@ -94,7 +109,7 @@ def _target(architecture: str, *, chosen: bool) -> _Target:
 
 
 def _find_tests(root: Path) -> tuple[list[str], list[str], list[str]]:
-    """Returns where the project's own tests start, their files, and the folders of others' tests."""
+    """Returns where the project's own tests start, their files, and the folders of tests to leave out."""
     finder = Finder(root, ["."])
     patterns = read_settings(root, [root], ()).testpaths
     named = [path for pattern in patterns for path in sorted(glob.glob(pattern, root_dir=root))]
@@ -108,13 +123,23 @@ def _find_tests(root: Path) -> tuple[list[str], list[str], list[str]]:
         if any(_is_under(file, folder) for file in everything)
     ]
     files = [file for file in everything if not any(_is_under(file, folder) for folder in vendored)]
+    aside = sorted({top for file in files if _ASIDE.fullmatch(top := file.partition("/")[0])})
+    if own := [file for file in files if file.partition("/")[0] not in aside]:
+        files, vendored = own, [*vendored, *aside]
     folders = sorted({file.partition("/")[0] if "/" in file else "." for file in files})
     return ["."] if "." in folders or len(folders) > _MOST_FOLDERS else folders, files, vendored
 
 
+def _uses_pytest(root: Path, files: Sequence[str]) -> bool:
+    """Tells whether pytest is how the project runs its Python tests, which may as well be scripts."""
+    folders = {folder for file in files for folder in PurePosixPath(file).parents}
+    if any((root / folder / name).is_file() for folder in folders for name in ("conftest.py", "pytest.ini")):
+        return True
+    return 2 * sum("import pytest" in _text(root / file) for file in files) > len(files)
+
+
 def _distributed_folder(file: str) -> str | None:
-    before, found, _ = f"/{file}".partition("/distributed/")
-    return f"{before}/distributed"[1:] if found else None
+    return found[0] if (found := _DISTRIBUTED.match(file)) else None
 
 
 def _patterns(folders: Sequence[str]) -> list[str]:

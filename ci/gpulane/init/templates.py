@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -16,10 +17,10 @@ def bundled_folder(name: str) -> Path:
     return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parents[1] / name
 
 
-def render(template: str, **values: object) -> bytes:
+def render(template: str, values: Mapping[str, object], release: str = "") -> str:
     # Actions and shells use Jinja's own delimiters.
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(bundled_folder("pipelines")),
+        loader=jinja2.FileSystemLoader(bundled_folder("pipelines") / release),
         block_start_string="<%",
         block_end_string="%>",
         variable_start_string="<%=",
@@ -31,7 +32,7 @@ def render(template: str, **values: object) -> bytes:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(toml=_toml, key=_key, yaml=_yaml, groovy=_groovy)
-    return environment.get_template(template).render(values).encode()
+    return environment.get_template(template).render(values)
 
 
 def _toml(value: object) -> str:

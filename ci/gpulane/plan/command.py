@@ -1,6 +1,5 @@
 """Makes a plan from a config, or from bare paths."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.config.project import DEFAULT_CONFIG, load_project
-from gpulane.engines.detect import detect_engine
 from gpulane.model.config import Project
 from gpulane.model.plan import Plan
-from gpulane.model.planning import Change, FoundFile, PlanRequest
+from gpulane.model.planning import FoundFile, PlanRequest
 from gpulane.model.project import LOCAL_TARGET, Suite
 from gpulane.model.timings import TimedRun
+from gpulane.plan.change import find_change
 from gpulane.plan.discovery import Finder
 from gpulane.plan.images import plan_images
 from gpulane.plan.orphans.files import orphan_warnings
@@ -22,7 +21,6 @@ from gpulane.plan.selection import SuiteSelection, select
 from gpulane.plan.sharding import check_shard_count
 from gpulane.plan.suite_files import find_suite
 from gpulane.plan.tables import plan_table, warning_lines
-from gpulane.plan.change import find_change
 from gpulane.results.folder import PLAN, readying
 from gpulane.results.locks import idle_folder
 from gpulane.results.plan_secrets import without_secrets
@@ -99,7 +97,9 @@ def plan_file_in(out: Path) -> Path:
     return out / PLAN
 
 
-def run_plan(request: PlanRequest, *, out: Path | None, as_json: bool, warnings: Sequence[str] = ()) -> tuple[str, str]:
+def run_plan(
+    request: PlanRequest, *, out: Path | None, as_json: bool, warnings: Sequence[str] = ()
+) -> tuple[str, str]:
     """Runs `gpulane plan`, and returns its output and its warnings."""
     plan, _ = plan_project(request)
     plan = replace(plan, warnings=(*warnings, *plan.warnings))

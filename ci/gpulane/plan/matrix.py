@@ -18,7 +18,8 @@ def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
     """Builds the matrix, with every job of the plan in exactly one slot."""
     jobs: dict[_Place, list[Job]] = defaultdict(list)
     for job in plan.jobs:
-        jobs[job.target, plan.suites[job.suite].runner_on(plan.targets[job.target])].append(job)
+        suite, target = plan.suites.get(job.suite), plan.targets[job.target]
+        jobs[job.target, suite.runner_on(target) if suite else target.runner].append(job)
     if len(jobs) > most:
         raise InputError(
             f"the plan has jobs on {len(jobs)} targets or runners, and a pipeline takes {most}; "
@@ -39,7 +40,12 @@ def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
                 jobs=tuple(slot for own in slots for slot in own),
             )
         )
-    return Matrix(plan=plan.id, images=_shared_images(plan, groups), lanes=tuple(lanes), draft=DRAFT in plan.untriggered.values())
+    return Matrix(
+        plan=plan.id,
+        images=_shared_images(plan, groups),
+        lanes=tuple(lanes),
+        draft=DRAFT in plan.untriggered.values(),
+    )
 
 
 def all_in_image(plan: Plan, targets: Iterable[str]) -> bool:

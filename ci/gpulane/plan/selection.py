@@ -29,7 +29,9 @@ def choose_targets(project: Project, wanted: Sequence[str]) -> list[Target]:
     return [target for target in project.targets.values() if target in chosen or not wanted]
 
 
-def select(project: Project, targets: Sequence[str], suites: Sequence[str], change: Change, also: Sequence[str] = ()) -> SuiteSelection:
+def select(
+    project: Project, targets: Sequence[str], suites: Sequence[str], change: Change, also: Sequence[str] = ()
+) -> SuiteSelection:
     """Pairs targets with the triggered suites. A suite that is named runs whatever its triggers."""
     chosen = choose_targets(project, targets)
     if not project.suites:

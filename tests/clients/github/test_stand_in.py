@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import requests
 
-from gpulane.clients.github import artifacts, issues, runs
+from gpulane.clients.github import artifacts, issues, pulls, rerun_requests, runs
 from gpulane.clients.github.builds import fetch_builds
 from gpulane.clients.github.client import Client
 from gpulane.report.formats.document import render_json
@@ -98,6 +98,10 @@ def use_every_endpoint(desk, hub):
     (waiting, *_) = runs.unfinished_runs(api)
     runs.attempt_jobs(api, waiting)
     runs.cancel(api, waiting)
+    assert not pulls.may_write(api, "stranger")
+    rerun_requests.post_request(api, waiting, ["slow"], "Asked")
+    runs.rerun_all(api, runs.runs_of_pull(api, pulls.get_pull(api, 7))[-1])
+    assert rerun_requests.read_requests(api, HEAD, waiting.id) == {2: ["slow"]}
     issue = issues.create(api, "key", title="Title", body="Body", label="flaky")
     issues.update(api, issues.own(api, "flaky")["key"], "key", title=issue.title, body="Body", state="closed")
 

@@ -23,6 +23,8 @@ class Steps {
     Map env
     Map seen = [result: 'SUCCESS', stages: [], commands: [], junit: [], properties: [], caught: [], waited: []]
     Map scm
+    Map params
+    Map currentBuild
     long now = 0
     private Set offline = []
     private String agentName
@@ -42,6 +44,9 @@ class Steps {
     def nonresumable() { NotSerializableException }
     def string(Map options) { options }
     def usernamePassword(Map options) { options }
+    def parameters(List definitions) { [parameters: definitions*.name] }
+    def pipelineTriggers(List triggers) { [triggers: triggers] }
+    def cron(String lines) { lines }
     def scmGit(Map options) { options }
     def cloneOption(Map options) { [cloneOption: options] }
     def submodule(Map options) { [submodule: options] }
@@ -273,11 +278,17 @@ def build = new Steps(scenario: scenario, env: new HashMap(scenario.env))
 def branch = scenario.env.CHANGE_BRANCH ?: scenario.env.BRANCH_NAME
 def remote = [url: scenario.repository, credentialsId: 'git', refspec: "+refs/heads/$branch:refs/remotes/origin/$branch"]
 build.scm = [userRemoteConfigs: [remote], branches: [[name: "origin/$branch"]]]
+build.params = scenario.params
+build.currentBuild = [
+    timeInMillis: scenario.timer ?: 0,
+    getBuildCauses: { String kind -> scenario.timer && kind == 'hudson.triggers.TimerTrigger$TimerTriggerCause' ? [[_class: kind]] : [] },
+]
 System.metaClass.static.currentTimeMillis = { -> build.now }
 DelegatingScript jenkinsfile = new GroovyShell(settings).parse(new File(scenario.jenkinsfile))
 jenkinsfile.setDelegate(build)
 try {
     jenkinsfile.run()
+    build.seen.result = build.currentBuild.result ?: build.seen.result
 } catch (Aborted abort) {
     build.seen.result = 'ABORTED'
 } catch (AgentLost | StepFailed failure) {

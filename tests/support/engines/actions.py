@@ -49,7 +49,13 @@ class Actions:
         for kind in _INPUTS:
             _write_action(scratch / kind, kind)
 
-    def pull_request(self, number=7, attempt=1, actor="author", branch="topic", labels=()):
+    def beside(self, name, token):
+        """Returns a second engine for the same repository, which can run at the same time."""
+        other = Actions(self.repository, self._scratch / name, self.hub, self._env, self._labels[1:])
+        other.secrets["GITHUB_TOKEN"] = token
+        return other
+
+    def pull_event(self, number=7, branch="topic", labels=()):
         head = git(self.repository, "rev-parse", "HEAD")
         repo = {"full_name": "acme/ops"}
         pull = {
@@ -58,7 +64,10 @@ class Actions:
             "head": {"ref": branch, "sha": head, "repo": repo},
             "base": {"ref": "main", "sha": head, "repo": repo},
         }
-        arguments = ("pull_request", {"number": number, "pull_request": pull}, attempt, actor)
+        return {"number": number, "pull_request": pull}
+
+    def pull_request(self, attempt=1, actor="author", **pull):
+        arguments = ("pull_request", self.pull_event(**pull), attempt, actor)
         run = self.run("gpulane.yml", *arguments)
         lane_failed = any(" / " in name and result == "failure" for name, result in run.results.items())
         return self._carry_on(run, *arguments) if lane_failed and run.check is None else run
@@ -97,14 +106,14 @@ class Actions:
         (self._store / str(known)).symlink_to("1")
         return self.run("gpulane-publish.yml", "workflow_run", self.hub.event(known), run_id=2)
 
-    def artifact(self, name):
-        return self._store / "1" / name
+    def artifact(self, name, run_id=1):
+        return self._store / str(run_id) / name
 
     def artifacts(self):
         return sorted(path.name for path in self._store.glob("1/*"))
 
-    def report(self, attempt=1):
-        return json.loads((self.artifact(f"gpulane-report-{attempt}") / "report.json").read_text())
+    def report(self, attempt=1, run_id=1):
+        return json.loads((self.artifact(f"gpulane-report-{attempt}", run_id) / "report.json").read_text())
 
     def run(self, workflow, event, payload, attempt=1, actor="author", run_id=1):
         (self._scratch / "event.json").write_text(json.dumps(payload))

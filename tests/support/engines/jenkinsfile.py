@@ -30,8 +30,23 @@ class Build:
         return [command for command in self.commands if text in command["script"]]
 
 
-def run_jenkinsfile(jenkinsfile, home, *, agents, env, credentials, mishaps=(), watched=(), merges=True):
-    """`agents`: name -> labels. A mishap has `during` (part of a script), `kind` and `times`."""
+def run_jenkinsfile(
+    jenkinsfile,
+    home,
+    *,
+    agents,
+    env,
+    credentials,
+    mishaps=(),
+    watched=(),
+    merges=True,
+    params=None,
+    timer=None,
+):
+    """`agents`: name -> labels. A mishap has `during` (part of a script), `kind` and `times`.
+
+    `timer` is the Unix time at which a timer started the build.
+    """
     home.mkdir(parents=True, exist_ok=True)
     for earlier in ("stashes", "archive"):
         shutil.rmtree(home / earlier, ignore_errors=True)
@@ -45,6 +60,8 @@ def run_jenkinsfile(jenkinsfile, home, *, agents, env, credentials, mishaps=(), 
         "mishaps": mishaps,
         "watched": watched,
         "merges": merges,
+        "params": params or {},
+        "timer": timer and timer * 1000,
     }
     (home / "scenario.json").write_text(json.dumps(scenario))
     java = {

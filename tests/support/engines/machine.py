@@ -7,7 +7,8 @@ import subprocess
 import sys
 from contextlib import chdir
 
-from gpulane.init.command import InitRequest, initialise
+from gpulane.init.command import initialise
+from gpulane.init.options import InitRequest
 from support.cli import write_files
 from support.services import CACHE, unavailable
 

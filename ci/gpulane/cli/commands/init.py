@@ -11,8 +11,26 @@ class EngineName(StrEnum):
     jenkins = "jenkins"
 
 
+def _default_engine(context: typer.Context, upgrade: bool) -> bool:
+    """Lets an upgrade leave out --ci."""
+    if upgrade:
+        from gpulane.init.upgrade import existing_engines
+
+        context.default_map = {"ci": existing_engines()[0]}
+    return upgrade
+
+
 def init(
     ci: Annotated[EngineName, typer.Option("--ci", help="The CI engine to write a pipeline for.")],
+    upgrade: Annotated[
+        bool,
+        typer.Option(
+            "--upgrade",
+            callback=_default_engine,
+            is_eager=True,
+            help="Bring the pipeline up to date, and keep your edits of it. Needs no --ci.",
+        ),
+    ] = False,
     target: Annotated[
         list[str] | None,
         option("ARCH", "An architecture for a new gpulane.toml. May be repeated.  [default: cpu]"),
@@ -29,14 +47,17 @@ def init(
         str | None, option("IMAGE", "On Actions: the image for jobs that have none, if runners demand one.")
     ] = None,
     rerun: Annotated[
-        bool, typer.Option("--rerun", help="Run a job once more if only passing faults stopped it.")
-    ] = False,
+        bool | None,
+        typer.Option("--rerun/--no-rerun", help="Run a job once more if only passing faults stopped it."),
+    ] = None,
 ) -> None:
-    """Write a gpulane.toml and a pipeline for this project. Overwrites nothing."""
-    from gpulane.init.command import InitRequest, initialise
+    """Write a gpulane.toml and a pipeline for this project. Overwrites nothing, unless it upgrades."""
+    from gpulane.init.command import initialise
+    from gpulane.init.options import InitRequest
+    from gpulane.init.upgrade import upgrade as upgrade_pipelines
 
     request = InitRequest(
         engine=ci.value, targets=target or (), runner=runner, source=source, rerun=rerun, container=container
     )
-    for line in initialise(request):
+    for line in upgrade_pipelines(request) if upgrade else initialise(request):
         print(line)

@@ -58,7 +58,9 @@ def stop(
 
 @pipeline.command()
 def comment(
-    wait: Annotated[float | None, time_option("--wait", "Wait this long for the result, and publish it.")] = None,
+    wait: Annotated[
+        float | None, time_option("--wait", "Wait this long for the result, and publish it.")
+    ] = None,
 ) -> None:
     """On GitHub: carry out the `/gpulane` comment that started this workflow."""
     from gpulane.pipeline.comments import answer_comment

@@ -38,7 +38,9 @@ def post_request(client: Client, run: WorkflowRun, suites: Sequence[str], title:
 
 def read_requests(client: Client, commit: str, run: int) -> dict[int, list[str]]:
     """Returns the suites that were asked of a run, by attempt. A plain rerun names none."""
-    listed = client.pages(f"commits/{commit}/check-runs", _Request, "check_runs", check_name=_NAME, filter="all")
+    listed = client.pages(
+        f"commits/{commit}/check-runs", _Request, "check_runs", check_name=_NAME, filter="all"
+    )
     found = {}
     for request in sorted(listed, key=lambda request: request.id):
         of_run, _, attempt = (request.external_id or "").partition(".")
