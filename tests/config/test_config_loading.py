@@ -119,7 +119,7 @@ def test_variants_inherit_from_their_target_and_replace_it():
         ),
         ("target.cpu.variant.x.pyton = 'p'", 'variant.x.pyton: unknown key; did you mean "python"?'),
         ('image.i = { ref = "a", container.shm_sise = 1 }', 'did you mean "shm_size"?'),
-        ('suite.a = { paths = "t", build = "x" }', "belongs in a [target.NAME] table"),
+        ('suite.a = { paths = "t", in_image = true }', "belongs in a [target.NAME] table"),
         ('suite.a = { paths = "t", timings = "x" }', "belongs at the top of the file"),
         (
             'suite.a = { paths = "t", shards = "2" }',

@@ -1,5 +1,6 @@
 """`gpulane init --upgrade`, and what `plan` says of stale pipelines."""
 
+import re
 from contextlib import chdir
 
 import pytest
@@ -103,6 +104,7 @@ def test_the_releases_workflows_keep_the_users_steps_and_settings(repository):
     )
     edit(main, "        id: plan\n", "        id: plan\n        env:\n          OWN: x\n")
     edit(main, "      - name: Report\n", STEP + "      - name: Report\n")
+    edit(main, 'plan --history "$RUNNER_TEMP/history"', "plan --history s3://ours")
     edit(lane, 'runs-on: "ubuntu-latest"', "runs-on: [self-hosted, linux]")
     edit(lane, "timeout-minutes: 1440\n", "timeout-minutes: 600\n")
     edit(lane, "      - name: Test\n", STEP + "      - name: Test\n")
@@ -119,6 +121,7 @@ def test_the_releases_workflows_keep_the_users_steps_and_settings(repository):
     ] * 5
     assert [lane.read_text().count(text) for text in ("[self-hosted, linux]", ": 600", STEP)] == [1, 1, 2]
     assert lane.read_bytes().count(b"\n") == lane.read_bytes().count(b"\r\n")
+    assert re.search(r"plan --history s3://ours .*LANE_SUITES", main.read_text())
     assert "Left out" in said
     before = texts(repository)
     upgraded()
@@ -131,6 +134,7 @@ def test_the_releases_jenkinsfile_keeps_its_settings_and_gets_the_new_wheel(repo
     write_files(repository, {wheel: "old"})
     path = repository / "Jenkinsfile"
     edit(path, "JENKINS_CREDENTIALS = ''", "JENKINS_CREDENTIALS = 'reader'")
+    edit(path, 'plan --history "$LANE_TOOLS/history"', "plan --history s3://ours")
     edit(path, "RERUNS = 0", "RERUNS = 2")
     edit(
         path,
@@ -155,20 +159,19 @@ def test_the_releases_jenkinsfile_keeps_its_settings_and_gets_the_new_wheel(repo
         new.name,
     ):
         assert path.read_text().count(kept) == 1
+    assert re.search(r"plan --history s3://ours .*LANE_SUITES", path.read_text())
     assert "0" * 64 not in path.read_text()
 
 
 def test_a_real_clash_is_marked_and_loses_nothing(repository):
     write_as_released(repository, "github", runner="ubuntu-latest")
-    edit(
-        repository / MAIN, 'gpulane plan --history "$RUNNER_TEMP/history"', "gpulane plan --history s3://ours"
-    )
+    edit(repository / MAIN, "    name: report\n", "    name: ours\n")
 
     with pytest.raises(InputError, match=r"gpulane.yml:\d+: you and gpulane"):
         upgraded()
 
     assert all(
-        text in (repository / MAIN).read_text() for text in (CONFLICT_START, "s3://ours", "$LANE_SUITES")
+        text in (repository / MAIN).read_text() for text in (CONFLICT_START, "name: ours", "manual report")
     )
     assert "conflict" in stale_warnings(None)[0]
     with pytest.raises(InputError, match="settle that first"):

@@ -20,6 +20,11 @@ PROJECT = {
 
         [target.cpu]
 
+        [rule.mirror]
+        pattern = "Could not resolve host: mirror"
+        verdict = "infra"
+        cause = "network"
+
         [suite.unit]
         paths = ["tests"]
         targets = ["built"]

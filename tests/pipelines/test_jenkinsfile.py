@@ -53,6 +53,7 @@ def build(repository, tmp_path, hub, marks):
             "GITHUB_API_URL": hub.url,
             "REMOTE_URL": f"{hub.site}/acme/ops.git",
             "JENKINS_URL": f"{hub.site}/jenkins/",
+            "BRANCH_NAME": "PR-7",
             "CHANGE_ID": "7",
             "CHANGE_URL": f"{hub.site}/acme/ops/pull/7",
             "CHANGE_BRANCH": "topic",

@@ -1,11 +1,11 @@
 """Merges a user's edits of a generated file with the edits that an upgrade makes.
 
-Unlike git's merge, it takes edits of neighbouring lines, and two values of one setting, without a conflict.
+Unlike git's merge, it takes edits of neighbouring lines or words, and two values of one setting.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher, get_close_matches
 from typing import NamedTuple
 
 CONFLICT_START = "<<<<<<< yours"
@@ -32,15 +32,25 @@ class _Edit(NamedTuple):
 
 def merge(base: Lines, users: Lines, new: Lines) -> list[str]:
     """Applies both sets of edits to `base`. Those that clash stand between conflict marks."""
+    return _merge(base, users, new, _settle)
+
+
+def _merge(
+    base: Lines, users: Lines, new: Lines, settle: Callable[[Lines, Lines, Lines], Lines]
+) -> list[str]:
     edits = [*_edits(base, users, is_users=True), *_edits(base, new, is_users=False)]
     # Of two insertions at one place, the deeper one continues what stands before it.
-    edits.sort(key=lambda edit: (edit.start, edit.end, -_depth(edit.lines[:1]), not edit.is_users))
+    edits.sort(key=lambda edit: (edit.start, edit.end, -_depth(edit.lines[:1]), edit.is_users))
     merged: list[str] = []
     done = 0
     for group in _clashing(edits, base):
         start, end = group[0].start, max(edit.end for edit in group)
-        sides = [_applied(base, start, end, [e for e in group if e.is_users == own]) for own in (True, False)]
-        merged += [*base[done:start], *_settle(list(base[start:end]), *sides)]
+        own, other = (
+            _applied(base, start, end, [e for e in group if e.is_users == side]) for side in (True, False)
+        )
+        old = list(base[start:end])
+        merged += base[done:start]
+        merged += other if own in (old, other) else own if other == old else settle(old, own, other)
         done = end
     return [*merged, *base[done:]]
 
@@ -125,26 +135,43 @@ def _applied(base: Lines, start: int, end: int, edits: Sequence[_Edit]) -> list[
     return [*lines, *base[start:end]]
 
 
-def _settle(base: list[str], users: list[str], new: list[str]) -> list[str]:
-    if users in (base, new):
-        return new
+def _settle(base: Lines, users: Lines, new: Lines) -> Lines:
+    """Settles a clash line by line, if the user only changed words of lines that the upgrade keeps."""
+    if len(base) != len(users):
+        return conflict(users, new)
+    merged = list(new)
+    for old, own in zip(base, users, strict=True):
+        if old != own:
+            same_start = [line for line in new if line.split()[:1] == old.split()[:1]]
+            like = same_start if len(new) == 1 else get_close_matches(old, same_start, n=1)
+            if not like or new.count(like[0]) > 1 or (line := _merge_line(old, own, like[0])) is None:
+                return conflict(users, new)
+            merged[new.index(like[0])] = line
+    return merged
+
+
+def _merge_line(base: str, users: str, new: str) -> str | None:
+    if _SETTING.match(base) and _key(base) == _key(users) == _key(new):
+        return _merge_setting(base, users, new)
+    words = [re.findall(r"\s*\S+", line) for line in (base, users, new)]
+    merged = _merge(words[0], words[1], words[2], lambda *_: [CONFLICT_START])
+    return None if CONFLICT_START in merged else "".join(merged)
+
+
+def _merge_setting(base: str, users: str, new: str) -> str | None:
     if new == base:
         return users
-    if not (len(base) == len(users) == len(new) == 1 and _SETTING.match(base[0])):
-        return conflict(users, new)
-    if _key(base[0]) != _key(users[0]) or _key(base[0]) != _key(new[0]):
-        return conflict(users, new)
-    if "SOURCE" in _key(base[0]):
+    if "SOURCE" in _key(base):
         return new  # the new files need the new gpulane
-    if not (was := _LIST.fullmatch(base[0])):
+    if not (was := _LIST.fullmatch(base)):
         return users
-    own, wanted = _LIST.fullmatch(users[0]), _LIST.fullmatch(new[0])
+    own, wanted = _LIST.fullmatch(users), _LIST.fullmatch(new)
     if not (own and wanted):
-        return conflict(users, new)
+        return None
     old, mine, theirs = (_items(match[2]) for match in (was, own, wanted))
     kept = [text for name, text in mine.items() if name in theirs or name not in old]
     added = [text for name, text in theirs.items() if name not in mine and name not in old]
-    return [f"{own[1]}[{', '.join([*kept, *added])}]{own[3] or wanted[3] or ''}"]
+    return f"{own[1]}[{', '.join([*kept, *added])}]{own[3] or wanted[3] or ''}"
 
 
 def _items(text: str) -> dict[str, str]:

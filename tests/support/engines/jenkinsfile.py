@@ -61,7 +61,7 @@ def run_jenkinsfile(
         "watched": watched,
         "merges": merges,
         "params": params or {},
-        "timer": timer and timer * 1000,
+        "timer": timer and int(timer * 1000),
     }
     (home / "scenario.json").write_text(json.dumps(scenario))
     java = {
