@@ -41,7 +41,7 @@ PROJECT = {
         chmod +x out/.tool
     """,
     "tests/test_a:b.py": """
-        import errno, os, pathlib, subprocess
+        import os, pathlib, subprocess
 
         MARKS = pathlib.Path(os.environ["MARKS"])
 
@@ -52,6 +52,11 @@ PROJECT = {
 
         def test_sees_no_token():
             assert "GITHUB_TOKEN" not in os.environ
+    """,
+    "tests/test_download.py": """
+        import os, pathlib
+
+        MARKS = pathlib.Path(os.environ["MARKS"])
 
         def test_download():
             if (MARKS / "outage").exists():

@@ -35,21 +35,15 @@ class _Changes:
     problems: list[str] = field(default_factory=list)
 
 
-def existing_engines() -> list[str]:
-    if engines := engines_in(git.top_folder(Path.cwd())):
-        return engines
-    raise InputError("there is no pipeline here that `gpulane init` wrote; leave out --upgrade")
-
-
 def upgrade(request: InitRequest) -> Iterator[str]:
     """Yields what to tell the user. Bad input stops it before it writes; conflicts raise InputError after."""
     root = Path.cwd()
     top, project = git.top_folder(root), load_project(None)[0]
-    engines = existing_engines()
+    engines = engines_in(top)
     if request.targets:
         raise InputError("--target is for a new gpulane.toml; add [target.NAME] to the one here")
     if request.engine not in engines:
-        raise InputError(f"there is no pipeline for {request.engine} to upgrade; leave out --upgrade")
+        raise InputError("`gpulane init` wrote no such pipeline here; leave out --upgrade")
     changes, source = _Changes(), choose_source(request.source, top, renew=True)
     for engine in engines:  # all of them, since they share the wheel
         own = request if engine == request.engine else InitRequest(engine=engine, source=request.source)

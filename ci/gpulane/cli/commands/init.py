@@ -1,4 +1,5 @@
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,9 +15,10 @@ class EngineName(StrEnum):
 def _default_engine(context: typer.Context, upgrade: bool) -> bool:
     """Lets an upgrade leave out --ci."""
     if upgrade:
-        from gpulane.init.upgrade import existing_engines
+        from gpulane.init.record import engines_in
+        from gpulane.util.git import top_folder
 
-        context.default_map = {"ci": existing_engines()[0]}
+        context.default_map = {"ci": next(iter(engines_in(top_folder(Path.cwd()))), "github")}
     return upgrade
 
 
