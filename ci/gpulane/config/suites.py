@@ -199,7 +199,7 @@ def resolve_targets(suite: Suite, targets: Mapping[str, Target], problems: Probl
 
 
 def _resolve_runners(suite: Suite, targets: Mapping[str, Target], problems: Problems) -> Suite:
-    runners = {}
+    runners: dict[str, tuple[str, ...]] = {}
     for wanted, labels in (suite.runner or {}).items():
         matches = targets.values() if wanted == _EVERY_TARGET else matching_targets(wanted, targets.values())
         if not matches:

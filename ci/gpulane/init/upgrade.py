@@ -65,6 +65,7 @@ def _upgrade_engine(
     if top / old.folder != Path.cwd() and os.path.exists(top / old.folder / "gpulane.toml"):
         raise InputError(f"this pipeline is for the gpulane.toml in {top / old.folder}; run this there")
     fresh = default_options(request, top)
+    old = replace(old, jenkinsfile=fresh.jenkinsfile)
     has_branch = any(
         git.resolve_commit(top, ref + old.branch) for ref in ("refs/remotes/origin/", "refs/heads/")
     )
