@@ -30,7 +30,7 @@ def test_a_misspelt_command_is_wrong_usage(tmp_path):
     assert "traige" in done.stderr
 
 
-@pytest.mark.parametrize("group", [[], ["history"], ["jenkins"]])
+@pytest.mark.parametrize("group", [[], ["history"], ["jenkins"], ["pipeline"]])
 def test_no_summary_is_cut_short(tmp_path, group):
     listed = gpulane(*group, "--help", cwd=tmp_path, env={"COLUMNS": "80"}).stdout.partition("Commands:\n")[2]
     assert {line.endswith("...") for line in listed.splitlines()} == {False}

@@ -6,7 +6,7 @@ import typer
 from gpulane.cli.options import Config, argument, option, time_option
 from gpulane.model.findings import EXIT_CODES
 
-pipeline = typer.Typer(help="Steps of the generated pipelines that ask or steer the CI engine.")
+pipeline = typer.Typer(help="Steps that the generated pipelines call.")
 
 _Folder = Annotated[Path, argument("DIR", "The folder that holds plan.json, and takes the findings.")]
 _Jobs = Annotated[list[str] | None, option("ID", "A job of the plan. May be repeated.", "--job")]
@@ -14,7 +14,7 @@ _Jobs = Annotated[list[str] | None, option("ID", "A job of the plan. May be repe
 
 @pipeline.command()
 def labels(folder: _Folder, matrix: Annotated[Path, option("FILE", "The matrix to write again.")]) -> None:
-    """On Jenkins: leave out the jobs whose labels no agent or cloud has."""
+    """Leave out the jobs whose labels nothing on Jenkins has."""
     from gpulane.pipeline.queue import drop_unknown_labels
 
     drop_unknown_labels(folder, matrix)
@@ -35,7 +35,7 @@ def unserved(
 
 @pipeline.command()
 def watch(config: Config = None) -> None:
-    """On GitHub: cancel the runs whose last jobs have waited too long for a runner."""
+    """Cancel the Actions runs that wait too long for a runner."""
     from gpulane.pipeline.queue import cancel_stuck_runs
 
     for line in cancel_stuck_runs(config):
@@ -49,7 +49,7 @@ def stop(
     job: _Jobs = None,
     config: Config = None,
 ) -> None:
-    """Exit with 4, and record why, if the run has reached `max_failures`."""
+    """Exit with 4 if the run has reached `max_failures`."""
     from gpulane.pipeline.stopping import stop_if_failing
 
     if stop_if_failing(folder, job or (), reports, config):
@@ -62,7 +62,7 @@ def comment(
         float | None, time_option("--wait", "Wait this long for the result, and publish it.")
     ] = None,
 ) -> None:
-    """On GitHub: carry out the `/gpulane` comment that started this workflow."""
+    """Carry out a `/gpulane` comment on a pull request."""
     from gpulane.pipeline.comments import answer_comment
 
     for line in answer_comment(wait or 0):
@@ -71,7 +71,7 @@ def comment(
 
 @pipeline.command()
 def request() -> None:
-    """On GitHub: print what a `/gpulane` comment asked of this run, as a step's outputs."""
+    """Print what a comment asked of this run, as a step's outputs."""
     from gpulane.pipeline.comments import request_outputs
 
     print(request_outputs(), end="")
