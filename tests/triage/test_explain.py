@@ -1,3 +1,4 @@
+import pytest
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure
@@ -40,3 +41,22 @@ def test_the_short_cut_for_masses_of_failures_keeps_causes_apart(monkeypatch):
     failures = [Failure(details=details.format(file, n)) for file in ("a.py", "b.py") for n in range(10, 15)]
     findings = findings_for_cases(failing(*numbered) for numbered in enumerate([*failures, DISK_FULL]))
     assert [(f.verdict, len(f.tests)) for f in findings] == [("test", 5), ("test", 5), ("infra", 1)]
+
+
+@pytest.mark.parametrize(
+    ("message", "output", "cause", "shown"),
+    [
+        ("SEGFAULT", "", "crash", "SEGFAULT"),
+        ("Subprocess aborted", "free(): invalid pointer", "crash", "free(): invalid pointer"),
+        ("Timeout", "", "timeout", "Timeout"),
+        ("", "FAILED: gemm: Max diff: 0.5", "assertion", "Max diff"),
+        ("Failed", "HIP error: no ROCm-capable device is detected", "gpu-unavailable", "no ROCm-capable"),
+        ("Failed", "connect: Connection timed out", "assertion", "Failed"),
+    ],
+)
+def test_ctest_s_results(message, output, cause, shown):
+    found = explain.Explainer(()).explain_case(
+        Case(test="gemm", outcome="failed", failure=Failure(message=message, output=output))
+    )
+    assert found.cause == cause
+    assert any(shown in line.text for line in found.evidence)

@@ -1,6 +1,6 @@
 """Makes findings, and merges those with one root cause."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 from msgspec.structs import replace
@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from gpulane.model.advice import default_action, default_retryable
 from gpulane.model.findings import Evidence, Finding, Verdict, ranked
 from gpulane.model.fingerprints import fingerprint, normalise
-from gpulane.util.secrets import mask
+from gpulane.util.secrets import redactor
 
 MAX_EVIDENCE = 8
 _SUMMARY_LENGTH = 240
 _EVIDENCE_LENGTH = 2000
 
 
-def _shown(text: str, length: int) -> str:
+def _shown(text: str, length: int, hide: Callable[[str], str]) -> str:
     # Masked before the last cut, which could leave a secret too short to recognise.
-    text = mask(text[: length + 8192])
+    text = hide(text[: length + 8192])
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
@@ -32,16 +32,17 @@ def make_finding(
     key: str | None = None,
 ) -> Finding:
     """Makes a finding and its fingerprint. `key` names the root cause; without one, the summary does."""
-    summary = " ".join(_shown(summary.strip(), _SUMMARY_LENGTH).split())
+    hide = redactor(for_display=True).text  # once, since it reads the whole environment
+    summary = " ".join(_shown(summary.strip(), _SUMMARY_LENGTH, hide).split())
     lines = list(dict.fromkeys(evidence))[:MAX_EVIDENCE]
     return Finding(
         verdict=verdict,
         cause=cause,
         summary=summary,
-        action=mask(action) if action else default_action(verdict, cause),
+        action=hide(action) if action else default_action(verdict, cause),
         retryable=default_retryable(verdict, cause) if retryable is None else retryable,
         fingerprint=fingerprint(verdict, cause, normalise(summary) if key is None else key),
-        evidence=tuple(replace(line, text=_shown(line.text, _EVIDENCE_LENGTH)) for line in lines),
+        evidence=tuple(replace(line, text=_shown(line.text, _EVIDENCE_LENGTH, hide)) for line in lines),
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -16,6 +17,14 @@ from gpulane.triage.fatal import is_fatal
 # Past this many failures, one that differs only in its numbers from a known real failure is not read again.
 # That keeps the report quick when a run is interrupted.
 _READ_IN_FULL = 2000
+# What ctest writes as the message of a test that did not exit by itself.
+_CTEST_ENDINGS: dict[str, Literal["crash", "timeout"]] = {
+    **dict.fromkeys(("SEGFAULT", "ILLEGAL", "NUMERICAL", "OTHER_FAULT", "Bus error", "SIGTRAP"), "crash"),
+    **dict.fromkeys(("Subprocess aborted", "Child aborted"), "crash"),
+    "Timeout": "timeout",
+}
+# A test's output may quote any other outage, since tests provoke them.
+_OF_THE_GPU = ("gpu-unavailable", "gpu-hardware")
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
 _MOST_OTHER_TRIES = 3
 _RECURRENCES: dict[Recurrence, str] = {
@@ -107,11 +116,15 @@ class Explainer:
 
     def _read(self, failure: Failure, source: str) -> Finding:
         # ctest and Bazel give only a program's output, and a test that never started raised nothing.
-        only_output = failure.kind == "raised" and failure.output and not (failure.type or failure.details)
-        if only_output or failure.kind == "not-run":
+        bare = failure.kind == "raised" and not (failure.type or failure.details)
+        if bare and (kind := _CTEST_ENDINGS.get(failure.message)):
+            return self._read(replace(failure, kind=kind), source)
+        if (bare and failure.output) or failure.kind == "not-run":
             finding = explain_failure(replace(failure, kind="exit"), source=source, rules=self.rules)
-            if finding.verdict == "test" or not only_output:
+            if not bare or finding.verdict == "test" or finding.cause in _OF_THE_GPU:
                 return finding
+            if finding.evidence and finding.verdict != "infra" and not failure.message:
+                failure = replace(failure, message=finding.evidence[0].text)
         return explain_failure(failure, source=source, rules=self.rules)
 
 

@@ -19,7 +19,7 @@ class Jobs:
         if cursor.line.body.startswith(("Post job", "##[group]")):
             self.log.script = None
         if not self.log.branches:
-            if not self.log.step.failed:
+            if not (self.log.step.failed or self.log.step.cleanup):
                 self.log.step.keep_tail(cursor)
             self.log.begin(cursor, Step(title=cursor.line.body, job=self.log.step.job, cleanup=True))
 
