@@ -3,7 +3,11 @@
 import pytest
 
 from gpulane.triage.decide.adjustments import ADJUSTMENTS
+from gpulane.triage.decide.guard import guarded
 from gpulane.triage.logs import analyse_log
+from gpulane.triage.matches import Match, Raised
+from gpulane.triage.rules.library import tagged
+from gpulane.triage.scan.lines import Line
 
 SMI = "| N/A   33C    P0   115W / 700W |  {}MiB / 81559MiB |   0%   Default |\n"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. GPU 0 has a total capacity of 79 GiB\n"
@@ -13,6 +17,7 @@ XID = "[ 9912.120001] NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off 
 NO_DRIVER = "Failed to initialize NVML: Unknown Error\n"
 LIMIT = "Cancelling nested steps due to timeout\n"
 LOST = "Cannot contact gpu-3: java.nio.channels.ClosedChannelException\n"
+DIED = "Exception: Server process exited with code 1."
 EXIT = "##[error]Process completed with exit code 1.\n"
 
 
@@ -61,6 +66,7 @@ LOGS = {
     ),
     "no GPU for one test of many": (failed(NO_GPU, passed=900), "test/exception"),
     "no GPU on a hosted runner": ("Image: ubuntu-24.04\n" + failed(NO_GPU), "test/exception"),
+    "no GPU in Ray's actor": (f"{NO_GPU}\nray::Runner.run()\n", "test/exception"),
     "no GPU in a Dockerfile": (f"#9 2.113 {NO_GPU}\n", "build/configure"),
     "a check for a GPU": (NO_DRIVER + "AssertionError: CUDA is not available\n", "infra/gpu-unavailable"),
     "that check alone": ("AssertionError: CUDA is not available\n", "test/assertion"),
@@ -82,6 +88,11 @@ LOGS = {
     "a bad access, and then a fault": ("Memory access fault by GPU node-2\n" + XID, "test/crash"),
     "a full disk, and an import": (f"{FULL}\nModuleNotFoundError: No module named 'a'\n", "infra/disk-full"),
     "a full disk, and a wrong name": (f"{FULL}\nImportError: cannot import name 'a'\n", "test/import"),
+    "a fault, and no output": (XID + "FileNotFoundError: out.json\n", "infra/gpu-hardware"),
+    "no driver, and no such GPU": (
+        NO_DRIVER + "RuntimeError: invalid device ordinal\n",
+        "infra/gpu-unavailable",
+    ),
     "a full disk in a child": (failed("assert returncode == 0", output=FULL), "infra/disk-full"),
     "a full disk beside a check": (failed("assert 3 == 4", output=FULL), "test/assertion"),
     "a time limit, and the agent": (verbose("PASSED") + LIMIT + LOST, "test/timeout"),
@@ -93,6 +104,10 @@ LOGS = {
         + LIMIT,
         "test/timeout",
     ),
+    "a pod that never starts": (
+        "error: timed out waiting for the condition\nWarning FailedScheduling 0/8 nodes are available\n",
+        "infra/scheduler",
+    ),
     "a query that hangs": ("+ rocm-smi\n" + LIMIT, "infra/gpu-unavailable"),
     "a pull that hangs": ("+ docker pull team/ci\n" + LIMIT, "infra/network"),
     "a program that hangs": ("+ rocm-smi\n+ ./gemm\n" + LIMIT, "unknown/None"),
@@ -100,6 +115,62 @@ LOGS = {
     "a name with other words": (failed(FULL, "test_blocked_fake_error_fallback"), "infra/disk-full"),
     "a name of another fault": (failed(FULL, "test_retry_on_timeout"), "infra/disk-full"),
     "a name of this fault": (failed(FULL, "test_save_on_full_disk"), "test/exception"),
+    "a server, and a later outage": (
+        "the server did not start in time\n"
+        + "plotting\n" * 30
+        + "curl: (6) Could not resolve host: a.example\n",
+        "test/timeout",
+    ),
+    "loose words, long before the end": (
+        "upload failed: Access Denied\n" + "plotting\n" * 60,
+        "unknown/None",
+    ),
+    "an outage that the script passes": (NO_DRIVER + "Continuing without it\n", "unknown/None"),
+    "an annotation of a source line": (
+        step("./check.sh") + "##[error]a.py:9:PR09 no period\n" + EXIT,
+        "build/lint",
+    ),
+    "a CUDA sample": ("no CUDA-capable device is detected\nResult = FAIL\n", "infra/gpu-unavailable"),
+    "a C program gives up": (
+        "hipErrorNoDevice\ngemm: a.c:9: main: Assertion `0' failed.\n",
+        "infra/gpu-unavailable",
+    ),
+    "an older PyTorch": (
+        "AssertionError:\nFound no NVIDIA driver on your system.\n",
+        "infra/gpu-unavailable",
+    ),
+    "an abort, and a later step's fault": (
+        step("./gemm") + "Aborted\n" + EXIT + step("dmesg") + XID,
+        "infra/gpu-hardware",
+    ),
+    "a forked child": (
+        'File "/lib/python3.12/multiprocessing/popen_fork.py", line 9, in _launch\n'
+        "RuntimeError: CUDA driver initialization failed\n",
+        "test/exception",
+    ),
+    "a test that writes to /": (
+        "____ test_a ____\nckpt.py:9: in save\n    mkdir()\nE   OSError: Read-only file system: '/a'\n",
+        "test/exception",
+    ),
+    "a server's download": (
+        f"ReadTimeout: Read timed out.\nERROR: setUpClass (a.TestB)\n{DIED}\nFAILED (errors=1)\n",
+        "infra/network",
+    ),
+    "a model that does not exist": (
+        "HTTPError: 401 Client Error for url: https://hub.example/m\n"
+        "The above exception was the direct cause\n"
+        "RepositoryNotFoundError: 401 Client Error.\n",
+        "test/exception",
+    ),
+    "a compiler that a test ran": (
+        failed("OSError: CUDA_HOME environment variable is not set"),
+        "test/exception",
+    ),
+    "a registry behind the engine": (
+        "Error response from daemon: the registry is overloaded\n",
+        "infra/network",
+    ),
+    "the compiler's cache": ("FAILED: a.o\nsccache: error: Server startup failed\n", "infra/network"),
     "a type checker": ("a.py:9: error: Name 'n' is not defined  [name-defined]\n", "build/lint"),
     "a formatter's bare difference": (step("clang-format -n a.cc") + "a.cc differs\n" + EXIT, "build/lint"),
     "a lint step's compiler": (step("npm run lint") + "a.ts(1,2): error TS2304: no n\n" + EXIT, "build/lint"),
@@ -136,3 +207,10 @@ def test_an_error_comes_before_the_warning_that_explains_it():
     )
     (found,) = analyse(log).findings
     assert (found.cause, [line.line for line in found.evidence]) == ("network", [2, 1])
+
+
+def test_no_adjustment_gets_a_mistake_past_the_guard():
+    text = "KeyError: 'No space left on device'"
+    outage = Match.of(tagged("full-disk"), Line(1, text, text))
+    assert guarded(outage).verdict == "infra"
+    assert guarded(outage._replace(raised=Raised("KeyError", text, text))).verdict == "test"

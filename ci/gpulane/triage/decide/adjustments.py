@@ -27,6 +27,7 @@ ADJUSTMENTS = (
     Adjustment("compilers-own-check", "line", by_line.compilers_own_check),
     Adjustment("during-download", "line", by_line.during_download),
     Adjustment("raised-by-test", "line", by_line.raised_by_test),
+    Adjustment("hidden-by-ray", "line", by_line.hidden_by_ray),
     Adjustment("only-a-warning", "line", by_line.only_a_warning),
     Adjustment("doubtful-outage", "line", by_line.doubtful_outage),
     Adjustment("survived-fault", "line", by_line.survived_fault),

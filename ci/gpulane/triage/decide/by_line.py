@@ -13,9 +13,9 @@ from gpulane.triage.decide.simulated_faults import (
 from gpulane.triage.decide.wording import is_warning
 from gpulane.triage.formats.buildkit import is_in_a_vertex
 from gpulane.triage.formats.python import traceback_above
-from gpulane.triage.matches import Match
+from gpulane.triage.matches import MACHINE_FAULTS, Match
 from gpulane.triage.rules.library import tagged
-from gpulane.triage.rules.patterns import contains
+from gpulane.triage.rules.patterns import contains, says
 
 # Surefire repeats each test's error at the end, without the stack that tells whose doing it was.
 _RECAP = re.compile(r"\w\.[\w$]+(?::\d+\S*)? » \w")
@@ -26,14 +26,16 @@ _SOCKET_ERRORS = (
     "timeout",
     "SSLError",
     "URLError",
+    "ReadError",  # tarfile's, for a download that was cut off
 )
 _DOWNLOAD_FRAMES = (
     r"/pip/_vendor/|/huggingface_hub/|/botocore/|/conda/gateways/|/datasets/(?:download|utils)/"
     r"|/torch/hub\.py|/pooch/|/fsspec/|, in (?:urlretrieve|_?download_url\w*)\b"
     r"|(?s:/(?:urllib3?|http)/.*/ssl\.py)"
 )
-_DOWNLOAD = r"Downloading:? \S*https?://[^\n]*\n[^\n]*Traceback$"
+_DOWNLOAD = r"[Dd]ownloading[^\n]{0,30}https?://[^\n]*\n[^\n]*Traceback$"
 _LOCAL = r"localhost|127\.0\.0\.1|mock\.py"
+_IN_RAY = r"\bray::\w|ray\.exceptions\."
 _KERNEL_LOG = r"NVRM: |amdgpu \w+:|kernel: |^\[ *\d+\.\d+\] "
 _A_PASS = r"::\S+ PASSED|\[ +OK +\]|\.\.\. ok\b|\.\.+ +Passed"
 _GPU_QUERY = r"^(?:sudo )?(?:\S*/)?(?:(?:nvidia|rocm|amd)-smi|rocminfo)\b[^;&|]*$"
@@ -105,15 +107,35 @@ def raised_by_test(match: Match, facts: Facts) -> Classification | None:
     return None
 
 
+def hidden_by_ray(match: Match, facts: Facts) -> Classification | None:
+    """Ray hides the GPUs from an actor that asked for none."""
+    cursor = facts.cursor
+    if not (cursor and match.is_outage and match.raised and "no-device" in match.rule.tags):
+        return None
+    around = cursor.text_before(1500) + cursor.text_after(500)
+    return as_rule(tagged("provoked")) if contains(_IN_RAY, around) else None
+
+
 def only_a_warning(match: Match, facts: Facts) -> Classification | None:
     if "waiting" in match.rule.tags:
         return Classification(match.verdict, match.cause, tentative=True)
-    if match.own or (match.raised is None and not is_warning(match.line)):
+    if match.own or (
+        match.raised is None and not (is_warning(match.line) or _is_waved_through(match, facts))
+    ):
         return None
     if match.raised:
         return as_clue(match) if match.line.warning else None
     fatal = (match.cause == "gpu-hardware" and match.role == "cause") or "fatal-warning" in match.rule.tags
     return None if fatal else Classification(match.verdict, match.cause, tentative=True)
+
+
+def _is_waved_through(match: Match, facts: Facts) -> bool:
+    below = (
+        facts.cursor.after(2)
+        if facts.cursor and match.is_outage and match.cause not in MACHINE_FAULTS
+        else ()
+    )
+    return any(says(r"\b(?:proceeding|continuing|falling back)\b", line.body) for line in below)
 
 
 def doubtful_outage(match: Match, facts: Facts) -> Classification | None:

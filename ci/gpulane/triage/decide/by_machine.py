@@ -50,7 +50,9 @@ def held_by_another_job(match: Match, facts: Facts) -> Classification | None:
 
 def asserts_a_gpu(match: Match, facts: Facts) -> Classification | None:
     """A check that there is a GPU failed, after the driver had said why there is none."""
-    trouble = facts.step and match.cause == "assertion" and facts.step.machine.driver_trouble
+    trouble = (
+        facts.step and (match.cause == "assertion" or match.is_generic) and facts.step.machine.driver_trouble
+    )
     if not trouble or trouble.number > match.line.number:
         return None
     claim = f"{match.line.body}\n{match.frame.source if match.frame else ''}"

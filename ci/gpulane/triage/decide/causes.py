@@ -11,6 +11,7 @@ from gpulane.triage.formats.outline import NEARBY, FailedTest, Step
 from gpulane.triage.matches import MACHINE_FAULTS, Signal
 from gpulane.triage.rules.library import rank
 
+_LOOSE_REACH = 30  # lines; loose wording counts only this close to the failure
 _RETRYING = re.compile(r"(?i)retr(?:y|ies)|attempt|again|sleeping|waiting")
 
 
@@ -75,9 +76,9 @@ def _is_uninformative(root: Signal) -> bool:
 def _active_signals(step: Step) -> list[Signal]:
     active = []
     for signal in step.signals.values():
-        if signal.verdict == "infra" and not (
-            signal.followed_by_failure or signal.own or signal.cause in MACHINE_FAULTS[1:]
-        ):
+        reach = _LOOSE_REACH if "loose" in signal.rule.tags else NEARBY
+        stopped = signal.followed_by_failure and signal.stopped_at - signal.last_seen <= reach
+        if signal.match.is_outage and not (stopped or signal.cause in MACHINE_FAULTS[1:]):
             step.discarded.append((signal.line, "the job ran on long after it"))
         else:
             active.append(signal)
@@ -188,8 +189,6 @@ def _follows(later: Signal, earlier: Signal, step: Step) -> bool:
         if earlier.tests and earlier.frame is None and later.frame is None and later.cause == "assertion":
             return abs(later.line.number - earlier.line.number) <= NEARBY  # more of the same test's report
         if earlier.cause == later.cause == "regression":
-            return near
-        if earlier.tests and "unexplained-test" in earlier.rule.tags:
             return near
         return near and (
             earlier.cause == later.cause == "crash" or (later.cause == "timeout" and not later.raised)

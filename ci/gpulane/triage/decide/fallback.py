@@ -26,6 +26,7 @@ _NEW_WORK = (
     r"|^collected [1-9]|^\[ +RUN +\]|^=== RUN|^Start +\d+: |^(?i:running (?:\S+ )?tests)|::\S+ PASSED"
     r"|\.\.\. ok$"
 )
+_PLACE_IN_SOURCE = r"^\S+\.\w+:\d+:"
 _CLEAN_UP = r"upload|archiv(?:e|ing) artifact|clean|delete|remove|sav(?:e|ing) (?:the )?cache"
 _COMPILING = r"\[[ \d/%]+\] (?:Building|Linking) |-- Configuring done"
 _CUT_SHORT = r"terminat|killed|exit (?:code|status)\W*[1-9]|interrupt|\bleak"
@@ -47,12 +48,15 @@ def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Sign
         return roots
     lines = without_finished_vertices([line for line in step.tail if line.number > step.recovered_at])
     output = "\n".join([step.title, *(line.text for line in lines)]).encode(errors="replace")
-    said = [line for line in lines if not is_noise(line, book)]
-    linting = step.failed and is_lint_command(step.title)
-    found = _classify_by_words(said, output, "linting" if linting else latest_activity(output))
+    passed = {
+        signal.line for signal in step.signals.values() if signal.tentative and not is_warning(signal.line)
+    }
+    said = [line for line in lines if not is_noise(line, book) and line not in passed]
+    activity = "linting" if step.failed and is_lint_command(step.title) else latest_activity(output)
+    if activity is None and any(line.annotated and says(_PLACE_IN_SOURCE, line.body) for line in said):
+        activity = "linting"
+    found = _classify_by_words(said, output, activity)
     if found is None or (step.parallel and found.verdict == "infra"):
-        return roots
-    if "by-activity" in found.rule.tags and any("launcher" not in root.rule.tags for root in roots):
         return roots
     found.add_support(*(root.line for root in roots))
     return [found]

@@ -18,6 +18,8 @@ _COMPILE_ERROR = r"Compil\w*(?:Error|Exception)|Error building extension"
 _PROCESS_CHECK = (
     r"(?:return_?code|exit_?code|\bret|\brc) == 0|failed to (?:start|launch)|did not (?:start|become ready)"
 )
+_NO_SUCH_GPU = r"invalid device ordinal|ErrorInvalidDevice\b"
+_NO_OUTPUT = r"^FileNotFoundError"
 _WRONG_CALL = r"invalid|not.supported|bad.param|no kernel image|out of memory|alloc|not permitted"
 _GPU_CALL = r"(?:cuda|hip|[nr]ccl|cublas|cudnn|rocblas|miopen)\w*[ _]?(?:error|failure|status)"
 WRITE_FAILURE = (
@@ -34,17 +36,21 @@ def explains(cause: Signal, effect: Signal) -> bool:
             # Only what came before a time limit can have used up the time.
             since = effect.line.number - cause.last_seen
             return cause.line.number < effect.line.number and (not cause.tentative or since <= 2 * MESSAGE)
-        if "waiting" in cause.rule.tags:
-            return False
         return not (cause.tentative and cause.cause == "gpu-unavailable" and effect.cause == "crash")
-    if effect.role != "symptom" or "waiting" in cause.rule.tags:
+    if effect.role != "symptom":
         return False
+    if "waiting" in cause.rule.tags:
+        near = abs(effect.line.number - cause.last_seen) <= 2 * MESSAGE
+        return near and effect.rule.cause == "timeout" and not effect.is_code
     if cause.cause == "gpu-unavailable" and effect.verdict == "build":
         return False  # builds probe for a GPU, and do without
     if cause.tentative:
         return cause.cause in ("crash", "oom") and effect.is_code and effect.cause != "assertion"
     if effect.verdict == "build" and 0 < cause.line.number - effect.line.number <= 3:
         return True  # Ninja and Bazel name the command that failed, and then print its output
+    late = cause.line.number > effect.last_seen + 2 * MESSAGE
+    if late and effect.is_code and cause.match.is_outage and cause.cause not in MACHINE_FAULTS:
+        return False  # a cause comes before its victim, or within its report
     if cause.is_code or not effect.is_code or "anything" in effect.rule.explained_by:
         return True
     return cause.cause in MACHINE_FAULTS or cause.own
@@ -85,7 +91,7 @@ def reports(effect: Signal, outage: Signal) -> bool:
 
 
 def is_victim(effect: Signal, fault: Signal) -> bool:
-    """Whether a full disk or broken hardware accounts for a crash, failed import or failed compile."""
+    """Whether a fault of the machine accounts for a crash, failed import or failed compile."""
     if (
         fault.verdict != "infra"
         or fault.role != "cause"
@@ -100,6 +106,10 @@ def is_victim(effect: Signal, fault: Signal) -> bool:
         return False
     text = effect.line.body
     after = fault.line.number < effect.line.number <= fault.last_seen + TRACEBACK
+    if fault.cause == "gpu-unavailable":
+        return says(_NO_SUCH_GPU, text)
+    if after and fault.cause in MACHINE_FAULTS and says(_NO_OUTPUT, text):
+        return True
     if fault.cause == "disk-full":
         # A run-time compiler's exception quotes the compiler's output below itself.
         quotes = 0 < fault.line.number - effect.line.number <= MESSAGE and says(_COMPILE_ERROR, text)

@@ -39,7 +39,8 @@ EXIT_NOTICE = (
 
 
 def is_warning(line: Line) -> bool:
-    return line.warning or contains(_WARNS, line.body.encode(errors="replace"))
+    fatal = "Check failed: " in line.body
+    return line.warning or (not fatal and contains(_WARNS, line.body.encode(errors="replace")))
 
 
 def is_harmless_warning(line: Line, cause: str | None) -> bool:
@@ -51,7 +52,11 @@ def is_harmless_warning(line: Line, cause: str | None) -> bool:
 
 def is_noise(line: Line, book: Rulebook) -> bool:
     rules = book.look_up(line.body)[1]
-    return not line.body or says(r"^[✅✓✔]", line.body) or (bool(rules) and rules[0].verdict == "ignore")
+    return (
+        not line.body
+        or says(r"^[✅✓✔]|\bchecking for \w*error", line.body)
+        or (bool(rules) and rules[0].verdict == "ignore")
+    )
 
 
 def is_error(line: Line) -> bool:

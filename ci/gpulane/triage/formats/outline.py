@@ -1,12 +1,12 @@
 """Holds a log's steps, and the signals and failed tests of each, in bounded memory."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-from gpulane.model.fingerprints import normalise
 from gpulane.triage.matches import Signal
 from gpulane.triage.scan.cursor import LineCursor
 from gpulane.triage.scan.lines import Line
@@ -17,6 +17,7 @@ MAX_TESTS = 5000
 _MAX_PER_RULE = 40
 _MAX_PER_TEST = 12
 _TAIL_LINES = 50
+_NUMBERS = re.compile(r"[0-9][0-9a-fx]*")
 
 
 class GpuUse(NamedTuple):
@@ -140,10 +141,10 @@ class Step:
 
 
 def _identity(signal: Signal) -> str:
+    """What a signal's repeats share. Findings that differ only in paths or ids are merged later."""
     where = f"{signal.frame.file_name} {signal.frame.source}" if signal.frame else ""
-    if signal.match.message:
-        where += normalise(signal.match.message.body)
-    return f"{normalise(signal.line.body)} {where}."
+    message = signal.match.message.body if signal.match.message else ""
+    return f"{_NUMBERS.sub('', signal.line.body + message)} {where}."
 
 
 @dataclass(slots=True)

@@ -122,7 +122,7 @@ def continuation(cursor: LineCursor) -> list[Line]:
     if not (body.endswith(":") or "NCCL error" in body or "Client Error" in body):
         return []
     lines = []
-    for line in cursor.after(5):
+    for line in cursor.after(4):
         if (
             line.process != cursor.line.process
             or parse_exception(line.body)

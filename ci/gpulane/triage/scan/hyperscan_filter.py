@@ -18,6 +18,7 @@ from gpulane.util.cache import FileCache
 
 _CHARACTER = r"(?:[ !\"#%&',\-/0-9:;<=>@A-Z_`a-z~]|\\[ -/:-@\[-`{-~])"
 _LITERAL = re.compile(rf"(?:{_CHARACTER}|[^\0-\x7f])+|\(\?i:{_CHARACTER}+\)")
+_LITERALS = re.compile(rf"(?>{_LITERAL.pattern})+")
 # What means the same to both. Hyperscan reads bytes, not characters, and lets a class match a line break.
 _PORTABLE = re.compile(
     rf"(?:{_CHARACTER}|\\[bdw]|\(\?i?:|\(\?m:\$\)|[|)*+?]|\{{\d+(?:,\d*)?\}}"
@@ -118,7 +119,7 @@ def _expressions(patterns: Mapping[int, str]) -> dict[str, frozenset[int]]:
 
 def _hyperscan_forms(fragment: str) -> list[str]:
     """The expressions that Hyperscan looks for: the fragment, or substrings of which it must hold one."""
-    if _LITERAL.fullmatch(fragment):
+    if _LITERALS.fullmatch(fragment):
         return [fragment]
     weight, literals = spellings(fragment, _LITERAL, enough=_RARE)
     if weight >= _UNCOMMON:
