@@ -165,6 +165,8 @@ def to_suite(name: str, table: SuiteTable, problems: Problems) -> Suite:
         problems.add(("suite", name), "needs exactly one of paths (for pytest), script and command")
     if table.paths and table.gpus == 1:
         values["gpus_stated"] = True
+    if values.get("split"):
+        values["split_stated"] = True
     if table.script:
         values.setdefault("gpus", table.ranks or 1)
     values |= {"name": name, "kind": next(iter(kinds), "pytest"), "overrides": values.pop("override", [])}

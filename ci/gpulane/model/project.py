@@ -10,7 +10,7 @@ from gpulane.util.spelling import folded
 
 Vendor = Literal["amd", "nvidia", "cpu"]
 SuiteKind = Literal["pytest", "script", "command"]
-Isolation = Literal["fork", "fresh"]
+Isolation = Literal["fork", "fresh", "none"]
 
 
 class Architecture(Data, frozen=True, kw_only=True):
@@ -114,6 +114,7 @@ class Suite(Data, frozen=True, kw_only=True):
     workdir: str | UnsetType = UNSET  # where its tests start; by default, in the project's root
     allow_all_skipped: bool | UnsetType = UNSET
     gpus_stated: bool | UnsetType = UNSET  # the config itself says `gpus = 1`
+    split_stated: bool | UnsetType = UNSET  # the config itself says `split = true`
     ignore_paths: tuple[str, ...] | UnsetType = UNSET
     runner: dict[str, tuple[str, ...]] | UnsetType = UNSET  # by target, in place of its own labels
 

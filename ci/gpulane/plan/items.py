@@ -1,6 +1,6 @@
 """Applies a suite's `exclude` and overrides to its files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -25,14 +25,12 @@ class SuiteFiles:
                 f"suite.{suite.name}.exclude leaves none of the suite's {len(found)} files; narrow it"
             )
         self.items = {file.path: _plain_item(file, suite) for file in self.files}
-        self.may_split = dict.fromkeys(self.items, suite.split)
+        self.may_split = {path: split is True for path, split in split_choices(suite, self.items).items()}
         for number, override in enumerate(suite.overrides, 1):
             changes = {key: value for key, value in asdict(override).items() if value is not None}
-            patterns, split = changes.pop("paths"), changes.pop("split", None)
+            patterns, _ = changes.pop("paths"), changes.pop("split", None)
             for path in self._matching(f"override[{number}].paths", patterns) - excluded:
                 self.items[path] = replace(self.items[path], **changes)
-                if split is not None:
-                    self.may_split[path] = split
 
     def _matching(self, key: str, patterns: Sequence[str]) -> set[str]:
         matches: set[str] = set()
@@ -42,6 +40,17 @@ class SuiteFiles:
                 self.warnings.append(f'suite.{self._suite.name}.{key}: "{pattern}" matches none of its files')
             matches |= paths
         return matches
+
+
+def split_choices(suite: Suite, files: Iterable[str]) -> dict[str, bool | None]:
+    """Says whether the user lets each file be cut. None: nothing that they asked for allows or forbids it."""
+    has_workers = isinstance(suite.workers, int) and suite.workers > 1
+    is_asked = has_workers or (suite.shards or 1) > 1 or suite.shard_duration or suite.split_stated is True
+    choices = dict.fromkeys(files, suite.split and (bool(is_asked) or None))
+    for override in suite.overrides:
+        if override.split is not None:
+            choices |= dict.fromkeys(matching(override.paths, list(choices)), override.split)
+    return choices
 
 
 def whole_item(suite: Suite, file: str) -> Item:

@@ -19,7 +19,7 @@ from gpulane.util.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-STARTUP_SECONDS: dict[Isolation, float] = {"fork": 1.0, "fresh": 5.0}
+STARTUP_SECONDS: dict[Isolation, float] = {"fork": 1.0, "fresh": 5.0, "none": 1.0}
 
 
 class Jobs(NamedTuple):

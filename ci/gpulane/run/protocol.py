@@ -11,6 +11,19 @@ from gpulane.model.pytest_options import CoverageOptions, Given
 from gpulane.util.data import Data
 
 
+class Part(Data, frozen=True, kw_only=True, omit_defaults=True):
+    file: str
+    piece: int = 1
+    pieces: int = 1
+    named: bool = True
+    select: tuple[str, ...] = ()
+    done: tuple[str, ...] = ()
+    finished: bool = False
+    split: bool = False
+    timeout: float
+    log: str
+
+
 class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     kind: SuiteKind
     log: str
@@ -28,6 +41,9 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     select: tuple[str, ...] = ()
     done: tuple[str, ...] = ()
     repeat: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
+    claims: str = ""
+    process: int = 0
     only: str | None = None
     isolation: Isolation = "fork"
     preload: tuple[str, ...] | None = None
@@ -79,6 +95,12 @@ class Listed(_Event, frozen=True, tag="listed"):
     conftests: tuple[str, ...] = ()  # the folders of those that it loads at its start
 
 
+class Collecting(_Event, frozen=True, tag="collecting"):
+    """A shared session began to collect one of its parts, or something else."""
+
+    part: int | None
+
+
 class Collected(_Event, frozen=True, tag="collected"):
     tests: tuple[str, ...]
     total: int
@@ -87,10 +109,13 @@ class Collected(_Event, frozen=True, tag="collected"):
     isolation: Isolation
     seed: int | None
     empty: bool = False
+    part: int = 0  # a position in the task's parts
+    seconds: float = 0.0  # only in a shared session
 
 
 class Started(_Event, frozen=True, tag="started"):
     test: str
+    part: int = 0
 
 
 class SharedTeardown(_Event, frozen=True, tag="shared-teardown"):
@@ -163,7 +188,7 @@ class Ended(_Event, frozen=True, tag="ended"):
     measured: MachineState | None = None
 
 
-SessionEvent = Recorded | Collected | Started | SharedTeardown | Finished | Ended
+SessionEvent = Recorded | Collecting | Collected | Started | SharedTeardown | Finished | Ended
 Event = (
     Alive
     | Described

@@ -1,7 +1,7 @@
 """Works out what remains of a job after its earlier attempts."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpulane.model.attempts import Attempt, Collection, Fault, PieceEnd, Result
@@ -44,7 +44,8 @@ def remaining_whole(earlier: EarlierAttempts) -> RemainingWork:
 def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
     """Finds the parts, retries and replays that a suite of listed files still has to run.
 
-    A part always runs from its start, since its later tests may fail only after its earlier ones.
+    A part always runs from its start, since its later tests may fail only after its earlier ones. So do
+    the parts that share a session, all together.
     """
     attempts, suite = earlier.attempts, earlier.suite
     tries = Tries(attempts, earlier.explainer.may_be_spoilt)
@@ -54,9 +55,14 @@ def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
     )
     work = RemainingWork(needed=not ended_cleanly(attempts), retries=retries)
     finished = []
-    for part in _parts(earlier, work.anew):
+    parts = list(_parts(earlier, work.anew))
+    for part in parts:
         tests = part.collection.tests if part.collection else ()
-        if part.finished and not any(_must_run_again(test, tries, earlier) for test in tests):
+        part.finished &= not any(_must_run_again(test, tries, earlier) for test in tests)
+    session = [part for part in parts if part.item.isolation == "none"]
+    is_session_finished = all(part.finished for part in session)
+    for part in parts:
+        if part.finished and (is_session_finished or part.item.isolation != "none"):
             finished.append(part)
         else:
             work.parts.append(FilePart(part.item))
@@ -64,7 +70,9 @@ def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
         if count := _retries_had(_since_first_try(tries.by_test[test]), tries):
             retries.spent[test] = count
     if retries.has_budget:
-        work.owed = [origin for part in finished for origin in _owed(part, tries, retries)]
+        groups = [[part] for part in finished if part.item.isolation != "none"]
+        groups += [session] if is_session_finished else []
+        work.owed = [origin for group in groups for origin in _owed(group, tries, retries)]
     work.needed |= bool(work.parts or work.owed)
     return work
 
@@ -112,10 +120,11 @@ def _retries_had(own: Sequence[Try], tries: Tries) -> int:
     return len({one.process for one in own if one.repeat == "retry" and not tries.is_spoilt(one)})
 
 
-def _owed(part: FilePart, tries: Tries, retries: RetryPolicy) -> Iterable[FailedProcess]:
-    """Finds the processes of a finished part whose failures still wait for a retry or for their replay."""
+def _owed(parts: Sequence[FilePart], tries: Tries, retries: RetryPolicy) -> Iterable[FailedProcess]:
+    """Finds the processes of finished parts whose failures still wait for a retry or for their replay."""
     origins: dict[Process | None, FailedProcess] = {}
-    for test in part.collection.tests if part.collection else ():
+    part_of = {test: part for part in parts if part.collection for test in part.collection.tests}
+    for test, part in part_of.items():
         own = tries.by_test[test]
         first, *later = _since_first_try(own)
         if not (first.failure and first.result.repeatable and tries.uncleared(own)):
@@ -131,7 +140,8 @@ def _owed(part: FilePart, tries: Tries, retries: RetryPolicy) -> Iterable[Failed
         elif not retries.has_tries(test):
             continue
         if first.process not in origins:
-            origins[first.process] = FailedProcess([part], _process_run(first.process, part))
+            others = (other for other in parts if other is not part and _is_importable(other))
+            origins[first.process] = FailedProcess([part, *others], _process_run(first, part_of, tries))
         if alone and not alone[-1].failure:
             origins[first.process].suspects.append(test)
         else:
@@ -139,20 +149,29 @@ def _owed(part: FilePart, tries: Tries, retries: RetryPolicy) -> Iterable[Failed
     return origins.values()
 
 
-def _process_run(process: Process | None, part: FilePart) -> ProcessRun:
+def _is_importable(part: FilePart) -> bool:
+    return bool(part.collection and (part.collection.total or part.collection.empty))
+
+
+def _process_run(failed: Try, part_of: Mapping[str, FilePart], tries: Tries) -> ProcessRun:
     """Rebuilds what a process ran. Records do not say if a hook checks the session, so all is replayed."""
-    assert part.collection is not None
-    collected = part.collection.tests
+    process = failed.process
     if process is None:
-        return ProcessRun(tests=collected, checks_session=True)
-    ran = set(process.tests)
-    start = min(at for at, test in enumerate(collected) if test in ran)
-    unreached = [test for test in collected[start:] if test not in ran]
+        return ProcessRun(tests=list(part_of), checks_session=True)
+    ran, last = set(process.tests), process.tests[-1]
+    ordered = dict.fromkeys([*(test for test, part in part_of.items() if part is part_of.get(last)), *part_of])
+    # The tests that a later process was the first to reach.
+    unreached = [
+        test
+        for test in ordered
+        if test not in ran and _since_first_try(tries.by_test[test])[0].result.process > failed.result.process
+    ]
+    has_failed = any(one.failure for one in tries.by_test[last] if one.process is process)
     return ProcessRun(
         tests=process.tests,
         not_passed=process.not_passed,
-        unreached=unreached,
-        ended_by_test=bool(unreached),
+        unreached=unreached if has_failed else (),
+        ended_by_test=has_failed and bool(unreached),
         checks_session=True,
     )
 

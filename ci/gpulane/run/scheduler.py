@@ -25,6 +25,9 @@ class FilePart:
     seconds: float = 0.0
     crashes_in_a_row: int = 0
     finished: bool = False
+    broken: bool = False  # no process gets to its tests, so a shared session leaves it out
+    holders: int = 0  # the running processes whose end may yet count against it
+    test_seconds: list[float] = field(default_factory=list)  # of its first tries
 
     @property
     def remaining(self) -> list[str]:
@@ -49,7 +52,12 @@ class Assignment:
     purpose: Repeat | None = None  # None: the first tries of all that remains of the parts
     repeat: tuple[str, ...] = ()  # the tests of a retry or a replay, in order
     origin: FailedProcess | None = None  # what a retry or a replay is for
+    had_company: bool = False  # another process ran the same parts beside it
     allocation: Allocation = field(init=False)  # set when it leaves the queue
+
+    @property
+    def parts_to_collect(self) -> Sequence[FilePart]:
+        return [part for part in self.parts if not part.broken] or self.parts[:1]
 
     @property
     def suspects(self) -> Sequence[str]:
@@ -79,13 +87,15 @@ class Scheduler:
         retries: RetryPolicy,
         owed: Iterable[FailedProcess] = (),
         *,
+        sessions: Iterable[Sequence[FilePart]] = (),
         eager: bool = False,
     ) -> None:
         """`owed` comes from earlier attempts. With `eager`, retries and replays go before first tries."""
         self.retries, self._eager = retries, eager
         self.running: list[Assignment] = []
         self.settled: list[str] = []  # the failed tests and files that no retry or replay can clear any more
-        self.queue = sorted((Assignment([part]) for part in parts if not part.finished), key=self._order)
+        groups = [*([part] for part in parts if not part.finished), *sessions]
+        self.queue = sorted(map(Assignment, groups), key=self._order)
         for origin in owed:
             for test in list(origin.to_retry):
                 self._retry_or_settle(origin, test, retries.grant(test))
@@ -104,6 +114,13 @@ class Scheduler:
                 self.running.append(assignment)
                 return assignment
         return None
+
+    def next_or(self, helper: Assignment, resources: Resources) -> Assignment | None:
+        """Does as `next`, with `helper` at the end of the queue for this once."""
+        self.queue.append(helper)
+        if (chosen := self.next(resources)) is not helper:
+            self.queue.remove(helper)
+        return chosen
 
     def finished(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
         """Frees the allocation, and queues the unfinished parts, and the retries and replays that follow."""
@@ -127,8 +144,10 @@ class Scheduler:
         return any(part is other for part in assignment.parts for other in busy)
 
     def _after_first_tries(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
-        if parts := [part for part in assignment.parts if not part.finished]:
-            self._enqueue(Assignment(parts))
+        others = (other for other in (*self.running, *self.queue) if not other.purpose)
+        is_last = all(other.parts is not assignment.parts for other in others)
+        if is_last and not all(part.finished for part in assignment.parts):
+            self._enqueue(Assignment(assignment.parts))
         origin = FailedProcess(assignment.parts, outcome.run, {test: part for part, test in outcome.failed})
         for test in list(origin.to_retry):
             self._retry_or_settle(origin, test, self._grant(test, outcome))

@@ -19,7 +19,7 @@ class MultiFileReporter(Reporter):
     """Reports tests in pytest's order. Leaves out `task.done`, and all that would come after `task.only`."""
 
     def __init__(self, task: Task, frames: FrameWriter, guard: PreloadGuard | None) -> None:
-        super().__init__(task.file, frames)
+        super().__init__(self._reported_files, frames)
         self._task, self._guard = task, guard
         self._root = ROOT
         self._pytest_root = self._root
@@ -30,9 +30,8 @@ class MultiFileReporter(Reporter):
         keep_in_this_process(config)
         yield
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._file = self._named(os.path.join(self._pytest_root, report.fspath))
-        super().pytest_collectreport(report)
+    def _reported_files(self, report: pytest.CollectReport) -> list[str]:
+        return [self._named(os.path.join(self._pytest_root, report.fspath))]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:

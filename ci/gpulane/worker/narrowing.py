@@ -29,6 +29,19 @@ def empty_report(collector: pytest.Collector) -> pytest.CollectReport:
     return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
 
+def _in_order(arguments: list[str], given: Sequence[str]) -> list[str]:
+    """Sorts arguments into the order in which pytest was given them, or a folder that holds them."""
+    exact = {argument: at for at, argument in reversed(list(enumerate(given)))}
+    by_path = {path_of(argument): at for at, argument in reversed(list(enumerate(given)))}
+
+    def position(argument: str) -> tuple[int, Path]:
+        path = path_of(argument)
+        around = (by_path[folder] for folder in (path, *path.parents) if folder in by_path)
+        return exact.get(argument, next(around, len(given))), path
+
+    return sorted(arguments, key=position)
+
+
 class Narrowing:
     def __init__(self, roots: Sequence[str], found: Sequence[str], named: Sequence[str]) -> None:
         """Collects the files in `found` if pytest finds them, and the files and node ids in `named`."""
@@ -47,7 +60,7 @@ class Narrowing:
         ]
         # pytest says what is wrong with a file that has gone.
         lost = [str(path) for path in self._found if not (arguments and os.path.lexists(path))]
-        session.perform_collect([*self._named, *arguments, *lost])
+        session.perform_collect([*_in_order([*self._named, *arguments], session.config.args), *lost])
         return True
 
     def _leads_to_found(self, argument: str, config: pytest.Config) -> bool:

@@ -44,13 +44,13 @@ def shortened(text: str, head: int = 8 * KIBIBYTE, tail: int = 24 * KIBIBYTE) ->
 class Log:
     """A log file that is given its head at once, and its tail when closed. A full disk costs only the log."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, append: bool = False) -> None:
         self._room = LOG_HEAD
         self._tail = HeadAndTail(0, LOG_TAIL)
         self._file = None
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("wb", buffering=0)
+            self._file = path.open("ab" if append else "wb", buffering=0)
 
     def add(self, data: bytes) -> None:
         self._tail.add(data[self._room :])

@@ -2,14 +2,14 @@
 
 import functools
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pytest
 
 from .blame import checks_session, raised_by_shared_fixture, watch_exit_status
-from .collection import TEST_ID, printable
+from .collection import PART, TEST_ID
 from .dynamo import DynamoRecorder
 from .frames import FrameWriter
 from .output import KIBIBYTE, shortened
@@ -35,18 +35,24 @@ class Try:
 
 
 class Reporter:
-    def __init__(self, file: str, frames: FrameWriter, dynamo: DynamoRecorder | None = None) -> None:
-        self._file, self._frames, self._dynamo = printable(file), frames, dynamo
+    def __init__(
+        self,
+        files_of: Callable[[pytest.CollectReport], list[str]],
+        frames: FrameWriter,
+        dynamo: DynamoRecorder | None = None,
+    ) -> None:
+        self._files_of, self._frames, self._dynamo = files_of, frames, dynamo
         self._try = Try()
         self._test = ""
         self._item: pytest.Item | None = None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            failure = {**_failure([report], ""), "kind": "collection"}
-            self._frames.send("result", test=self._file, outcome="error", failure=failure)
-        elif report.skipped:
-            self._frames.send("result", test=self._file, outcome="skipped", reason=_skip_reason(report))
+        for file in () if report.passed else self._files_of(report):
+            if report.failed:
+                failure = {**_failure([report], ""), "kind": "collection"}
+                self._frames.send("result", test=file, outcome="error", failure=failure)
+            else:
+                self._frames.send("result", test=file, outcome="skipped", reason=_skip_reason(report))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -60,7 +66,7 @@ class Reporter:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logstart(self) -> None:
-        self._frames.send("started", test=self._test)
+        self._frames.send("started", test=self._test, part=self._item.stash.get(PART, 0) if self._item else 0)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, None]:

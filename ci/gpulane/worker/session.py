@@ -10,6 +10,7 @@ from typing import NoReturn
 import pytest
 
 from .capture_files import moved_aside
+from .claiming_loop import ClaimingLoop
 from .collection import Collector
 from .dynamo import DynamoRecorder
 from .environment import apply_changes
@@ -23,7 +24,7 @@ from .properties import Properties
 from .reporter import Reporter
 from .signals import DUMP_STACK
 from .streams import Streams
-from .task import Task
+from .task import Task, parts_of
 from .warm_ups import used_by_this_process
 from .witness import Witness
 
@@ -51,13 +52,8 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
             os._exit(0)
 
     guard = PreloadGuard(effects, go_fresh) if effects else None
-    named = task.paths or [f"{task.file}::{name}" for name in task.select] or [task.file] * task.named
-    named, roots, file = (
-        list(map(as_seen_here, named)),
-        list(map(as_seen_here, task.roots)),
-        as_seen_here(task.file),
-    )
-    arguments = [*map(as_argument, roots or named or [file]), *task.args]
+    roots, found, named = (list(map(as_seen_here, paths)) for paths in (task.roots, *_files(task)))
+    arguments = [*map(as_argument, roots or [*named, *found]), *task.args]
     _pose_as_pytest(arguments)
     plugins = [
         Streams(files, frames),
@@ -66,10 +62,22 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
         *_plugins(task, frames, seed, guard),
     ]
     if not task.listing:
-        plugins.append(Narrowing(roots, [] if named else [file], named))
+        plugins.append(Narrowing(roots, found, named))
     status = int(pytest.main(list(arguments), plugins=list(plugins)))
     frames.send("exit-facts", facts={"pytest_status": status, "warm_ups": used_by_this_process()})
     sys.exit(status)
+
+
+def _files(task: Task) -> tuple[list[str], list[str]]:
+    """Returns the files that pytest is to find by itself, and the files and node ids that it is given."""
+    if task.paths:
+        return [], task.paths
+    found, named = [], []
+    for part in {part.file: part for part in parts_of(task)}.values():
+        given = [f"{part.file}::{name}" for name in part.select] or [part.file] * part.named
+        named += given
+        found += [] if given else [part.file]
+    return found, named
 
 
 def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGuard | None) -> list[object]:
@@ -80,12 +88,9 @@ def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGu
 
         return [MultiFileReporter(task, frames, guard)]
     dynamo = DynamoRecorder() if task.graph_breaks else None
-    return [
-        Collector(task, frames, seed, guard),
-        Reporter(task.file, frames, dynamo),
-        Witness(frames),
-        *filter(None, [dynamo]),
-    ]
+    collector = Collector(task, frames, seed, guard)
+    loop = ClaimingLoop(task, frames) if task.claims else None
+    return [collector, Reporter(collector.files_of, frames, dynamo), Witness(frames), *filter(None, [dynamo, loop])]
 
 
 def _reseed() -> int | None:

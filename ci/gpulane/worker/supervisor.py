@@ -62,7 +62,7 @@ class Supervisor:
         self._frames = FrameReader(mark)
         self._disks = disks
         self._origin: Event = {}  # of the running test's first exception
-        self._empty = False
+        self._part: int | None = None  # of a shared session
         self._redactor = Redactor(os.environ)
         self._log = Log(Path(task.log))
         self._output = HeadAndTail() if task.kind == "pytest" else HeadAndTail(tail=256 * KIBIBYTE)
@@ -212,13 +212,15 @@ class Supervisor:
                 self._output = HeadAndTail() if event["facts"]["pytest_status"] in (0, 1) else self._output
                 self._begin_step(min(max(self._timeout, EXIT_SECONDS[0]), EXIT_SECONDS[1]))
             return
-        if kind in ("origin", "empty"):
-            self._origin = self._origin or event.get("facts", {})
-            self._empty |= kind == "empty"
+        if kind == "origin":
+            self._origin = self._origin or event["facts"]
             return
-        if kind == "collected":
-            event["empty"] = self._empty
+        if kind == "collecting":
+            self._turn_to(event["part"])
+            self._output = HeadAndTail()
+            self._begin_step(self._timeout + START_ALLOWANCE)
         elif kind == "started":
+            self._turn_to(event["part"])
             self._output = HeadAndTail()
             self._log_heading = f"\n=== {event['test']}\n".encode(errors="replace")
             self._begin_step(self._timeout)
@@ -228,6 +230,14 @@ class Supervisor:
             self._log_heading = b""
             self._begin_step(self._timeout + START_ALLOWANCE)
         self._connection.send(event)
+
+    def _turn_to(self, index: int | None) -> None:
+        """Gives each file of a shared session its own log and time limit."""
+        if self._task.parts and index != self._part:
+            part = {} if index is None else self._task.parts[index]
+            self._part, self._timeout = index, part.get("timeout", self._task.timeout) or math.inf
+            self._log.close()
+            self._log = Log(Path(part.get("log", self._task.log)), append=True)
 
     def _complete(self, result: Event) -> None:
         if failure := result.get("failure"):

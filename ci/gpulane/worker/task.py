@@ -1,6 +1,9 @@
 """The task that gpulane sends to a worker, as one JSON line. run/protocol.py is the other side."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+from .redaction import real_id
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Task:
     select: list[str] = field(default_factory=list)
     done: list[str] = field(default_factory=list)
     repeat: list[str] = field(default_factory=list)  # run exactly these tests, in this order
+    parts: list[dict[str, Any]] = field(default_factory=list)  # the files of a shared session
+    claims: str = ""  # the file in which it claims tests, where other processes may run them too
+    process: int = 0  # its number in that file
     only: str | None = None  # with `paths`: the last test to run
     isolation: str = "fork"
     preload: list[str] | None = None
@@ -38,3 +44,25 @@ class Task:
 
     command: str = ""
     keep_children: bool = False  # a set-up command may start a server for the tests
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, or a piece of one, that a process collects."""
+
+    file: str
+    piece: int = 1
+    pieces: int = 1
+    named: bool = True
+    select: list[str] = field(default_factory=list)
+    done: list[str] = field(default_factory=list)
+    finished: bool = False  # it is only imported, as it was in the session's first process
+    split: bool = False  # several processes may take its tests
+    timeout: float | None = None
+    log: str = ""
+
+
+def parts_of(task: Task) -> list[Part]:
+    parts = [Part(**{**part, "select": list(map(real_id, part.get("select", ())))}) for part in task.parts]
+    own = (task.file, task.piece, task.pieces, task.named, task.select, task.done)
+    return parts or [Part(*own, split=bool(task.claims), timeout=task.timeout, log=task.log)]

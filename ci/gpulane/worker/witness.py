@@ -1,4 +1,4 @@
-"""The pytest plugin that reports what text cannot show: who raised an error, its peer, and an empty file."""
+"""The pytest plugin that reports what text cannot show: who raised an error, and its peer."""
 
 import contextlib
 import dis
@@ -25,20 +25,6 @@ MOST_FRAMES, MOST_PEERS, MOST_LINKS = 40, 8, 20
 class Witness:
     def __init__(self, frames: FrameWriter) -> None:
         self._frames, self._root = frames, ROOT
-        self._modules: list[pytest.Module] = []
-        self._found_a_test = False
-
-    def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        if isinstance(collector, pytest.Module) and "Doctest" not in type(collector).__name__:
-            self._modules.append(collector)
-
-    def pytest_itemcollected(self) -> None:
-        self._found_a_test = True
-
-    def pytest_collection_modifyitems(self) -> None:
-        imported = any(vars(module).get("_obj") for module in self._modules)  # an ignored file is not
-        if imported and not self._found_a_test:
-            self._frames.send("empty")
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
         if call.excinfo:

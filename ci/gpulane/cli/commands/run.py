@@ -16,6 +16,7 @@ from gpulane.util.errors import InputError
 class Isolation(StrEnum):
     fork = "fork"
     fresh = "fresh"
+    none = "none"
 
 
 class Command(TyperCommand):
@@ -52,7 +53,7 @@ def run(
     ] = None,
     retries: Annotated[int | None, option("N", "More tries for a failed test.  [default: 1]", min=0)] = None,
     isolation: Annotated[
-        Isolation | None, typer.Option(help="Fork a process per file, or start a fresh one.  [default: fork]")
+        Isolation | None, typer.Option(help="Fork a process per file, start a fresh one, or share one session.  [default: fork]")
     ] = None,
     allow_all_skipped: options.AllowAllSkipped = False,
     python: options.Python = None,

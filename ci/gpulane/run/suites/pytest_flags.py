@@ -75,10 +75,12 @@ class JobFlags:
         """Adds to a task what the options mean for its process."""
         given = self._options.given
         room = max(1, given.maxfail - sum(self._run.failures.values()))
+        files = dict.fromkeys([task.file, *(part.file for part in task.parts)])
+        reorders = given.failedfirst or self._only_last_failed
         return replace(
             task,
             maxfail=given.maxfail if task.repeat else min(room, given.maxfail),
-            last_failed=self._failures_in(task.file) if given.failedfirst or self._only_last_failed else (),
+            last_failed=tuple(test for file in files if reorders for test in self._failures_in(file)),
             only_last_failed=self._only_last_failed,
             echo=given.capture in ("no", "tee-sys"),
             # What a worker imported before the fork would not be measured.

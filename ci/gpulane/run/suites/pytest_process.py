@@ -1,9 +1,8 @@
-"""Turns the events of one pytest process into records, and keeps its part's progress."""
+"""Turns the events of one pytest process into records, and keeps its parts' progress."""
 
 from collections.abc import Iterator
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpulane.measures.compile_logs import events_in
 from gpulane.model.attempts import (
@@ -12,7 +11,6 @@ from gpulane.model.attempts import (
     Collection,
     Failure,
     Note,
-    PieceEnd,
     ReplayEnd,
     Result,
 )
@@ -20,6 +18,7 @@ from gpulane.results.agreement import collections_agree
 from gpulane.run.exit_status import NO_TESTS, failure_of, running_test_failure
 from gpulane.run.protocol import (
     Collected,
+    Collecting,
     Ended,
     Finished,
     Recorded,
@@ -29,36 +28,51 @@ from gpulane.run.protocol import (
     Task,
 )
 from gpulane.run.replays import ProcessRun
-from gpulane.run.scheduler import Assignment
+from gpulane.run.scheduler import Assignment, FilePart
+from gpulane.run.suites.pytest_parts import HeldPart, finish_if_done
 from gpulane.run.suites.pytest_repro import file_arguments, sequence_arguments
 from gpulane.util.spelling import as_argument
 
-# A fixture that kills every process would otherwise cost one process per test.
-MOST_CRASHES_IN_A_ROW = 25
-
 
 class PytestProcess:
-    """One process, which runs all that remains of a part, the retry of one test, or a replay."""
+    """One process, which runs what remains of a part or a shared session, a retry, or a replay."""
 
     def __init__(self, number: int, assignment: Assignment, task: Task) -> None:
-        self._number, self._assignment = number, assignment
-        self.part, self.task = assignment.parts[0], task
+        self._number, self._assignment, self.task = number, assignment, task
+        self._parts = assignment.parts_to_collect
+        self._held = HeldPart(self._parts, first_tries=not task.repeat)
+        self.log = task.log  # where its output goes now
         self.preloading = False
         self.running: str | None = None
-        self.failed: list[str] = []
+        self.failed: dict[str, FilePart] = {}
         self.unrepeatable: set[str] = set()  # failed at work that they would not do alone
+        self.made_progress = False
         self._in_shared_teardown = False
         self._recorded = Recorded()
-        self._collected = False
+        self._files = {part.item.file for part in self._parts}
+        self._collecting: FilePart | None = None
+        self._imported: list[FilePart] = []  # in order; only in a shared session
+        self._collected: list[FilePart] = []
         self._trusted = True
         self._ran: list[str] = []
         self._not_passed: set[str] = set()
         self._ended_by_test = False
-        self._file_failed = False
+        self._failed_files: set[str] = set()
+
+    @property
+    def part(self) -> FilePart:
+        """The part of its latest test."""
+        return self._held.part
 
     def accept(self, event: SessionEvent) -> Iterator[BodyRecord]:
         if isinstance(event, Started):
             self.running, self._in_shared_teardown = event.test, False
+            self._turn_to(event.part)
+            yield from self._held.move_to(self._parts[event.part])
+        elif isinstance(event, Collecting):
+            self._turn_to(event.part)
+            self._collecting = None if event.part is None else self._parts[event.part]
+            self._imported += filter(None, [self._collecting])
         elif isinstance(event, Recorded):
             self._recorded = event
         elif isinstance(event, SharedTeardown):
@@ -70,12 +84,23 @@ class PytestProcess:
         else:
             yield from self._on_end(event)
 
+    def abandon(self) -> None:
+        """Takes back a process that never began."""
+        self._held.release()
+
+    def is_file(self, test: str) -> bool:
+        return test in self._files
+
     def run(self, ended: Ended) -> ProcessRun:
+        ended_by_test = self._ended_by_test or ended.poisoned
+        ahead = self._collected
+        if self.task.claims:  # other processes would have taken the other files, and at its end, all else
+            ahead = [self.part] if ended_by_test or self.task.maxfail else []
         return ProcessRun(
             tests=self._ran,
             not_passed=self._not_passed,
-            unreached=self.part.remaining,
-            ended_by_test=self._ended_by_test or ended.poisoned,
+            unreached=[test for part in ahead for test in part.remaining],
+            ended_by_test=ended_by_test,
             checks_session=ended.checks_session,
         )
 
@@ -85,27 +110,45 @@ class PytestProcess:
 
     def repro_arguments(self, result: Result) -> list[str] | None:
         """Returns the arguments with which pytest shows the failure of this test, or of the file, again."""
-        test, origin, parts = result.test, self._assignment.origin, self._assignment.parts
+        test, origin = result.test, self._assignment.origin
         if origin and result.repeat == "retry" and result.outcome == "passed":
             return sequence_arguments(origin.parts, origin.run.up_to(test))
         if not result.failure:
             return None
-        if test == self.part.item.file:
-            return file_arguments(self.part)
+        if self.is_file(test):
+            return self._file_repro(test)
         if result.repeat == "replay" or test in self.unrepeatable:
-            return sequence_arguments(parts, list(dict.fromkeys([*self._ran, test])))
+            return sequence_arguments(self._parts, list(dict.fromkeys([*self._ran, test])))
         return [as_argument(test)]
 
+    def _file_repro(self, file: str) -> list[str]:
+        """In a shared session, any file that was imported may have caused a failure outside the tests."""
+        earlier = [part for part in self._imported if part.item.file not in self._failed_files]
+        arguments = file_arguments([*earlier, *(part for part in self._parts if part.item.file == file)])
+        return [*arguments, "--collect-only"] if earlier and not self._collected else arguments
+
+    def _turn_to(self, index: int | None) -> None:
+        self.log = self.task.parts[index].log if self.task.parts and index is not None else self.task.log
+
     def _on_collection(self, event: Collected) -> Iterator[BodyRecord]:
-        item, first = self.part.item, self.part.collection
-        collection = Collection(file=item.file, piece=item.piece, **msgspec.structs.asdict(event))
-        self._collected = True
-        if not self.task.repeat:
-            self.part.collection = collection
+        part = self._parts[event.part]
+        item, first = part.item, part.collection
+        found = {name: value for name, value in asdict(event).items() if name not in ("part", "seconds")}
+        found["isolation"] = "none" if self.task.parts else event.isolation
+        collection = Collection(file=item.file, piece=item.piece, **found)
+        differs = first is not None and not collections_agree(first, collection)
+        self._collected.append(part)
+        if self.task.repeat:
+            if differs:
+                self._trusted = False
+                yield Note(
+                    text=f"{item.file} collects differently in each process, so a retry proves nothing."
+                )
+        elif differs or not part.finished:
+            part.collection, part.seconds = collection, part.seconds + (0 if first else event.seconds)
+            part.broken |= item.file in self._failed_files and not event.total
             yield collection
-        elif first and not collections_agree(first, collection):
-            self._trusted = False
-            yield Note(text=f"{item.file} collects differently in each process, so a retry proves nothing.")
+            yield from finish_if_done(part)
 
     def _on_result(self, event: Finished) -> Iterator[BodyRecord]:
         failure = event.failure
@@ -121,8 +164,8 @@ class PytestProcess:
             suite_properties=recorded.of_suite,
             compiles=None if event.dynamo_log is None else events_in(event.dynamo_log),
         )
-        if event.test == self.part.item.file:
-            self._file_failed |= event.failure is not None
+        if self.is_file(event.test):
+            self._failed_files.update([event.test] if failure else [])
             if not self.task.repeat:
                 yield result
         elif event.rerun:
@@ -135,60 +178,78 @@ class PytestProcess:
         return replace(result, process=self._number, repeat=self._assignment.purpose)
 
     def _finish_test(self, result: Result) -> Iterator[BodyRecord]:
-        self.running = None
+        self.running, part = None, self.part
         if not self._trusted:
             return
         self._ran.append(result.test)
+        self.made_progress = True
         if result.outcome != "passed":
             self._not_passed.add(result.test)
         if not self.task.repeat:
-            self.part.done.add(result.test)
+            part.done.add(result.test)
+            part.test_seconds.append(result.seconds)
+            part.seconds += result.seconds if self.task.parts else 0
         if self._in_shared_teardown:
             self.unrepeatable.add(result.test)
             result = replace(result, repeatable=False)
-        self.failed += [result.test] if result.failure else []
+        if result.failure:
+            self.failed[result.test] = part
         yield self._placed(result)
 
     def _on_end(self, ended: Ended) -> Iterator[BodyRecord]:
-        part, item, repeats = self.part, self.part.item, bool(self.task.repeat)
+        repeats, outside = bool(self.task.repeat), None
+        self._held.release()
         if repeats and ended.limit == "job":  # it proved nothing, and `--resume` will owe it
             return
         if self.running is not None:
-            part.crashes_in_a_row += not repeats
+            self.part.crashes_in_a_row += not repeats
             self._ended_by_test = True
             failure = running_test_failure(ended, self.task)
             yield from self._finish_test(
                 Result(test=self.running, outcome="failed", seconds=ended.step_seconds, failure=failure)
             )
-        elif (self._collected or not repeats) and (outside := self._failure_outside_tests(ended)):
-            yield Result(test=item.file, outcome="error", seconds=ended.step_seconds, failure=outside)
+        elif self._collected or not repeats:
+            outside = self._failure_outside_tests(ended)
+        ends_first_tries = not repeats and ended.limit != "job"
+        lost = self._lost_parts(outside) if ends_first_tries else []
+        blamed = [self._collecting] if self._collecting else [self.part]
+        blamed = blamed if self._collected or self._collecting else lost or blamed
+        for file in dict.fromkeys(part.item.file for part in blamed) if outside else ():
+            yield Result(test=file, outcome="error", seconds=ended.step_seconds, failure=outside)
         if self._assignment.purpose == "replay":
             yield ReplayEnd(process=self._number)
-        elif not repeats and ended.limit != "job":
-            yield from self._finish_part_if_done(ended)
+        elif ends_first_tries:
+            self.part.seconds += 0 if self.task.parts else ended.seconds
+            for part in lost:
+                part.broken = True
+            for part in self._parts:
+                yield from finish_if_done(part)
+
+    def _lost_parts(self, failure: Failure | None) -> list[FilePart]:
+        """Returns the parts that another process would get no further with."""
+        if self.task.parts and not self._collected:
+            culprits = {self._collecting.item.file} if self._collecting and failure else self._failed_files
+            if culprits:
+                self.made_progress = True
+                return [part for part in self._parts if part.item.file in culprits]
+        if self.made_progress or self._assignment.had_company:
+            return []
+        if failure and failure.is_kill:  # anyone on the machine may have done that
+            return [self.part]
+        return [part for part in self._parts if not part.finished and (part.remaining or not part.collection)]
 
     def _failure_outside_tests(self, ended: Ended) -> Failure | None:
         if ended.poisoned or ended.limit == "job":
             return None
-        if ended.pytest_status is None or not (self._collected or self._file_failed):
+        if ended.pytest_status is None or not (self._collected or self._failed_files):
             moment = "between tests" if self._collected else WHILE_COLLECTING
             return failure_of(ended, self.task, "pytest", moment)
         if ended.limit or ended.status != ended.pytest_status:
             failure = failure_of(ended, self.task, "Python", "while exiting, after its last test")
             return replace(failure, kind="crash") if failure.kind == "exit" else failure
-        if ended.status in (0, NO_TESTS) or self._file_failed or (self.failed and ended.status == 1):
+        # A file's error explains any status of its own process, but only a failure's in a shared session.
+        is_explained = self._failed_files and not (self.task.parts and self._collected)
+        has_failure = bool(self.failed or self._failed_files)
+        if ended.status in (0, NO_TESTS) or is_explained or (has_failure and ended.status == 1):
             return None
         return failure_of(ended, self.task, "pytest", "outside any test") if self._trusted else None
-
-    def _finish_part_if_done(self, ended: Ended) -> Iterator[BodyRecord]:
-        part, item = self.part, self.part.item
-        part.seconds += ended.seconds
-        gave_up = part.crashes_in_a_row >= MOST_CRASHES_IN_A_ROW
-        if part.remaining and self._ran and not gave_up:
-            return
-        if part.remaining and gave_up:
-            yield Note(
-                text=f"{item.file}: gave up after {MOST_CRASHES_IN_A_ROW} tests in a row ended their process."
-            )
-        part.finished = True
-        yield PieceEnd(file=item.file, piece=item.piece, seconds=round(part.seconds, 3))

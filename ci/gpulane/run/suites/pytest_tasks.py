@@ -3,22 +3,26 @@
 import hashlib
 import os
 import shlex
+from collections.abc import Container
 
 from gpulane.plan.suite_files import start_of
 from gpulane.run.context import JobContext
-from gpulane.run.protocol import Task
-from gpulane.run.scheduler import Assignment
+from gpulane.run.protocol import Part, Task
+from gpulane.run.scheduler import Assignment, FilePart
 from gpulane.run.suites.pytest_root import pinning_options
 
 HASH_SEED = "PYTHONHASHSEED"
 
 
-def pytest_task(context: JobContext, assignment: Assignment) -> Task:
-    (part,) = assignment.parts  # a worker runs one file in each process
-    item, gpus = part.item, assignment.allocation.gpus
+def pytest_task(context: JobContext, assignment: Assignment, splittable: Container[str] = ()) -> Task:
+    parts = assignment.parts_to_collect
+    part, gpus, is_session = parts[0], assignment.allocation.gpus, len(assignment.parts) > 1
+    item = part.item
+    # A retry or a replay also rules out the fork itself as the cause.
+    is_fresh = assignment.repeat or any(other.item.isolation == "fresh" for other in parts)
     task = Task(
         kind="pytest",
-        log=context.new_log(item.file),
+        log=context.new_log("session" if is_session else item.file),
         env=context.devices.env(gpus),
         timeout=item.timeout,
         args=context.suite.args,
@@ -30,13 +34,29 @@ def pytest_task(context: JobContext, assignment: Assignment) -> Task:
         select=item.select,
         done=() if assignment.repeat else tuple(part.done),
         repeat=assignment.repeat,
-        # A retry or a replay also rules out the fork itself as the cause.
-        isolation="fresh" if assignment.repeat else item.isolation,
-        preload=context.preload,
+        parts=tuple(_session_part(context, other, splittable) for other in parts if is_session),
+        isolation="fresh" if is_fresh else "fork",
+        preload=() if item.isolation == "none" else context.preload,
         gpus=len(gpus),
         graph_breaks=context.suite.graph_breaks,
     )
     return context.limited(task)
+
+
+def _session_part(context: JobContext, part: FilePart, splittable: Container[str]) -> Part:
+    item = part.item
+    return Part(
+        file=item.file,
+        piece=item.piece,
+        pieces=item.pieces,
+        named=item.named,
+        select=item.select,
+        done=() if part.finished else tuple(part.done),
+        finished=part.finished,
+        split=item.file in splittable,
+        timeout=item.timeout,
+        log=context.new_log(item.file),
+    )
 
 
 def listing_task(context: JobContext) -> Task:
