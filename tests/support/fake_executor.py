@@ -6,6 +6,7 @@ with the task and the names of the tests that this process has run, and returns 
 and a command are keys too, and map straight to PASS, FAIL, CRASH, HANG or a list of those.
 """
 
+import contextlib
 import os
 import signal
 from collections import Counter
@@ -14,6 +15,7 @@ import msgspec
 
 from gpulane.model.attempts import Failure
 from gpulane.run import protocol
+from gpulane.worker.claims import Candidate, Claims, Picker, file_claim
 from gpulane.worker.collection import piece_of
 from support.results import ASSERTION
 
@@ -24,13 +26,14 @@ class FakeExecutor:
     python = interpreter = "python"
     image = None
 
-    def __init__(self, script, *, preload_kills_worker=False):
+    def __init__(self, script, *, preload_kills_worker=False, seconds_a_test=0.0):
         self.script, self._preload_kills_worker = script, preload_kills_worker
-        self.now = 0.0  # the clock, which only a hang moves
+        self.now = 0.0  # the clock, which only hangs and `seconds_a_test` move
         self.tasks = []  # in the order in which they were sent
         self.beside = []  # for each task, the others that were running when it was sent
         self.tries = Counter()  # by test id, script or command
         self.workers = []
+        self.seconds_a_test = seconds_a_test
 
     def start_worker(self, env):
         self.workers.append(FakeWorker(self, env))
@@ -69,13 +72,20 @@ class FakeExecutor:
         if self._preload_kills_worker and task.preload != () and task.isolation == "fork":
             yield protocol.Preloading()
             return
-        tests = {f"{task.file}::{name}": actions for name, actions in self.script[task.file].items()}
-        in_piece = piece_of(list(tests), task.piece, task.pieces)
-        own = tuple(test for test in tests if test in in_piece)
-        yield protocol.Collected(own, len(tests), task.file, {}, task.isolation, None)
+        tests, candidates, part_of = {}, [], {}
+        for index, part in enumerate(task.parts or [task]):
+            found = {f"{part.file}::{name}": actions for name, actions in self.script[part.file].items()}
+            in_piece = piece_of(list(found), part.piece, part.pieces)
+            own = tuple(test for test in found if test in in_piece)
+            yield protocol.Collected(own, len(found), part.file, {}, task.isolation, None, part=index)
+            tests, part_of = tests | found, part_of | dict.fromkeys(own, index)
+            file, split = (file_claim(part.file, part.piece), part.split) if task.parts else (None, True)
+            if not (task.parts and part.finished):
+                candidates += [Candidate(test, file, split) for test in own if test not in part.done]
         earlier, status = [], 0
-        for test in task.repeat or [test for test in own if test not in task.done]:
-            yield protocol.Started(test)
+        for test in task.repeat or _picked(task, candidates):
+            yield protocol.Started(test, part_of[test])
+            self.now += self.seconds_a_test
             action = self._action(test, tests[test], task, earlier)
             if action == KILL_WORKER:
                 return
@@ -101,6 +111,15 @@ class FakeExecutor:
         seconds, limit = min(each for each in limits if each[0] is not None)
         self.now += seconds
         return protocol.Ended(-signal.SIGKILL, limit, seconds, seconds)
+
+
+def _picked(task, candidates):
+    if not task.claims:
+        yield from (candidate.test for candidate in candidates)
+        return
+    with contextlib.closing(Claims(task.claims)) as claims:
+        picker = Picker(claims, task.process, candidates)
+        yield from iter(lambda: picker.take_own() or picker.take_from_others(), None)
 
 
 class FakeWorker:

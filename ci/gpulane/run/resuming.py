@@ -159,7 +159,9 @@ def _process_run(failed: Try, part_of: Mapping[str, FilePart], tries: Tries) -> 
     if process is None:
         return ProcessRun(tests=list(part_of), checks_session=True)
     ran, last = set(process.tests), process.tests[-1]
-    ordered = dict.fromkeys([*(test for test, part in part_of.items() if part is part_of.get(last)), *part_of])
+    ordered = dict.fromkeys(
+        [*(test for test, part in part_of.items() if part is part_of.get(last)), *part_of]
+    )
     # The tests that a later process was the first to reach.
     unreached = [
         test

@@ -8,10 +8,8 @@ from gpulane.run.scheduler import FilePart
 LEAST_SECONDS, LEAST_SHARE = 3.0, 0.1  # a smaller saving is not worth a note
 
 
-def split_advice(
-    parts: Sequence[FilePart], choices: Mapping[str, bool | None], workers: int, seconds: float
-) -> str | None:
-    """Returns a note, if one is due. The first tries took `seconds`, and a choice of None means not asked."""
+def split_advice(parts: Sequence[FilePart], choices: Mapping[str, bool | None], workers: int) -> str | None:
+    """Returns a note, if one is due. A file's choice is None if the user neither allowed nor forbade a cut."""
     shared = [part for part in parts if not part.item.exclusive]
     longest = max(shared, key=lambda part: part.seconds, default=None)
     if longest is None or workers < 2 or choices[longest.item.file] is not None:
@@ -26,8 +24,8 @@ def split_advice(
 
     busy = sum(part.seconds * min(max(part.item.gpus, 1), workers) for part in shared) / workers
     exclusive = sum(part.seconds for part in parts if part.item.exclusive)
-    saving = min(longest.seconds, seconds - exclusive) - max(busy, *map(soonest, shared))
-    if saving < max(LEAST_SECONDS, LEAST_SHARE * seconds):
+    saving = longest.seconds - max(busy, *map(soonest, shared))
+    if saving < max(LEAST_SECONDS, LEAST_SHARE * (longest.seconds + exclusive)):
         return None
     return (
         f"{longest.item.file} took {duration(longest.seconds)} while other workers had nothing to do. "

@@ -90,7 +90,12 @@ def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGu
     dynamo = DynamoRecorder() if task.graph_breaks else None
     collector = Collector(task, frames, seed, guard)
     loop = ClaimingLoop(task, frames) if task.claims else None
-    return [collector, Reporter(collector.files_of, frames, dynamo), Witness(frames), *filter(None, [dynamo, loop])]
+    return [
+        collector,
+        Reporter(collector.files_of, frames, dynamo),
+        Witness(frames),
+        *filter(None, [dynamo, loop]),
+    ]
 
 
 def _reseed() -> int | None:

@@ -53,7 +53,10 @@ def run(
     ] = None,
     retries: Annotated[int | None, option("N", "More tries for a failed test.  [default: 1]", min=0)] = None,
     isolation: Annotated[
-        Isolation | None, typer.Option(help="Fork a process per file, start a fresh one, or share one session.  [default: fork]")
+        Isolation | None,
+        typer.Option(
+            help="Fork a process per file, start a fresh one, or share one session.  [default: fork]"
+        ),
     ] = None,
     allow_all_skipped: options.AllowAllSkipped = False,
     python: options.Python = None,

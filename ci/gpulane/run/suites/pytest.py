@@ -4,12 +4,14 @@ import itertools
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import closing
 from functools import partial
 
 from msgspec.structs import replace
 
 from gpulane.model.attempts import BodyRecord, Fault, Note, Result
 from gpulane.model.findings import Finding
+from gpulane.model.phrases import plural
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import GpusLostError
 from gpulane.run.flags.run import RunFlags
@@ -19,9 +21,11 @@ from gpulane.run.refusals import check_accepted
 from gpulane.run.resources import Resources
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.scheduler import Assignment, ProcessOutcome, Scheduler
+from gpulane.run.suites.pytest_division import Division
 from gpulane.run.suites.pytest_flags import JobFlags
 from gpulane.run.suites.pytest_listing import listed_parts
 from gpulane.run.suites.pytest_process import PytestProcess
+from gpulane.run.suites.pytest_repro import shortened
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env, pytest_task
 from gpulane.triage.explain import Explainer
 
@@ -38,15 +42,26 @@ def run_pytest(context: JobContext, work: RemainingWork, flags: RunFlags | None 
 class _PytestRun:
     def __init__(self, context: JobContext, work: RemainingWork, flags: JobFlags) -> None:
         self._context, self._flags, suite = context, flags, context.suite
-        self._scheduler = Scheduler(work.parts, work.retries, work.owed, eager=flags.stops_early)
         self._explainer = Explainer(context.rules)
         self._process_numbers = itertools.count(1)
         self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
         self._failed_sessions: dict[PytestProcess, tuple[Assignment, Ended]] = {}
         self._workers = suite.workers or len(context.devices.healthy or ()) or 1
         self._gpu_faults: list[Finding] = []
+        self._division = Division(context, work.parts, self._workers)
+        self._helpers, alone, sessions = self._division.helpers, *self._division.by_session()
+        self._scheduler = Scheduler(
+            alone, work.retries, work.owed, sessions=sessions, eager=flags.stops_early
+        )
 
     def run(self, pool: Pool) -> None:
+        with closing(self._helpers):
+            self._run_all(pool)
+        self._conclude()
+        self._division.advise()
+        self._flags.end(self._scheduler)
+
+    def _run_all(self, pool: Pool) -> None:
         context, scheduler = self._context, self._scheduler
         while True:
             self._flags.check_failures(scheduler)
@@ -55,11 +70,12 @@ class _PytestRun:
                 self._start(pool, assignment)
             elif busy := len(scheduler.running):
                 while len(scheduler.running) == busy:  # nothing more fits until a process ends
+                    if context.seconds_left() != 0 and (helper := self._helpers.next(scheduler, resources)):
+                        self._start(pool, helper)
+                        break
                     context.poll(pool)
             else:
                 break
-        self._conclude()
-        self._flags.end(scheduler)
 
     def _conclude(self) -> None:
         queue, retries = self._scheduler.queue, self._scheduler.retries
@@ -81,9 +97,12 @@ class _PytestRun:
 
     def _start(self, pool: Pool, assignment: Assignment) -> None:
         context, purpose = self._context, assignment.purpose
-        task = self._flags.applied(pytest_task(context, assignment))
-        process = PytestProcess(next(self._process_numbers), assignment, task)
-        subject = assignment.repeat[0] if purpose == "retry" else task.file
+        number = next(self._process_numbers)
+        task = self._flags.applied(pytest_task(context, assignment, self._helpers.splittable))
+        task = replace(task, process=number, claims=self._helpers.join(assignment, number))
+        process = PytestProcess(number, assignment, task)
+        subject = f"a session of {plural(len(task.parts), 'file')}" if task.parts else task.file
+        subject = assignment.repeat[0] if purpose == "retry" else subject
         context.progress.running(process, f"{purpose}ing {subject}" if purpose else subject)
         listener = context.spans.timing(
             partial(self._on_event, assignment, process),
@@ -108,6 +127,7 @@ class _PytestRun:
             self._on_end(assignment, process, event)
         elif isinstance(event, SessionEvent):
             self._record(assignment, process, event)
+            self._helpers.saw(assignment, process.part, event)
             if process.running:
                 self._context.progress.running(process, process.running)
 
@@ -116,10 +136,13 @@ class _PytestRun:
         self._context.progress.running(process, None)
         if process.preloading:
             self._context.stop_preloading("the worker died while preloading")
+            process.abandon()
+            self._helpers.leave(assignment, made_progress=False)
             self._scheduler.requeue(assignment)
             return
         self._record(assignment, process, ended)
-        failed = [(process.part, test) for test in process.failed]
+        self._helpers.leave(assignment, made_progress=process.made_progress)
+        failed = [(part, test) for test, part in process.failed.items()]
         faults = list(self._context.devices.retire_faulty(assignment.allocation.gpus)) if failed else []
         self._gpu_faults += faults
         outcome = ProcessOutcome(
@@ -150,6 +173,9 @@ class _PytestRun:
         context = self._context
         for record in records:
             if isinstance(record, Result) and (arguments := process.repro_arguments(record)):
+                arguments = shortened(
+                    arguments, context.listed.files if context.listed else (), process.task.roots
+                )
                 record = self._with_repro(assignment, process, record, pytest_command(context, *arguments))
             context.record(record)
 
@@ -159,6 +185,6 @@ class _PytestRun:
         context = self._context
         if not result.failure:
             return replace(result, repro=context.repro(shlex.join(command)))
-        if result.test == process.task.file or self._explainer.is_fatal(result.failure):
+        if process.is_file(result.test) or self._explainer.is_fatal(result.failure):
             self._beyond_retry[process].append(result.test)
-        return context.failed_result(result, process.task.log, command, assignment.allocation.gpus)
+        return context.failed_result(result, process.log, command, assignment.allocation.gpus)
