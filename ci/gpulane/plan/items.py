@@ -46,7 +46,7 @@ def split_choices(suite: Suite, files: Iterable[str]) -> dict[str, bool | None]:
     """Says whether the user lets each file be cut. None: nothing that they asked for allows or forbids it."""
     has_workers = isinstance(suite.workers, int) and suite.workers > 1
     is_asked = has_workers or (suite.shards or 1) > 1 or suite.shard_duration or suite.split_stated is True
-    choices = dict.fromkeys(files, suite.split and (bool(is_asked) or None))
+    choices: dict[str, bool | None] = dict.fromkeys(files, suite.split and (bool(is_asked) or None))
     for override in suite.overrides:
         if override.split is not None:
             choices |= dict.fromkeys(matching(override.paths, list(choices)), override.split)

@@ -9,7 +9,7 @@ LEAST_SECONDS, LEAST_SHARE = 3.0, 0.1  # a smaller saving is not worth a note
 
 
 def split_advice(parts: Sequence[FilePart], choices: Mapping[str, bool | None], workers: int) -> str | None:
-    """Returns a note, if one is due. A file's choice is None if the user neither allowed nor forbade a cut."""
+    """Returns a note, if one is due. A choice is None if the user neither allowed nor forbade a cut."""
     shared = [part for part in parts if not part.item.exclusive]
     longest = max(shared, key=lambda part: part.seconds, default=None)
     if longest is None or workers < 2 or choices[longest.item.file] is not None:

@@ -85,7 +85,7 @@ class ClaimingLoop:
         return self._next
 
     def _needed_next(self) -> object:
-        """Returns the next test, or while that is open, a stand-in with what all candidates have in common."""
+        """Returns the next test, or until that is known, a stand-in with what all candidates share."""
         if not self._frames.in_owner:
             return None
         if self._claim_next() or not self._picker.others_have_more():

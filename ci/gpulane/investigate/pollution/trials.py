@@ -64,7 +64,7 @@ class Trials:
             paths=tuple(arguments),
             done=without,
             only=self._test,
-            isolation=isolation,
+            isolation="fresh" if isolation == "none" else isolation,
             preload=context.suite.preload,
             gpus=len(context.devices.healthy or ()),
         )

@@ -49,7 +49,8 @@ class _PytestRun:
         self._workers = suite.workers or len(context.devices.healthy or ()) or 1
         self._gpu_faults: list[Finding] = []
         self._division = Division(context, work.parts, self._workers)
-        self._helpers, alone, sessions = self._division.helpers, *self._division.by_session()
+        self._helpers = self._division.helpers
+        alone, sessions = self._division.by_session()
         self._scheduler = Scheduler(
             alone, work.retries, work.owed, sessions=sessions, eager=flags.stops_early
         )
