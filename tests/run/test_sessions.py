@@ -35,7 +35,7 @@ def test_files_that_need_other_gpus_or_the_whole_machine_get_their_own_session(t
     wide, exclusive = {"gpus": 2}, {"exclusive": True}
     executor = FakeExecutor(script)
     items = shared(script, a=wide, b=wide, c=exclusive, d=exclusive)
-    assert run_job(tmp_path, executor, items=items, leased=2, workers=2).report.verdict == "success"
+    assert run_job(tmp_path, executor, items=items, leased=2, workers=2).report.verdict == "passed"
     sessions = ["".join(part.file[0] for part in task.parts) for task in executor.tasks]
     assert sessions == ["cd", "ab", "ef", "ef"]
     assert executor.beside[1] == executor.beside[2] == []
@@ -79,7 +79,7 @@ def test_a_long_file_is_divided_only_where_the_user_asked(tmp_path, settings, ex
     executor = FakeExecutor({"long.py": {f"t{n}": PASS for n in range(20)}}, seconds_a_test=1)
     result = run_job(tmp_path, executor, items=[Item(file="long.py", exclusive=exclusive)], **settings)
     assert len({record["process"] for record in result.records("result")}) == processes
-    assert (result.report.verdict, executor.tries.total(), len(executor.tries)) == ("success", 20, 20)
+    assert (result.report.verdict, executor.tries.total(), len(executor.tries)) == ("passed", 20, 20)
     assert len(result.records("piece-end")) == 1
     assert not list(tmp_path.rglob("*.claims"))
 
@@ -108,7 +108,7 @@ def test_no_test_is_lost_or_run_twice(tmp_path, seed):
         f"f{file}.py": {f"t{file}_{n}": chance.choice(actions) for n in range(chance.choice([0, 1, 3, 15]))}
         for file in range(chance.randint(1, 5))
     }
-    items = [Item(file=file, isolation=chance.choice(["none", "none", "fork"])) for file in script]
+    items = [Item(file=file, timeout=5, isolation=chance.choice(["none", "none", "fork"])) for file in script]
     executor = FakeExecutor(script, seconds_a_test=1)
     settings = {"workers": chance.randint(1, 4), "split": chance.random() < 0.7, "retries": 0}
     result = run_job(tmp_path, executor, items=items, **settings)
@@ -133,7 +133,7 @@ def test_the_first_claim_wins_until_it_is_released(tmp_path):
 @pytest.mark.parametrize(
     ("tests", "others", "suite", "saving"),
     [
-        ([10] * 10, [5], {}, "48 s"),
+        ([10] * 10, [5], {}, "47.5s"),
         ([100], [5], {}, None),
         ([10] * 10, [99], {}, None),
         ([0.2] * 10, [], {}, None),

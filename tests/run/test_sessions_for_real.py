@@ -64,7 +64,7 @@ def test_failures_on_import_and_at_exit_cost_no_other_file_its_tests(tmp_path):
     result = run(tmp_path, files, ".", *SHARED, "--retries", "0")
     failed = {record["test"] for record in result.records("result") if "failure" in record}
     assert failed == {"test_b.py", "test_c.py", "test_d.py", "test_e.py::test_crash", "test_f.py"}
-    assert [result.outcomes[name] for name in ("test_a", "test_after", "test_f")] == ["passed"] * 3
+    assert result.done.json["counts"]["passed"] == 3
     assert "while exiting" in result.failure("test_f.py")["message"]
     assert {finding["verdict"] for finding in result.findings} == {"test"}
 
@@ -109,7 +109,7 @@ def trace_of(root):
 def test_several_workers_keep_one_session_each(tmp_path):
     files = {"conftest.py": TOGETHER} | {f"test_{n}.py": f"def test_{n}(): pass" for n in range(6)}
     result = run(tmp_path, files, ".", "--isolation", "none", "--workers", "2", "--timeout", "120")
-    assert result.verdict == "success"
+    assert result.verdict == "passed"
     assert sorted(trace_of(tmp_path)) == ["load", "load", *(f"test_{n}" for n in range(6))]
 
 

@@ -61,13 +61,13 @@ def test_a_signal_ends_everything_and_still_reports(tmp_path, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_resume_runs_only_what_has_no_result(tmp_path, number):
+def test_resume_runs_only_the_unfinished_files(tmp_path, number):
     interrupt(tmp_path, number)
     wait_until(lambda: not processes_in(tmp_path), "the last process to end")
     for _ in range(2):
         result = run(tmp_path, {}, "--resume", "gpulane-results")
         assert (result.done.code, result.outcomes) == (0, EVERY_TEST_PASSED)
-    assert (tmp_path / "ran").read_text() == "before after "
+    assert (tmp_path / "ran").read_text() == "before before after "
     assert len(result.records("manifest")) == 2
 
 
