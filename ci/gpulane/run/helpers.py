@@ -4,6 +4,7 @@ A helper is one more process for the same parts. The processes then divide the w
 """
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Container, Iterator, Sequence
@@ -52,7 +53,7 @@ class Helpers:
         """`splittable` holds the files whose tests may be divided. So many `sessions` may run at once."""
         self._folder, self.splittable, self._sessions = folder, splittable, sessions
         self._groups: list[_Group] = []
-        self._looked = -LOOK_SECONDS
+        self._looked = -math.inf  # when no helper was last found due
 
     def join(self, assignment: Assignment, number: int) -> str:
         """Notes that a process starts. Returns the file of its claims, or "" if it will have no company."""
@@ -63,7 +64,7 @@ class Helpers:
         if (group := self._group_of(assignment)) is None:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._groups.append(group := _Group(parts, Claims(str(self._folder / f"{number:04}.claims"))))
-        group.members[assignment] = _Member(number, time.monotonic())
+        group.members[assignment], self._looked = _Member(number, time.monotonic()), -math.inf
         for member in group.members:
             member.had_company |= len(group.members) > 1
         return group.claims.path
@@ -124,7 +125,7 @@ class Helpers:
         group.claims.refresh()
         starting = sum(member.startup is None for member in members)
         if is_session and sum(1 for _ in _unclaimed_parts(group)) > starting:
-            return float("inf")
+            return math.inf
         gains = [0.0]
         for member in members:
             part, is_known = member.part, now - member.part_began >= LEAST_WATCHED_SECONDS
