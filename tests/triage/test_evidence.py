@@ -171,6 +171,15 @@ LOGS = {
         "infra/network",
     ),
     "the compiler's cache": ("FAILED: a.o\nsccache: error: Server startup failed\n", "infra/network"),
+    "a client that names no server": (failed("httpx.ReadTimeout: timed out"), "test/exception"),
+    "a client of a hub": (
+        failed("httpx.ReadTimeout: timed out", output="GET https://hub.example/m"),
+        "infra/network",
+    ),
+    "a Dockerfile's silent command": (
+        'the wheel is too large\n#9 ERROR: process "sh check" did not complete successfully: exit code: 1\n',
+        "build/configure",
+    ),
     "a type checker": ("a.py:9: error: Name 'n' is not defined  [name-defined]\n", "build/lint"),
     "a formatter's bare difference": (step("clang-format -n a.cc") + "a.cc differs\n" + EXIT, "build/lint"),
     "a lint step's compiler": (step("npm run lint") + "a.ts(1,2): error TS2304: no n\n" + EXIT, "build/lint"),

@@ -26,6 +26,7 @@ ADJUSTMENTS = (
     Adjustment("failed-assertion", "line", by_line.failed_assertion),
     Adjustment("compilers-own-check", "line", by_line.compilers_own_check),
     Adjustment("during-download", "line", by_line.during_download),
+    Adjustment("peer-not-named", "line", by_line.peer_not_named),
     Adjustment("raised-by-test", "line", by_line.raised_by_test),
     Adjustment("hidden-by-ray", "line", by_line.hidden_by_ray),
     Adjustment("only-a-warning", "line", by_line.only_a_warning),

@@ -34,6 +34,10 @@ _DOWNLOAD_FRAMES = (
     r"|(?s:/(?:urllib3?|http)/.*/ssl\.py)"
 )
 _DOWNLOAD = r"[Dd]ownloading[^\n]{0,30}https?://[^\n]*\n[^\n]*Traceback$"
+_ANY_PEER = (
+    r"^(?:httpx|httpcore|openai)\.\w*(?:Read|Protocol|RateLimit)|ClientPayloadError|ChunkedEncodingError"
+)
+_REMOTE_PEER = r"https://|port=443"
 _LOCAL = r"localhost|127\.0\.0\.1|mock\.py"
 _IN_RAY = r"\bray::\w|ray\.exceptions\."
 _KERNEL_LOG = r"NVRM: |amdgpu \w+:|kernel: |^\[ *\d+\.\d+\] "
@@ -89,6 +93,21 @@ def during_download(match: Match, facts: Facts) -> Classification | None:
     if remote and not contains(_LOCAL, traceback + cursor.line.body.encode()):
         return as_rule(match.rule if dropped else tagged("download-traceback"), "cause")
     return None
+
+
+def peer_not_named(match: Match, facts: Facts) -> Classification | None:
+    """A client's error names no server, and nothing near it shows a remote one. Tests start servers too."""
+    if not (
+        match.is_outage and match.raised and contains(_ANY_PEER, match.raised.text.encode(errors="replace"))
+    ):
+        return None
+    around = match.line.body.encode(errors="replace")
+    if cursor := facts.cursor:
+        around += (
+            traceback_above(cursor) + cursor.text_after(20_000).partition(b"\n____")[0].partition(b" ____")[0]
+        )
+    remote = contains(_DOWNLOAD_FRAMES, around) or contains(_REMOTE_PEER, around)
+    return None if remote else as_rule(tagged("no-peer"), "symptom")
 
 
 def raised_by_test(match: Match, facts: Facts) -> Classification | None:

@@ -27,6 +27,7 @@ _NEW_WORK = (
     r"|\.\.\. ok$"
 )
 _PLACE_IN_SOURCE = r"^\S+\.\w+:\d+:"
+_DOCKERFILE_FAILED = r'process ".*" did not complete successfully'
 _CLEAN_UP = r"upload|archiv(?:e|ing) artifact|clean|delete|remove|sav(?:e|ing) (?:the )?cache"
 _COMPILING = r"\[[ \d/%]+\] (?:Building|Linking) |-- Configuring done"
 _CUT_SHORT = r"terminat|killed|exit (?:code|status)\W*[1-9]|interrupt|\bleak"
@@ -145,8 +146,9 @@ def _classify_by_words(lines: Sequence[Line], output: bytes, activity: Activity 
         return nearby
     if errors and activity and not says(_SHELL_ERROR, errors[-1].body):
         return _signal(tagged("by-activity"), errors[-1], activity)
-    if activity == "linting" and said and not errors:
-        return _signal(tagged("by-activity"), said[-1], activity)  # linters seldom say "error"
+    # Linters seldom say "error". Nor need a Dockerfile's command, whose failure is the build's.
+    if said and not errors and (activity == "linting" or contains(_DOCKERFILE_FAILED, output)):
+        return _signal(tagged("by-activity"), said[-1], "linting" if activity == "linting" else "installing")
     return None
 
 

@@ -18,7 +18,10 @@ _COMPILE_ERROR = r"Compil\w*(?:Error|Exception)|Error building extension"
 _PROCESS_CHECK = (
     r"(?:return_?code|exit_?code|\bret|\brc) == 0|failed to (?:start|launch)|did not (?:start|become ready)"
 )
-_NO_SUCH_GPU = r"invalid device ordinal|ErrorInvalidDevice\b"
+_NO_SUCH_GPU = (
+    r"invalid device ordinal|ErrorInvalidDevice\b|_STATUS_NOT_INITIALIZED|\bno (?:gpu |hip )?device\b"
+    r"|cannot determine \w+ architecture"
+)
 _NO_OUTPUT = r"^FileNotFoundError"
 _WRONG_CALL = r"invalid|not.supported|bad.param|no kernel image|out of memory|alloc|not permitted"
 _GPU_CALL = r"(?:cuda|hip|[nr]ccl|cublas|cudnn|rocblas|miopen)\w*[ _]?(?:error|failure|status)"

@@ -38,6 +38,7 @@ _FAULT_IN_NAME = {
     ),
     "container-runtime": rf"{_WITHOUT}(?:docker|daemon)|(?:docker|daemon) (?:down|unavailable)",
     "workspace": r"read ?only|permissions?|locked|lock file|corrupt\w*|dirty|stale",
+    "gpu-hardware": r"s?xids?|ecc|ras|inject\w*",
     "scheduler": r"preempt\w*|evict\w*|quota|unschedulable",
     "agent-lost": r"preempt\w*|evict\w*|offline|disconnect\w*",
 }
