@@ -2,30 +2,30 @@
 
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpulane.builds.cache_folder import compiler_folder, open_with_cache
 from gpulane.engines.detect import is_untrusted
 from gpulane.engines.trust import withheld_variables
 from gpulane.executors.base import ExecutorRequest
 from gpulane.executors.opening import open_executor, recorded_image
 from gpulane.gpus.visibility import visibility
-from gpulane.images.attempt import CommandFailedError
+from gpulane.images.attempt import CommandFailedError, note
 from gpulane.images.blame import blame_offline
 from gpulane.images.log import BuildLog
 from gpulane.model.findings import Evidence, Finding, FindingError
-from gpulane.model.images import Build, Image, Mount
+from gpulane.model.images import Build, Image
 from gpulane.model.plan import Plan
 from gpulane.model.project import Target
 from gpulane.model.root_causes import make_finding
 from gpulane.results.attempts import AttemptWriter
 from gpulane.triage.failures import explain_failure
-from gpulane.util.cache import cache_folder
 from gpulane.util.processes import strict_shell
 from gpulane.util.secrets import learn_secrets
 
-_CACHE_IN_CONTAINER = "/var/cache/gpulane"
 _SPECIFIC_INSTRUCTION = re.compile(
     r"Instruction '(?:(?:wgmma|setmaxnreg)[^']*' not supported on \.target '(?P<hopper>sm_90)"
     r"|(?:tcgen05|setmaxnreg)[^']*' not supported on \.target '(?P<blackwell>sm_1[01][0-9]))'"
@@ -44,9 +44,6 @@ fi
 
 def run_build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> None:
     """Runs the build's commands. Raises CommandFailedError or FindingError if they fail."""
-    folder = cache_folder() / "compiler" / build.name
-    folder.mkdir(parents=True, exist_ok=True)
-    cache = Mount(source=str(folder), target=_CACHE_IN_CONTAINER, read_only=is_untrusted())
     target, image = plan.targets[build.targets[0]], plan.images[build.image] if build.image else None
     request = ExecutorRequest(
         purpose=f"build-{build.name}",
@@ -54,13 +51,16 @@ def run_build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> No
         image=recorded_image(image, plan.id, writer.out) if image else None,
         python=target.python if image is None or target.name in image.targets else None,
         python_first=True,
-        mounts=[cache],
         installs=True,
         withheld=withheld_variables(plan.images.values()),
         oom_verdict="build",
     )
-    with open_executor(request) as executor:
-        own = {**_cache_variables(executor.path_of(cache), root), **executor.env}
+    tell, read_only = partial(note, writer), is_untrusted()
+    with (
+        compiler_folder(f"compiler/{build.name}", tell, writes=not read_only) as folder,
+        open_with_cache(open_executor, request, folder, tell, read_only=read_only) as (executor, cache),
+    ):
+        own = {**(_cache_variables(cache, root) if cache else {}), **executor.env}
         env = {**own, **visibility([], [], in_container=bool(image)), **build.spec.env}
         learn_secrets(own | build.spec.env)
         log = BuildLog(writer)

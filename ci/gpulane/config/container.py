@@ -8,22 +8,14 @@ from pydantic import AfterValidator, BeforeValidator, WithJsonSchema, model_vali
 
 from gpulane.config.tables import OneOrMore, Strings, Table, Text, VariableName
 from gpulane.model.images import ContainerOptions, Mount
+from gpulane.util.sizes import SIZE, to_bytes
 
-_SIZE = r"^([0-9]+(?:\.[0-9]+)?) ?([kmgtKMGT])(?:i?[bB])?$"
 _CI_TOKEN = r"GITHUB_TOKEN|GH_TOKEN|GH_ENTERPRISE_TOKEN|ACTIONS_\w*TOKEN|JENKINS_\w*(TOKEN|SECRET|PASSWORD)"
 
 UlimitName = Literal[
     "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue", "nice",
     "nofile", "nproc", "rss", "rtprio", "rttime", "sigpending", "stack",
 ]  # fmt: skip
-
-
-def _bytes(value: object) -> int:
-    match = re.fullmatch(_SIZE, value) if isinstance(value, str) else None
-    size = int(float(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1)) if match else 0
-    if not 0 < size < 1 << 63:
-        raise ValueError('must be a size above zero with its unit, such as "512m" or "16g"')
-    return size
 
 
 def _limits(value: object) -> tuple[int, int]:
@@ -66,7 +58,7 @@ def _no_ci_token(name: str) -> str:
     return name
 
 
-Size = Annotated[int, BeforeValidator(_bytes), WithJsonSchema({"type": "string", "pattern": _SIZE})]
+Size = Annotated[int, BeforeValidator(to_bytes), WithJsonSchema({"type": "string", "pattern": SIZE})]
 Limits = Annotated[tuple[int, int], BeforeValidator(_limits), WithJsonSchema({"type": ["integer", "string"]})]
 PassedVariable = Annotated[VariableName, AfterValidator(_no_ci_token)]
 

@@ -71,6 +71,10 @@ def default_branch(folder: Path) -> str | None:
     return current_branch(folder)
 
 
+def origin_url(folder: Path) -> str | None:
+    return (_git(folder, "config", "remote.origin.url") or "").strip() or None
+
+
 def is_ignored(folder: Path, path: str) -> bool:
     return bool(_git(folder, "check-ignore", "--", path))
 

@@ -7,18 +7,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from gpulane.history.store.names import SUFFIX
 from gpulane.util import limits
+from gpulane.util.buckets import Remote, local_folder, reason_of
 from gpulane.util.cache import cache_folder
 from gpulane.util.errors import InputError
 from gpulane.util.files import replacing, write_bytes
-
-# These show an object only once it is whole, and have no cheap rename.
-_OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "oci"})
 
 
 class HistoryStoreError(Exception):
@@ -39,9 +36,8 @@ class HistoryStore(HistorySource, Protocol):
 def open_store(location: str) -> HistoryStore:
     if not location.strip():
         raise InputError("--history is empty; name a folder or a URL")
-    if "://" in location and not location.startswith("file://"):
-        return Bucket(location)
-    return Folder(Path(os.path.expanduser(location.removeprefix("file://"))))
+    folder = local_folder(location)
+    return Folder(folder) if folder else Bucket(location)
 
 
 def copies_folder(location: str) -> Path:
@@ -85,18 +81,12 @@ class Bucket:
     """A store at any fsspec URL. Records never change, so a copy that was fetched once stays good."""
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._remote = Remote(url)
         self._cache = copies_folder(url)
 
     def files(self) -> list[str]:
         with _store_errors():
-            system, root = self._connection
-            system.invalidate_cache()
-            try:
-                paths = system.ls(root, detail=False)
-            except FileNotFoundError:
-                paths = []
-            files = {path.rstrip("/").rpartition("/")[2] for path in paths}
+            files = self._remote.sizes()
             for copy in self._cache.glob(f"*{SUFFIX}"):
                 if copy.name not in files:
                     self.forget(copy.name)
@@ -106,9 +96,9 @@ class Bucket:
         copy = self._cache / file
         with _store_errors():
             if not copy.exists():
-                system, root = self._connection
                 # One byte over is enough for the reader to refuse it.
-                write_bytes(copy, system.cat_file(f"{root}/{file}", start=0, end=limits.HISTORY_RECORD + 1))
+                end = limits.HISTORY_RECORD + 1
+                write_bytes(copy, self._remote.system.cat_file(self._remote.path(file), start=0, end=end))
         return copy
 
     def forget(self, file: str) -> None:
@@ -116,31 +106,14 @@ class Bucket:
             (self._cache / file).unlink()
 
     def put(self, file: str, data: bytes) -> None:
-        with _store_errors():
-            system, root = self._connection
-            if self._url.partition("://")[0] in _OBJECT_STORES:
-                system.pipe_file(f"{root}/{file}", data)
-            else:
-                partial = f"{root}/.{file}.{os.urandom(4).hex()}.partial"
-                system.makedirs(root, exist_ok=True)
-                system.pipe_file(partial, data)
-                system.mv(partial, f"{root}/{file}")
+        with _store_errors(), self._remote.adding(file) as path:
+            self._remote.system.pipe_file(path, data)
         self.forget(file)
 
     def remove(self, file: str) -> None:
-        with _store_errors(), contextlib.suppress(FileNotFoundError):
-            system, root = self._connection
-            system.rm_file(f"{root}/{file}")
+        with _store_errors():
+            self._remote.remove(file)
         self.forget(file)
-
-    @cached_property
-    def _connection(self) -> tuple[Any, str]:
-        try:
-            from fsspec.core import url_to_fs
-        except ImportError:
-            raise HistoryStoreError("a URL needs fsspec: pip install it beside gpulane") from None
-        system, root = url_to_fs(self._url)
-        return system, root.rstrip("/")
 
 
 @contextlib.contextmanager
@@ -149,5 +122,4 @@ def _store_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        reason = str(getattr(error, "strerror", None) or error)
-        raise HistoryStoreError(reason or type(error).__name__) from None
+        raise HistoryStoreError(reason_of(error)) from None
