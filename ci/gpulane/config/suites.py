@@ -116,7 +116,7 @@ class SuiteTable(Table):
     shard_duration: Duration | None = None
     """How long a shard should take; the number of shards follows from the timings."""
     split: bool | None = None
-    """Whether a file may be cut into pieces. Default: true."""
+    """Whether a file may be cut into pieces. Default: only with `shards` or `workers`."""
     startup: Duration | None = None
     """What starting one piece costs. Default: 1 s forked, 5 s fresh."""
     workers: PositiveCount | None = None

@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from gpulane.run.protocol import Event, Finished, Started
@@ -124,15 +125,23 @@ class Helpers:
             return 0.0
         group.claims.refresh()
         starting = sum(member.startup is None for member in members)
-        if is_session and sum(1 for _ in _unclaimed_parts(group)) > starting:
+        if is_session and any(islice(_unclaimed_parts(group), starting, None)):
             return math.inf
         gains = [0.0]
         for member in members:
             part, is_known = member.part, now - member.part_began >= LEAST_WATCHED_SECONDS
             if part and is_known and part.item.file in self.splittable:
-                free = sum(map(group.claims.is_free, part.remaining)) - starting
+                free = _unclaimed_tests(group, part) - starting
                 gains.append(free * member.pace(now) / len(members) - (member.startup or 0.0))
         return max(gains)
+
+
+def _unclaimed_tests(group: _Group, part: FilePart) -> int:
+    """Counts a part's free tests quickly. They are claimed in order, so the last says if any is left."""
+    tests = part.collection.tests if part.collection else ()
+    last = next((test for test in reversed(tests) if test not in part.done), None)
+    running = sum(member.part is part for member in group.members.values())
+    return len(tests) - len(part.done) - running if last and group.claims.is_free(last) else 0
 
 
 def _unclaimed_parts(group: _Group) -> Iterator[FilePart]:
