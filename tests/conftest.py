@@ -31,6 +31,7 @@ def _private_environment(tmp_path_factory):
         patch.setenv("DOCKER_CONFIG", str(home / "docker"))
         patch.setenv("GPULANE_LOCK_DIR", str(home / "locks"))
         patch.setenv("GPULANE_SYSROOT", str(tmp_path_factory.mktemp("no-devices")))
+        patch.setenv("GPULANE_MAX_WORKERS", "1")  # whatever cores this machine has; see support.sharing
         patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # in the projects under test, which start faster
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         yield

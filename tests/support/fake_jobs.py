@@ -62,6 +62,7 @@ def _machine(executor, leased, faulty):
         "gpulane.run.job.open_executor": lambda *args: contextlib.nullcontext(executor),
         "gpulane.run.job.lease": lambda *args, **options: contextlib.nullcontext(gpus),
         "gpulane.run.job.usable_gpus": lambda arch: [],  # the host has none to spare
+        "gpulane.gpus.sampling.read": lambda gpus: {},
         "gpulane.run.devices.find_fault": lambda gpu: fault if gpu.index in faulty else None,
         "gpulane.run.devices.set_aside": lambda gpu, reason: None,
     }

@@ -1,11 +1,30 @@
 """Stands in for nvidia-smi. `support.gpus` installs it, and keeps its state in a JSON file."""
 
+import contextlib
+import glob
 import json
 import os
 import sys
 import time
 
-UNITS = {"memory.total": " [MiB]"}
+UNITS = {"memory.total": " [MiB]", "memory.used": " [MiB]", "utilization.gpu": " [%]"}
+
+
+def holders(gpu, state):
+    """The MiB that each live process holds of the modelled memory; see modelled_gpu.py."""
+    held = {}
+    for path in glob.glob(f"{state['ledger']}/{gpu['index']}/*"):
+        with contextlib.suppress(OSError, ValueError), open(path) as file:
+            os.kill(pid := int(os.path.basename(path)), 0)
+            held[pid] = int(file.read())
+    return held
+
+
+def compute_apps(gpus, state):
+    print("gpu_uuid, pid, used_gpu_memory [MiB]")
+    for gpu in gpus if state["lists_processes"] else ():
+        for pid, size in holders(gpu, state).items():
+            print(f"{gpu['uuid']}, {pid}, {size} MiB")
 
 
 def query(gpus, fields, state):
@@ -19,6 +38,9 @@ def query(gpus, fields, state):
             "compute_cap": gpu["target"],
             "driver_version": state["driver"],
             "memory.total": f"{gpu['memory']} MiB",
+            "memory.used": f"{gpu['used'] + sum(holders(gpu, state).values())} MiB",
+            "utilization.gpu": "50 %" if holders(gpu, state) else "0 %",
+            "compute_mode": gpu.get("compute_mode", "Default"),
         }
         print(", ".join(str(values[field]) for field in fields))
 
@@ -79,6 +101,8 @@ def main(state_file, args):
         listing(gpus)
     elif lost and old_driver:
         return 255
+    elif args[0].startswith("--query-compute-apps"):
+        compute_apps(gpus, state)
     elif "-x" in args:
         report(gpus)
     else:

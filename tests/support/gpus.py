@@ -117,6 +117,7 @@ class NvidiaHost(Host):
             for index, uuid in enumerate(self.ids)
         ]
         self.state = {"driver": driver, "hang": False, "error": None, "gpus": gpus}
+        self.state |= {"ledger": str(root / "ledger"), "lists_processes": True}
         self.state_file = self._save()
         command = [sys.executable, "-I", "-S", str(HERE / "fake_smi.py"), str(self.state_file)]
         self.tool("nvidia-smi", f'exec {shlex.join(command)} "$@"')
@@ -147,6 +148,11 @@ class NvidiaHost(Host):
 
     def hang(self):
         self.state["hang"] = True
+        self._save()
+
+    def hide_processes(self):
+        """As in a container, where nvidia-smi lists none."""
+        self.state["lists_processes"] = False
         self._save()
 
     def break_driver(self, message="Failed to initialize NVML: Driver/library version mismatch"):

@@ -66,3 +66,56 @@ def test_each_fault_costs_one_test_even_when_it_surfaces_late(tmp_path):
     assert failed == ["test_asserts", "test_asserts_after_returning", "test_writes_out_of_bounds"]
     assert (len(result.outcomes), result.verdict) == (8, "test")
     assert "illegal memory access" in result.failure("test_writes_out_of_bounds")["message"]
+
+
+def shared(tmp_path):
+    return {"GPULANE_MAX_WORKERS": "", "GPULANE_CACHE_DIR": str(tmp_path / "cache")}
+
+
+def test_files_share_the_gpu_and_their_memory_is_measured(tmp_path):
+    source = """
+        import pathlib, time, torch
+        def test_{0}():
+            held = torch.ones({1} << 28, dtype=torch.uint8, device="cuda")
+            pathlib.Path("{0}.here").touch()
+            while len(list(pathlib.Path().glob("*.here"))) < 4:
+                time.sleep(0.05)
+            end = time.monotonic() + 6
+            while time.monotonic() < end:
+                held.add_(1).max().item()
+    """
+    sizes = {"a": 1, "b": 1, "c": 2, "d": 8}
+    files = {f"test_{name}.py": source.format(name, size) for name, size in sizes.items()}
+    result = run(tmp_path, files, ".", "--timeout", "120", env=shared(tmp_path))
+    assert (result.verdict, result.notes) == ("passed", "")
+    used = {use["file"][5]: use["footprint"]["gpu_memory"] for use in result.records("file-use")}
+    assert all(size << 28 <= used[name] <= (size << 28) + (3 << 30) for name, size in sizes.items()), used
+    usage = result.done.json["usage"]
+    assert usage["gpu_peak_memory"] >= sum(sizes.values()) << 28
+    assert usage["gpu_utilisation"] > 0
+
+
+def test_files_that_each_take_most_of_the_gpu_all_pass(tmp_path):
+    source = """
+        import pathlib, time, torch
+        def test_{0}():
+            try:
+                size = int(torch.cuda.mem_get_info()[1] * 0.6)
+                held = torch.empty(size, dtype=torch.uint8, device="cuda")
+            finally:
+                pathlib.Path("{0}.tried").touch()
+            while len(list(pathlib.Path().glob("*.tried"))) < 2:
+                time.sleep(0.05)
+    """
+    files = {f"test_{name}.py": source.format(name) for name in "ab"}
+    for clashes in (True, False):
+        result = run(tmp_path, files, ".", "--retries", "0", "--timeout", "120", env=shared(tmp_path))
+        assert (result.outcomes, result.findings) == ({"test_a": "passed", "test_b": "passed"}, [])
+        assert ("ran again alone" in result.notes) == clashes
+
+
+def test_a_child_s_gpu_memory_counts_for_its_file(tmp_path):
+    child = "import time, torch; x = torch.ones(2 << 30, dtype=torch.uint8, device='cuda'); time.sleep(12)"
+    source = f"import subprocess, sys\ndef test_it(): subprocess.check_call([sys.executable, '-c', {child!r}])"
+    result = run(tmp_path, {"test_it.py": source}, ".", env=shared(tmp_path))
+    assert result.records("file-use")[0]["footprint"]["gpu_memory"] >= 2 << 30

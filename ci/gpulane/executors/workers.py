@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from gpulane.util.processes import Variables, start_process, wait_for
 PR_SET_CHILD_SUBREAPER = 36
 EXIT_SECONDS = 1.0
 ERRORS_TAIL = 16 << 10
+
+_of_all_jobs: "weakref.WeakSet[WorkerProcess]" = weakref.WeakSet()  # no job may take another's for orphans
 
 
 class WorkerProcess:
@@ -67,6 +70,7 @@ class Workers:
 
     def start(self, argv: Sequence[str], env: Variables, root: Path) -> WorkerProcess:
         self._workers.append(WorkerProcess(argv, env, root))
+        _of_all_jobs.add(self._workers[-1])
         return self._workers[-1]
 
     def kill_orphans(self) -> None:
@@ -78,7 +82,7 @@ class Workers:
             psutil.wait_procs(orphans, timeout=0.05)
 
     def _orphans(self) -> Iterator[psutil.Process]:
-        working = {worker.process.pid for worker in self._workers if worker.process.poll() is None}
+        working = {worker.process.pid for worker in _of_all_jobs if worker.process.poll() is None}
         for child in psutil.Process().children():
             if child.pid not in working and child not in self._not_ours:
                 yield child

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -33,6 +34,15 @@ def read_topology() -> tuple[list[Gpu], list[str]]:
         if not denied:
             gpus.append(_gpu(node, properties, index=len(gpus), render_node=render_node))
     return _without_shared_uuids(gpus), list(dict.fromkeys(closed))
+
+
+def memory_by_process(render_minor: int) -> list[Path]:
+    """The files that say how much of a GPU's memory each process holds. Each is in a folder named by pid."""
+    for node in system_path(f"{KFD}/topology/nodes").glob("*"):
+        if _properties(node / "properties").get("drm_render_minor") == render_minor:
+            with suppress(OSError):  # a process ended meanwhile
+                return list(system_path(f"{KFD}/proc").glob(f"[0-9]*/vram_{read_optional(node / 'gpu_id')}"))
+    return []
 
 
 def target_name(version: int) -> str:

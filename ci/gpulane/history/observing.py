@@ -10,12 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from gpulane.history.metrics import history_metrics
-from gpulane.model.attempts import Attempt, Environment, Result, Span
+from gpulane.model.attempts import Attempt, Environment, FileUse, Result, Span
 from gpulane.model.findings import Finding
 from gpulane.model.history import Group, MachineTime, Metric, ResultRow, Status
 from gpulane.model.plan import Job
 from gpulane.model.report import FINDING_CLASS, Case, finding_kind
 from gpulane.model.rules import Rule
+from gpulane.model.usage import Footprint
 from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
 from gpulane.report.faults import attempt_findings
 from gpulane.results.plan_secrets import args_without_secrets
@@ -35,6 +36,7 @@ class Observed:
     cases: list[Case] = field(default_factory=list)
     rows: dict[str, ResultRow] = field(default_factory=dict)
     job_results: list[JobResults] = field(default_factory=list)
+    footprints: dict[str, Footprint] = field(default_factory=dict)  # by file
     complete: bool = True
     cut_short: set[str] = field(default_factory=set)  # jobs whose command may have stopped at a failure
     selection: str | None = ""  # as `SuiteSummary.selection`
@@ -119,7 +121,9 @@ class Observer(ReportHook):
             if attempt.manifest.image:
                 values["image"].add(attempt.manifest.image)
             for record in attempt.records:
-                if isinstance(record, Environment):
+                if isinstance(record, FileUse):
+                    self.groups[job.target, job.suite].footprints[record.file] = record.footprint
+                elif isinstance(record, Environment):
                     found = {**record.packages, "python": record.python, "driver": record.driver}
                     for name, value in found.items():
                         if value:

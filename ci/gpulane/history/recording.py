@@ -157,4 +157,4 @@ def _details(observed: Observed) -> SuiteDetails:
         for table in tables
         for file, timing in table.files.items()
     }
-    return SuiteDetails(environment=observed.environment, files=files)
+    return SuiteDetails(environment=observed.environment, files=files, footprints=observed.footprints)

@@ -6,6 +6,7 @@ from gpulane.model.findings import Finding
 from gpulane.model.machine import MachineState
 from gpulane.model.measures import CompileEvent, Measurement
 from gpulane.model.project import Isolation
+from gpulane.model.usage import Footprint
 from gpulane.util.data import SCHEMA_VERSION, Data
 
 Outcome = Literal["passed", "failed", "error", "skipped"]
@@ -171,6 +172,22 @@ class Span(Record, frozen=True, kw_only=True, omit_defaults=True, tag="span"):
     worker: int  # from 1
     gpus: tuple[str, ...] = ()
     ending: SpanStatus = "passed"
+    startup: float = 0.0  # those of its seconds that came before its first test
+
+
+class FileUse(Record, frozen=True, kw_only=True, tag="file-use"):
+    """What a file used of the machine."""
+
+    file: str
+    footprint: Footprint
+
+
+class GpuUse(Record, frozen=True, kw_only=True, tag="gpu-use"):
+    """The samples of the GPUs that a job leased, or else could see. None: the driver does not say."""
+
+    gpus: int
+    utilisation: float | None  # the mean, from 0 to 1
+    peak_memory: int | None  # bytes, on the fullest
 
 
 class Fault(Record, frozen=True, kw_only=True, omit_defaults=True, tag="fault"):
@@ -205,6 +222,8 @@ BodyRecord = (
     | PieceEnd
     | ReplayEnd
     | Span
+    | FileUse
+    | GpuUse
     | Fault
     | Note
     | CoverageGaps

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, Protocol
 
 from gpulane.model.timings import Timing
+from gpulane.model.usage import Footprint
 from gpulane.util.data import SCHEMA_VERSION, Data
 
 NEW = "new"
@@ -134,6 +135,7 @@ ABSENT = ResultRow("absent")
 class SuiteDetails(Data, frozen=True, kw_only=True):
     environment: dict[str, str] = {}  # "image", "python", "driver" and each package
     files: dict[str, Timing] = {}
+    footprints: dict[str, Footprint] = {}
 
 
 class Metric(Data, frozen=True, kw_only=True, omit_defaults=True):

@@ -45,6 +45,22 @@ def duration(seconds: float) -> str:
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {int(seconds) % 60:02}s"
 
 
+def usage(report: Report) -> str:
+    """Words what the jobs took. Empty for a report of no job."""
+    if (used := report.usage) is None:
+        return ""
+    gpus = [
+        f"{used.gpu_minutes:,.1f} GPU-minutes" if used.gpu_minutes else "",
+        "" if used.gpu_utilisation is None else f"{used.gpu_utilisation:.0%} utilisation",
+        "" if used.gpu_peak_memory is None else f"peak memory {used.gpu_peak_memory / (1 << 30):.1f} GiB",
+    ]
+    times = (
+        f"Start-up {duration(used.startup_seconds)}, tests {duration(used.test_seconds)}, "
+        f"retries {duration(used.retry_seconds)}, waiting {duration(used.waiting_seconds)}."
+    )
+    return f"{', '.join(filter(None, gpus))}. {times}" if any(gpus) else times
+
+
 def title(finding: Finding) -> str:
     remarks = list(finding.labels)
     if not finding.blocking:

@@ -4,6 +4,7 @@ from msgspec import UNSET, UnsetType
 
 from gpulane.model.images import Build, Image
 from gpulane.model.project import Isolation, Suite, Target
+from gpulane.model.usage import Footprint
 from gpulane.util.data import SCHEMA_VERSION, Data
 
 # Rule 1: sort a file's node ids, and deal them to its pieces in turn.
@@ -44,6 +45,7 @@ class Job(Data, frozen=True, kw_only=True):
     base_metrics: dict[str, tuple[float, ...]] = {}
     # The tests that history knows to be flaky. Left out when there are none, so that plans keep their ids.
     flaky_tests: tuple[str, ...] | UnsetType = UNSET
+    footprints: dict[str, Footprint] | UnsetType = UNSET  # of its files, as far as history knows them
 
 
 class Plan(Data, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from gpulane.model.findings import Finding, Verdict
 from gpulane.model.history import Attribution
 from gpulane.model.measures import CompileEvent
 from gpulane.model.timeline import AttemptTimes
+from gpulane.model.usage import Usage
 from gpulane.util.data import Data
 
 SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "failed": 2, "error": 3}
@@ -80,6 +81,7 @@ class Report(Data, frozen=True, kw_only=True):
     counts: Counts | None = None  # None where no tests were read, as for a log
     jobs: tuple[JobSummary, ...] = ()
     commit: str | None = None
+    usage: Usage | None = None
     # Of the rest, only `history` is part of the JSON document.
     cases: tuple[Case, ...] = ()
     untested: tuple[str, ...] = ()  # the notes on skips and on files with no test, which JUnit carries too

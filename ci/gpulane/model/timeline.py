@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpulane.model.attempts import Attempt, Span, Stage
+from gpulane.model.attempts import Attempt, GpuUse, Span, Stage
 from gpulane.util.data import Data
 
 
@@ -18,6 +18,7 @@ class AttemptTimes(Data, frozen=True, kw_only=True):
     ended: float  # with no end record, the last that is known of it
     status: Literal["finished", "cancelled", "timeout", "incomplete"] = "finished"
     spans: tuple[Span, ...] = ()
+    gpu_use: GpuUse | None = None
 
 
 def attempt_times(attempt: Attempt) -> AttemptTimes:
@@ -35,4 +36,5 @@ def attempt_times(attempt: Attempt) -> AttemptTimes:
         ended=max(moments),
         status=end.status if end else "incomplete",
         spans=spans,
+        gpu_use=next((record for record in attempt.records if isinstance(record, GpuUse)), None),
     )

@@ -1,6 +1,8 @@
 """Adds to a plan what history knows: timings, recent failures, flaky tests and the base branch's metrics."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,7 +18,7 @@ from gpulane.model.measures import BENCHMARK
 from gpulane.model.plan import Job, Plan
 from gpulane.model.planning import FoundFile
 from gpulane.model.timings import TimedRun
-from gpulane.plan.history_timings import failed_lately, recorded_timings, with_urgent
+from gpulane.plan.history_timings import RECENT_RUNS, failed_lately, recorded_timings, with_urgent
 from gpulane.plan.plans import make_plan
 from gpulane.plan.selection import SuiteSelection
 from gpulane.report.formats.history import NO_RUN_YET
@@ -48,7 +50,7 @@ class PlanHistory:
         }
         flaky = list(Flakes(self._on_base, find_suspects(self._history.runs)).all())
         jobs = (_with_flaky_tests(self._with_base_metrics(plan, job), flaky) for job in plan.jobs)
-        plan = replace(plan, jobs=tuple(jobs))
+        plan = replace(plan, jobs=tuple(map(self._with_footprints, jobs)))
         return replace(with_urgent(plan, files), warnings=(*plan.warnings, *self._warnings()))
 
     def _with_base_metrics(self, plan: Plan, job: Job) -> Job:
@@ -56,6 +58,13 @@ class PlanHistory:
             return job
         past = self._base.recent_metrics(job.target, job.suite, BENCHMARK, runs=MOST_RUNS)
         return replace(job, base_metrics={series: tuple(values) for series, values in past.items()})
+
+    def _with_footprints(self, job: Job) -> Job:
+        group = (job.target, job.suite)
+        runs = (run for run in self._on_base or self._history.runs if group in run.sheets)
+        known = ChainMap(*(run.details(group).footprints for run in islice(runs, RECENT_RUNS)))
+        own = {item.file: known[item.file] for item in job.items if item.file in known}
+        return replace(job, footprints=own) if own else job
 
     def _timings(self, selection: SuiteSelection) -> dict[Group, list[TimedRun]]:
         """Takes timings from the base branch, or else from any run: times never change what runs."""

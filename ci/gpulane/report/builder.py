@@ -28,6 +28,7 @@ from gpulane.model.timeline import AttemptTimes
 from gpulane.report import problems, skips
 from gpulane.report.masking import Masker
 from gpulane.report.merged_attempts import worse
+from gpulane.report.usage import usage_of
 from gpulane.triage.explain import Explainer
 from gpulane.triage.failures import further_failures
 from gpulane.util.spelling import as_argument
@@ -174,6 +175,7 @@ class ReportBuilder:
             plans=tuple(dict.fromkeys(plan.id for plan in self.plans)),
             targets=tuple(dict.fromkeys(job.target for plan in self.plans for job in plan.jobs)),
             timeline=tuple(self.timeline),
+            usage=usage_of(self.timeline),
         )
 
     def _close_job(self, results: JobResults) -> list[Finding]:

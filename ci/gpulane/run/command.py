@@ -1,4 +1,4 @@
-"""`gpulane run`: chooses jobs, runs them one after another, and reports on them."""
+"""`gpulane run`: chooses jobs, runs them, and reports on them."""
 
 import contextlib
 import os
@@ -37,6 +37,9 @@ from gpulane.run.progress import Progress
 from gpulane.run.recording import unstored_attempt
 from gpulane.run.refusals import is_misuse
 from gpulane.run.selection import RunSelection, select_jobs, with_settings
+from gpulane.run.sharing.batches import batches
+from gpulane.run.sharing.host import Host
+from gpulane.run.sharing.limits import max_workers
 from gpulane.run.suites.runners import RUNNERS, Runners, with_flags
 from gpulane.util.errors import InputError
 
@@ -68,6 +71,7 @@ def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
     new_hooks = partial(make_hooks, planning.config, rules, history=baseline.history, base=baseline.base)
     new_hooks()  # a mistake in the quarantine file or in --history must show before any test runs
     _check_interpreters(selection)
+    max_workers()
     out = Path(os.path.abspath(request.out))
     plan, jobs = selection.plan, tuple(job.id for job in selection.jobs)
     check_arguments(selection, request.paths)
@@ -149,7 +153,7 @@ def run_jobs(
     building: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
     flags: RunFlags | None = None,
 ) -> list[Attempt]:
-    """Runs the selected jobs in turn. Returns the attempts that a full disk kept from being stored whole."""
+    """Runs the selected jobs. Returns the attempts that a full disk kept from being stored whole."""
     plan, chosen = with_settings(selection.plan, selection.settings), {job.id for job in selection.jobs}
     plan, misplaced = enter(plan, selection.jobs, out)
     chosen -= misplaced
@@ -169,15 +173,26 @@ def run_jobs(
             reserve=reserve,
             notes=selection.notes,
             runners=runners,
+            host=Host(),
         )
         runs = (JobRun(state, job, earlier.get(job.id, [])) for job in plan.jobs if job.id in chosen)
         needed = {job_run.job.id: job_run for job_run in runs if job_run.remaining.needed}
         jobs = [job_run.job for job_run in needed.values()]
-        for job in _prepare_jobs(state, jobs, building(), recheck=selection.just_planned):
+
+        def run_job(job: Job) -> None:
             if flags and job.id in flags.stops:
                 needed.pop(job.id).run(instead=flags.stops[job.id])
             else:
                 _run_on_healthy_gpus(needed.pop(job.id))
+
+        for batch in batches(plan, _prepare_jobs(state, jobs, building(), recheck=selection.just_planned)):
+            if len(batch) > 1 and flags and state.host.max_workers != 1:
+                for job in batch:
+                    needed[job.id].go_beside_others()
+                state.host.run_side_by_side([(job.id, partial(run_job, job)) for job in batch])
+            else:
+                for job in batch:
+                    run_job(job)
     return state.unstored
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.executors.base import Executor
+from gpulane.gpus.sampling import GpuSampler
 from gpulane.model.attempts import BodyRecord, Environment, Failure, Listing, Note, Result, SpanKind
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite, Target
@@ -20,11 +21,12 @@ from gpulane.model.rules import Rule
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.devices import Devices
 from gpulane.run.measuring import GpuMeter
-from gpulane.run.pool import Pool
+from gpulane.run.pool import POLL_SECONDS, Pool
 from gpulane.run.progress import Progress
 from gpulane.run.protocol import Described, Ended, Event, Listed, Options, Output, Task
 from gpulane.run.recording import Recorder
 from gpulane.run.refusals import check_accepted
+from gpulane.run.sharing.host import Host
 from gpulane.run.spans import Spans
 from gpulane.triage.explain import Explainer
 from gpulane.util.secrets import told_secrets
@@ -50,6 +52,8 @@ class JobContext:
     executor: Executor
     safe_path: bool = False  # keeps the project's root off sys.path, as `pytest` does
     devices: Devices
+    sampler: GpuSampler
+    host: Host
     recorder: Recorder
     progress: Progress
     cancellation: Cancellation
@@ -159,7 +163,8 @@ class JobContext:
         )
 
     def poll(self, pool: Pool) -> None:
-        pool.poll()
+        pool.poll(POLL_SECONDS / self.host.jobs**2)
+        self.host.take_turns()
         if self.setup_pool:
             self.setup_pool.poll(0)  # an aborting Jenkins waits until its dead worker is reaped
         self.progress.tick()

@@ -1,6 +1,7 @@
 """Makes one attempt at one job: lease, executor, preflight, set-up, tests and tear-down."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,10 @@ from gpulane.engines.detect import new_manifest
 from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest
 from gpulane.executors.opening import job_request, open_executor, prefetch
 from gpulane.gpus.leasing import lease
+from gpulane.gpus.sampling import GpuSampler
 from gpulane.gpus.survey import usable_gpus
 from gpulane.images.in_image import started_image
-from gpulane.model.attempts import Attempt, EndStatus, Fault, Note
+from gpulane.model.attempts import Attempt, EndStatus, Fault, GpuUse, Note
 from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.plan import Job, Plan
@@ -34,6 +36,7 @@ from gpulane.run.progress import Progress
 from gpulane.run.recording import Recorder, disk_full
 from gpulane.run.resuming import EarlierAttempts, ended_cleanly
 from gpulane.run.setup_commands import prepared
+from gpulane.run.sharing.host import Host
 from gpulane.run.suites.runners import Runners
 from gpulane.triage.explain import Explainer
 
@@ -53,6 +56,7 @@ class RunState:
     reserve: DiskReserve
     notes: Sequence[str]
     runners: Runners
+    host: Host
     unstored: list[Attempt] = field(default_factory=list)  # those that a full disk refused in part
 
 
@@ -112,6 +116,13 @@ class JobRun:
         if not recorder.end(status, state.reserve):
             state.unstored.append(recorder.attempt())
 
+    def go_beside_others(self) -> None:
+        """Prepares to run beside other jobs: a pull would stall them, and their progress is interleaved."""
+        self._state = dataclasses.replace(self._state, progress=Progress(beside_others=True))
+        if self._target.image:
+            with contextlib.suppress(FindingError, KeyboardInterrupt), self._state.cancellation.immediate():
+                prefetch(self._request())  # the attempt meets the same error, and records it
+
     def continuation(self) -> "JobRun":
         """Returns the attempt that runs what remains after this one."""
         attempts = [*self._earlier, self._open_recorder().attempt()]
@@ -160,8 +171,20 @@ class JobRun:
                 image=executor.image or started_image(self._target),
             )
             if self._preflight(executor, leased):
-                with state.cancellation.deferred():
-                    self._run_in(executor, leased)
+                with state.cancellation.deferred(), self._sampling(leased) as sampler:
+                    self._run_in(executor, leased, sampler)
+
+    @contextlib.contextmanager
+    def _sampling(self, leased: list[Gpu]) -> Iterator[GpuSampler]:
+        """Samples the leased GPUs, or without a target all that the tests can see."""
+        sampler = GpuSampler(leased, tuple if self._target.arch else partial(usable_gpus, None))
+        try:
+            yield sampler
+        finally:
+            sampler.close()
+            if count := len(sampler.gpus):
+                use = GpuUse(gpus=count, utilisation=sampler.utilisation, peak_memory=sampler.peak_memory)
+                self._open_recorder().append(use)
 
     def _preflight(self, executor: Executor, leased: list[Gpu]) -> bool:
         state = self._state
@@ -194,13 +217,22 @@ class JobRun:
         if self._target.image and len(usable_gpus(arch)) >= least:  # or else the lease says why not
             prefetch(self._request())
         most = least if self._suite.traits.fixed_gpus else max(least, self._target.gpus or 0)
-        with lease(
-            arch, least=least, most=most, wait=self._suite.job_timeout or LEASE_WAIT_SECONDS
-        ) as leased:
+        request = partial(lease, arch, least=least, most=most)
+        host, cancellation = self._state.host, self._state.cancellation
+        with contextlib.ExitStack() as held:
+            leased = None
+            while leased is None and host.others_are_working(self.job.id):  # which a wait here would stall
+                try:
+                    leased = held.enter_context(request(wait=0))
+                except FindingError:
+                    with cancellation.deferred():
+                        host.wait_for_another(self.job.id, cancellation.check)
+            if leased is None:
+                leased = held.enter_context(request(wait=self._suite.job_timeout or LEASE_WAIT_SECONDS))
             self._manifest = replace(self._manifest, leased=time.time())
             yield leased
 
-    def _run_in(self, executor: Executor, leased: list[Gpu]) -> None:
+    def _run_in(self, executor: Executor, leased: list[Gpu], sampler: GpuSampler) -> None:
         state, limit = self._state, self._suite.job_timeout
         built = installation_for(state.plan, self.job, root=state.root, out=state.out)
         context = JobContext(
@@ -216,6 +248,8 @@ class JobRun:
             devices=Devices(
                 leased, in_container=executor.image is not None, hidden=self._target.arch is not None
             ),
+            sampler=sampler,
+            host=state.host,
             recorder=self._open_recorder(),
             progress=state.progress,
             cancellation=state.cancellation,

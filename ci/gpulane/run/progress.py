@@ -34,7 +34,8 @@ def _is_watched() -> bool:
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, *, beside_others: bool = False) -> None:
+        self._beside_others = beside_others  # other jobs print too, so nothing is folded or redrawn
         self.verbosity = 0  # pytest's: -q hides the line for each file, and -v adds one for each test
         self._live: Live | None = None
         self._printed = self._drawn = self._began = time.monotonic()
@@ -66,7 +67,7 @@ class Progress:
         self._job = ""
 
     def _fold(self, title: str | None) -> None:
-        if command := detect_engine().fold(title):
+        if not self._beside_others and (command := detect_engine().fold(title)):
             self._print(command)
 
     def running(self, worker: object, what: str | None) -> None:
@@ -81,7 +82,8 @@ class Progress:
         elif isinstance(record, PieceEnd):
             self._parts_done += 1
             if not self._live and self.verbosity >= 0:
-                self.say(f"[{self._parts_done}/{self._parts}] {record.file} ({duration(record.seconds)})")
+                count = f"{self._job} " * self._beside_others + f"[{self._parts_done}/{self._parts}]"
+                self.say(f"{count} {record.file} ({duration(record.seconds)})")
         elif isinstance(record, Note):
             self.say(f"note: {record.text}")
         elif isinstance(record, Fault):
@@ -134,7 +136,7 @@ class Progress:
         if now - self._drawn < REDRAW_SECONDS:
             return
         self._drawn = now
-        if _is_watched():
+        if _is_watched() and not self._beside_others:
             with contextlib.suppress(OSError):
                 self._draw()
         elif now - self._printed >= HEARTBEAT_SECONDS:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from gpulane.model.attempts import Collection, Repeat
 from gpulane.model.plan import Item
 from gpulane.run.replays import ProcessRun
@@ -107,12 +109,17 @@ class Scheduler:
         for assignment in self.queue if len(held) < resources.workers else ():
             if self._eager and not assignment.purpose and self._awaits_verdict(assignment):
                 continue
-            if allocation := allocate(assignment.parts[0].item, held, resources):
+            item = assignment.parts[0].item
+            if assignment.purpose:  # with no neighbour that could be the cause
+                item = replace(item, exclusive=True)
+            if allocation := allocate(item, held, resources):
                 assignment.allocation = allocation
                 log.debug("first to fit of %d queued: %s in %s", len(self.queue), allocation, resources)
                 self.queue.remove(assignment)
                 self.running.append(assignment)
                 return assignment
+            if self._eager and item.exclusive and held:  # later files would keep it waiting
+                break
         return None
 
     def next_or(self, helper: Assignment, resources: Resources) -> Assignment | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpulane.model.attempts import Span, SpanKind, SpanStatus
 from gpulane.run.aborts import Listener
 from gpulane.run.exit_status import NO_TESTS
-from gpulane.run.protocol import Ended, Event
+from gpulane.run.protocol import Ended, Event, Started
 from gpulane.run.recording import Recorder
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,9 @@ class Spans:
         log.debug("worker %d starts %s (%s) on GPUs %s", worker, subject, kind, list(gpus))
 
         def listen(event: Event) -> None:
-            if isinstance(event, Ended):
+            if isinstance(event, Started):
+                self._note_first_test(worker)
+            elif isinstance(event, Ended):
                 log.debug("%s ended: status %s, limit %s", subject, event.status, event.limit)
                 fine = event.status == 0 or event.status == event.pytest_status == NO_TESTS
                 self._close(worker, "passed" if fine and not event.limit else "failed")
@@ -40,6 +42,11 @@ class Spans:
         """Closes the spans of processes that a cancellation, a time limit or a lost container cut off."""
         for worker in list(self._open):
             self._close(worker, "stopped")
+
+    def _note_first_test(self, worker: int) -> None:
+        if worker in self._open and not self._open[worker][0].startup:
+            span, began = self._open[worker]
+            self._open[worker] = (replace(span, startup=round(time.monotonic() - began, 3)), began)
 
     def _close(self, worker: int, status: SpanStatus) -> None:
         if worker not in self._open:

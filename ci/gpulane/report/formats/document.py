@@ -20,6 +20,8 @@ def report_document(report: Report) -> dict[str, object]:
     if report.counts is not None or report.jobs or report.commit:
         document["jobs"] = msgspec.to_builtins(report.jobs)
         document["commit"] = report.commit
+    if report.usage is not None:
+        document["usage"] = msgspec.to_builtins(report.usage)
     if report.history is not None:
         document["history"] = msgspec.to_builtins(report.history)
     return document

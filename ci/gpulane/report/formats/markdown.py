@@ -30,7 +30,7 @@ def render_markdown(report: Report, *, limit: int = SIZE_LIMIT) -> str:
         shown += 1
     if more := phrases.rest(report.findings, shown):
         blocks.append(f"... {more}; the JSON report lists every finding.")
-    for block in (_notes(report.notes), _jobs(report.jobs)):
+    for block in (_notes(report.notes), _jobs(report.jobs), phrases.usage(report)):
         if block and _size(block) <= room:
             blocks.append(block)
             room -= _size(block)

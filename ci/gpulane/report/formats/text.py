@@ -12,6 +12,7 @@ MAX_EVIDENCE = 6
 MAX_TESTS = 5
 MAX_JOBS = 6
 MAX_NOTES = 20
+LONG_RUN_SECONDS = 60  # a shorter run with no GPU leaves its times to the other formats
 
 _BOLD, _DIM = "1", "2"
 _COLOURS: dict[Verdict, str] = {
@@ -44,6 +45,8 @@ class _Text:
         if more := phrases.rest(report.notes, MAX_NOTES):
             notes.append(f"note: {more}")
         blocks.append(notes)
+        if (used := report.usage) and (used.gpu_minutes or used.test_seconds >= LONG_RUN_SECONDS):
+            blocks.append([self._paint(phrases.usage(report), _DIM)])
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
     def _paint(self, text: str, style: str) -> str:

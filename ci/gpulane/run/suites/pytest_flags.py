@@ -47,6 +47,11 @@ class JobFlags:
     def stops_early(self) -> bool:
         return self._options.given.maxfail > 0
 
+    @property
+    def needs_jobs_in_turn(self) -> bool:
+        """Whether what this job finds bears on the next one, or both write one report."""
+        return self.stops_early or self._options.given.lf or bool(self._options.coverage)
+
     def begin(self, pool: Pool, parts: Sequence[FilePart]) -> None:
         """Learns the options, and finishes the parts in which they leave nothing to run."""
         context, run = self._context, self._run

@@ -1,0 +1,82 @@
+"""Reports the paths and ports that a test process uses, which shows when two processes got in each other's way.
+
+It sees what Python code does in the checkout and near the top of the temporary folder. Appending is left out,
+since it disturbs nobody, and so are modules and caches, which are made to be shared.
+"""
+
+import contextlib
+import os
+import re
+import sys
+import time
+from os import getcwd, stat  # bound early: tests mock these
+from os.path import join, normpath
+from typing import Any
+
+from .frames import FrameWriter
+
+MOST_NAMES = 2000
+# Audit events, and which of their arguments are paths that they change.
+CHANGES = {
+    **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree", "sqlite3.connect"), (0,)),
+    **{"os.rename": (0, 1), "os.link": (1,), "os.symlink": (1,)},
+}
+WATCHED = frozenset({"open", "os.mkdir", "os.listdir", "os.scandir", "socket.bind", "socket.connect", *CHANGES})
+MADE_TO_SHARE = re.compile(
+    r"__pycache__|site-packages|(^|/)\.(\w*cache|hypothesis|coverage|git/|triton)|\.py[ci]?$"
+    r"|torchinductor|triton.?cache|torch_compile_debug|pytest-(of|cache-files)-|gpulane"
+)
+
+
+class Touches:
+    def __init__(self, frames: FrameWriter, results: str) -> None:
+        self._frames, self._results = frames, results
+        self._root, self._temporary = join(getcwd(), ""), join(os.environ.get("TMPDIR") or "/tmp", "")
+        self._began = time.time()
+        self._sent: set[tuple[str, bool]] = set()
+
+    def watch(self) -> None:
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in WATCHED and len(self._sent) < MOST_NAMES:
+                with contextlib.suppress(Exception):  # whatever it raised would fail the test's own call
+                    self._see(event, arguments)
+
+        sys.addaudithook(hook)
+
+    def _see(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event.startswith("socket."):
+            address, binds = arguments[1], event == "socket.bind"
+            if not isinstance(address, tuple):
+                self._see_path(address, binds)
+            elif address[1]:
+                self._send(f"port {address[1]}", binds)
+        elif event == "open":
+            if not arguments[2] & os.O_APPEND:
+                self._see_path(arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        elif event in CHANGES:
+            # With a folder's descriptor, which comes last, a name is not relative to the working directory.
+            if not (event in ("os.remove", "os.rmdir") and arguments[-1] != -1):
+                for position in CHANGES[event]:
+                    self._see_path(arguments[position], True)
+        else:
+            self._see_path(arguments[0], False, is_folder=True)
+
+    def _see_path(self, given: Any, changes: bool, *, is_folder: bool = False) -> None:
+        if isinstance(given, int) or given in (None, ":memory:"):
+            return
+        path = normpath(join(getcwd(), os.fsdecode(given)))
+        name = path.removeprefix(self._root)
+        is_near = name != path or (
+            path.startswith(self._temporary) and path.count("/", len(self._temporary)) <= 1
+        )
+        if not is_near or path.startswith(self._results) or MADE_TO_SHARE.search(name):
+            return
+        if not (changes or is_folder):
+            with contextlib.suppress(OSError):  # native code or a child process may have written it
+                changes = stat(path).st_mtime >= self._began
+        self._send(ascii(name)[1:-1], changes)
+
+    def _send(self, name: str, changed: bool) -> None:
+        if (name, changed) not in self._sent:
+            self._sent.add((name, changed))
+            self._frames.send("touched", name=name, changed=changed)

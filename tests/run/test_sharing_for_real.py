@@ -1,0 +1,72 @@
+"""Files and jobs side by side, as real processes that contend for a modelled GPU memory, a port or a path."""
+
+import socket
+
+import pytest
+
+from support.runs import run
+from support.sharing import LEASED, mix, shared_host
+
+
+def test_eight_small_files_share_one_gpu_that_lists_no_process(tmp_path):
+    host = shared_host(tmp_path / "host")
+    host.hide_processes()
+    source = "import gpu\ndef test_{0}(): gpu.allocate(4000); gpu.mark('{0}'); gpu.wait_for('*', 8)"
+    files = {f"tests/test_{name}.py": source.format(name) for name in "abcdefgh"}
+    result = run(tmp_path / "project", {**files, "gpulane.toml": LEASED + "timeout = 200"}, env=host.env)
+    assert (result.verdict, result.notes, len(result.outcomes)) == ("passed", "", 8)
+    usage = result.done.json["usage"]
+    assert min(usage["gpu_minutes"], usage["gpu_utilisation"], usage["test_seconds"]) > 0
+    assert usage["gpu_peak_memory"] >= 4000 << 20
+    assert "GPU-minutes" in (result.out / "summary.md").read_text()
+
+
+def test_a_clash_is_decided_alone_and_remembered(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    # On their first run, these wait until the holder has what they need.
+    victim = "import gpu, os, pathlib, pytest, socket\ndef test_{}():\n try:\n  {}\n finally: gpu.mark('end-{}')"
+    wait = "gpu.marked('again') or gpu.wait_for('held'); "
+    bodies = {
+        "large": wait + "gpu.allocate(80000)",
+        "skip": wait + "gpu.free() > 80000 or pytest.skip('Insufficient cuda memory')",
+        "port": wait + f"socket.create_server(('127.0.0.1', {port})).close()",
+        "path": wait + "assert not pathlib.Path('out.txt').exists(), open('out.txt').read()",
+    }
+    files = {f"tests/test_{name}.py": victim.format(name, body, name) for name, body in bodies.items()}
+    files["tests/test_holder.py"] = f"""
+        import gpu, os, socket
+        def test_holder():
+            gpu.allocate(4000)
+            with socket.create_server(("127.0.0.1", {port})), open("out.txt", "w"):
+                gpu.mark("held")
+                gpu.wait_for("end-*", 4)
+            os.remove("out.txt")
+            gpu.mark("again")
+        {"#" * 2000}
+    """
+    host = shared_host(tmp_path / "host")
+    for notes in (4, 0):
+        result = run(tmp_path / "project", files, "tests", "--retries", "0", "--timeout", "200", env=host.env)
+        assert (set(result.outcomes.values()), result.findings) == ({"passed"}, [])
+        assert result.notes.count("ran again alone") == notes
+    assert [span["kind"] for span in result.records("span")] == ["tests"] * 5
+    assert sum(use["footprint"].get("runs_alone", 0) > 0 for use in result.records("file-use")) == 4
+
+
+@pytest.mark.parametrize("seed", [1])
+def test_a_mix_of_sizes_has_the_outcomes_of_one_worker(tmp_path, seed):
+    files, outcomes = mix(seed, files=6, longest=0.6)
+    env = shared_host(tmp_path / "host").env
+    result = run(tmp_path / "project", {**files, "gpulane.toml": LEASED}, "--workers", "4", env=env)
+    assert result.outcomes == outcomes
+
+
+def test_jobs_go_side_by_side_and_wait_for_each_other_s_gpus(tmp_path):
+    source = "import gpu\ndef test_{0}(): gpu.mark('{0}'); gpu.wait_for('[ab]', 2)"
+    files = {f"{name}/test_{name}.py": source.format(name) for name in "abc"}
+    suites = "".join(f'[suite.{name}]\npaths = ["{name}"]\ntimeout = 200\n' for name in "abc")
+    files["gpulane.toml"] = f"version = 1\n[target.h100]\n{suites}"
+    result = run(tmp_path / "project", files, env=shared_host(tmp_path / "host", gpus=2).env)
+    assert (result.verdict, result.notes, len(result.outcomes)) == ("passed", "", 3)
