@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Runs seeded mixes of GPU memory sizes with one worker, and cold and warm under `auto`, on a stand-in host."""
+"""Runs seeded mixes of GPU memory sizes on a stand-in host: cold and warm under `auto`, and on one worker."""
 
 import argparse
 import sys

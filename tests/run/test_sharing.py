@@ -181,7 +181,15 @@ def test_the_times_add_up_to_the_attempt():
     )
     use = GpuUse(gpus=2, utilisation=0.5, peak_memory=7)
     times = AttemptTimes(
-        stage="run", job="", node="", gpus=("0", "1"), started=0, leased=10, ended=70, spans=spans, gpu_use=use
+        stage="run",
+        job="",
+        node="",
+        gpus=("0", "1"),
+        started=0,
+        leased=10,
+        ended=70,
+        spans=spans,
+        gpu_use=use,
     )
     assert usage_of([times]) == Usage(
         gpu_minutes=2,

@@ -26,7 +26,9 @@ def test_a_clash_is_decided_alone_and_remembered(tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     # On their first run, these wait until the holder has what they need.
-    victim = "import gpu, os, pathlib, pytest, socket\ndef test_{}():\n try:\n  {}\n finally: gpu.mark('end-{}')"
+    victim = (
+        "import gpu, os, pathlib, pytest, socket\ndef test_{}():\n try:\n  {}\n finally: gpu.mark('end-{}')"
+    )
     wait = "gpu.marked('again') or gpu.wait_for('held'); "
     bodies = {
         "large": wait + "gpu.allocate(80000)",

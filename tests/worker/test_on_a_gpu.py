@@ -116,6 +116,8 @@ def test_files_that_each_take_most_of_the_gpu_all_pass(tmp_path):
 
 def test_a_child_s_gpu_memory_counts_for_its_file(tmp_path):
     child = "import time, torch; x = torch.ones(2 << 30, dtype=torch.uint8, device='cuda'); time.sleep(12)"
-    source = f"import subprocess, sys\ndef test_it(): subprocess.check_call([sys.executable, '-c', {child!r}])"
+    source = (
+        f"import subprocess, sys\ndef test_it(): subprocess.check_call([sys.executable, '-c', {child!r}])"
+    )
     result = run(tmp_path, {"test_it.py": source}, ".", env=shared(tmp_path))
     assert result.records("file-use")[0]["footprint"]["gpu_memory"] >= 2 << 30

@@ -7,7 +7,7 @@ import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from gpulane.config.problems import Problems
-from gpulane.config.tables import Count, Duration, Env, Patterns, PositiveCount, Strings, Table, Text
+from gpulane.config.tables import Count, Duration, Env, Patterns, PositiveCount, Strings, Table, Text, Workers
 from gpulane.config.targets import Labels
 from gpulane.config.triggers import Triggers
 from gpulane.model.plan import MAX_SHARDS
@@ -119,8 +119,8 @@ class SuiteTable(Table):
     """Whether a file may be cut into pieces. Default: only with `shards` or `workers`."""
     startup: Duration | None = None
     """What starting one piece costs. Default: 1 s forked, 5 s fresh."""
-    workers: PositiveCount | None = None
-    """How many files run at once in a job. Default: one per GPU."""
+    workers: Workers | None = None
+    """How many files run at once in a job. Default: "auto", as many as its cores and memory allow."""
     gpus: Count | None = None
     """How many GPUs a file, script or command gets. Default: one per rank, or 1 and more if a test asks."""
     exclusive: bool | None = None
@@ -167,6 +167,8 @@ def to_suite(name: str, table: SuiteTable, problems: Problems) -> Suite:
         values["gpus_stated"] = True
     if values.get("split"):
         values["split_stated"] = True
+    if table.workers == "auto":
+        del values["workers"]
     if table.script:
         values.setdefault("gpus", table.ranks or 1)
     values |= {"name": name, "kind": next(iter(kinds), "pytest"), "overrides": values.pop("override", [])}

@@ -57,6 +57,12 @@ def _variable_value(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
+def _workers(value: object) -> object:
+    if value != "auto" and not (type(value) is int and 1 <= value <= 10_000):
+        raise ValueError('must be "auto", or a whole number from 1 to 10000')
+    return value
+
+
 Duration = Annotated[
     float,
     BeforeValidator(to_seconds),
@@ -67,6 +73,11 @@ Duration = Annotated[
 # Of GPUs, ranks, workers or tries.
 Count = Annotated[int, Field(ge=0, le=10_000)]
 PositiveCount = Annotated[int, Field(ge=1, le=10_000)]
+Workers = Annotated[
+    object,
+    AfterValidator(_workers),
+    WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1, "maximum": 10_000}, {"const": "auto"}]}),
+]
 Text = Annotated[str, AfterValidator(_text), WithJsonSchema({"type": "string", "minLength": 1})]
 # Names end up in job ids, file names and image tags.
 Name = Annotated[str, AfterValidator(_name), WithJsonSchema({"type": "string", "pattern": _NAME})]

@@ -91,7 +91,7 @@ class Suite(Data, frozen=True, kw_only=True):
     shard_duration: float | None = None  # the number of shards follows from it
     split: bool = True  # whether a file may be cut into pieces
     startup: float | None = None  # what starting a piece costs; None: by its isolation
-    workers: int | None = None  # None: one per GPU, or one on a machine with none
+    workers: int | None = None  # None, or 0 from the command line: "auto"
     gpus: int = 1  # per file; ignored on a cpu target
     exclusive: bool = False
     isolation: Isolation = "fork"

@@ -10,7 +10,7 @@ from gpulane.util.data import Data
 class Settings(Data, frozen=True, kw_only=True, omit_defaults=True):
     """The settings that the command line puts over the plan's. None keeps the plan's own."""
 
-    workers: int | None = None
+    workers: int | None = None  # 0: "auto"
     timeout: float | None = None
     job_timeout: float | None = None
     silence_timeout: float | None = None

@@ -54,6 +54,8 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     last_failed: tuple[str, ...] = ()
     only_last_failed: bool = False
     echo: bool = False
+    threads: int = 0
+    shares: bool = False
     paths: tuple[str, ...] = ()
     ranks: int = 1
     command: str = ""
@@ -160,6 +162,21 @@ class Output(_Event, frozen=True, tag="output"):
     text: str
 
 
+class Used(_Event, frozen=True, tag="used"):
+    """What the process and its descendants use now. Memory is in bytes."""
+
+    cores: float = 1.0
+    memory: int = 0
+    pids: tuple[int, ...] = ()
+    peak_memory: int = 0  # of the process itself
+    torch_memory: int | None = None  # its peak on a GPU; None while torch has used none
+
+
+class Touched(_Event, frozen=True, tag="touched"):
+    name: str  # a path, or a port
+    changed: bool
+
+
 class RankExit(Data, frozen=True):
     rank: int
     status: int
@@ -185,6 +202,7 @@ class Ended(_Event, frozen=True, tag="ended"):
     remedy: str | None = None  # for a refusal that is not about the interpreter
     ranks: tuple[RankExit, ...] = ()
     out_of_memory: bool = False
+    cpu_seconds: float = 0.0
     measured: MachineState | None = None
 
 
@@ -199,6 +217,8 @@ Event = (
     | Output
     | Options
     | JUnitWanted
+    | Used
+    | Touched
     | SessionEvent
 )
 

@@ -54,7 +54,7 @@ def select_jobs(request: RunRequest) -> RunSelection:
             shards=shards or 1,
             args=args,
             timings=timings,
-            workers=None if shards else workers,
+            workers=None if shards else workers or None,
             history=request.planning.history,
             base=request.planning.base,
         )

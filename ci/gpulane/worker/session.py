@@ -25,6 +25,9 @@ from .reporter import Reporter
 from .signals import DUMP_STACK
 from .streams import Streams
 from .task import Task, parts_of
+from .threads import ThreadShare
+from .touches import Touches
+from .usage import OwnUsage
 from .warm_ups import used_by_this_process
 from .witness import Witness
 
@@ -45,6 +48,9 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
     faulthandler.enable(frames.descriptor)
     faulthandler.register(DUMP_STACK, frames.descriptor)
     seed = _reseed()
+    sharing = [ThreadShare(task.threads), OwnUsage(frames)] if task.threads else []
+    if task.shares:
+        Touches(frames, task.log).watch()
 
     def go_fresh(reason: str) -> None:
         if frames.in_owner:
@@ -59,6 +65,7 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
         Streams(files, frames),
         RunOptions(task, frames),
         Properties(frames),
+        *sharing,
         *_plugins(task, frames, seed, guard),
     ]
     if not task.listing:

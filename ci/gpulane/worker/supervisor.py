@@ -19,6 +19,7 @@ from .output import KIBIBYTE, HeadAndTail, Log
 from .redaction import Redactor
 from .signals import DUMP_STACK
 from .task import Task
+from .usage import TreeMeter
 
 START_ALLOWANCE = 30.0  # imports may take this much longer than a test
 EXIT_SECONDS = (10.0, 30.0)  # the least and the most for interpreter shutdown
@@ -60,7 +61,7 @@ class Supervisor:
         self._connection, self._task, self._pid, self._pipe = connection, task, pid, pipe
         self._files, self._followed_at = CaptureFiles(files), time.monotonic()
         self._frames = FrameReader(mark)
-        self._disks = disks
+        self._disks, self._usage = disks, TreeMeter(pid)
         self._origin: Event = {}  # of the running test's first exception
         self._part: int | None = None  # of a shared session
         self._redactor = Redactor(os.environ)
@@ -99,6 +100,7 @@ class Supervisor:
             "output": self._output.text(),
             "stack": self._stack.text() if self._stack else "",
             "measured": measure(self._disks),
+            "cpu_seconds": self._usage.cpu_seconds,
             **self._exit_facts,
         }
 
@@ -114,6 +116,8 @@ class Supervisor:
         if now - self._beat >= HEARTBEAT_SECONDS:
             self._beat = now
             self._connection.send({"event": "alive"})
+        if self._task.threads and (used := self._usage.sample()):
+            self._connection.send(used)
         self._connection.flush()
         if self._trickling:  # waking twice for each of many quick tests would cost more than they do
             self._trickling = False
@@ -215,7 +219,9 @@ class Supervisor:
         if kind == "origin":
             self._origin = self._origin or event["facts"]
             return
-        if kind == "collecting":
+        if kind == "own-usage":
+            event = self._usage.told(event["facts"])
+        elif kind == "collecting":
             self._turn_to(event["part"])
             self._output = HeadAndTail()
             self._begin_step(self._timeout + START_ALLOWANCE)

@@ -38,6 +38,8 @@ class Task:
     last_failed: list[str] = field(default_factory=list)  # pytest's node ids; they run first
     only_last_failed: bool = False
     echo: bool = False  # pass the output on as it comes
+    threads: int = 0  # its share of the cores; 0: all
+    shares: bool = False  # other processes may run beside it
     paths: list[str] = field(default_factory=list)  # files and node ids, to run in place of `file`
 
     ranks: int = 1

@@ -1,7 +1,7 @@
 """Keeps a test process to its share of the cores, wherever the user has not chosen a number.
 
-The variables are set only after collection. A conftest's `os.environ.setdefault` therefore still wins, and one
-preloaded worker serves files with any share.
+The variables are set only after collection. A conftest's `os.environ.setdefault` therefore still wins, and
+one preloaded worker serves files with any share.
 """
 
 import contextlib
@@ -38,9 +38,9 @@ class ThreadShare:
                 count, cores = torch.get_num_threads(), os.cpu_count() or 0
                 if count > self._threads and count in (self._visible, self._visible // 2, cores, cores // 2):
                     torch.set_num_threads(self._threads)
-            if (config := self._newly_loaded("torch._inductor.config")) and COMPILE_WORKERS not in os.environ:
-                if config.compile_threads in (None, min(self._visible, MOST_COMPILE_WORKERS)):
-                    config.compile_threads = min(self._threads, MOST_COMPILE_WORKERS)
+            config = None if COMPILE_WORKERS in os.environ else self._newly_loaded("torch._inductor.config")
+            if config and config.compile_threads in (None, min(self._visible, MOST_COMPILE_WORKERS)):
+                config.compile_threads = min(self._threads, MOST_COMPILE_WORKERS)
 
     def _newly_loaded(self, name: str) -> Any:
         if name in self._limited or name not in sys.modules:

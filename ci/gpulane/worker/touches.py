@@ -1,4 +1,4 @@
-"""Reports the paths and ports that a test process uses, which shows when two processes got in each other's way.
+"""Reports the paths and ports that a test process uses, which shows when two of them clashed.
 
 It sees what Python code does in the checkout and near the top of the temporary folder. Appending is left out,
 since it disturbs nobody, and so are modules and caches, which are made to be shared.
@@ -19,9 +19,13 @@ MOST_NAMES = 2000
 # Audit events, and which of their arguments are paths that they change.
 CHANGES = {
     **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree", "sqlite3.connect"), (0,)),
-    **{"os.rename": (0, 1), "os.link": (1,), "os.symlink": (1,)},
+    "os.rename": (0, 1),
+    "os.link": (1,),
+    "os.symlink": (1,),
 }
-WATCHED = frozenset({"open", "os.mkdir", "os.listdir", "os.scandir", "socket.bind", "socket.connect", *CHANGES})
+WATCHED = frozenset(
+    {"open", "os.mkdir", "os.listdir", "os.scandir", "socket.bind", "socket.connect", *CHANGES}
+)
 MADE_TO_SHARE = re.compile(
     r"__pycache__|site-packages|(^|/)\.(\w*cache|hypothesis|coverage|git/|triton)|\.py[ci]?$"
     r"|torchinductor|triton.?cache|torch_compile_debug|pytest-(of|cache-files)-|gpulane"
@@ -29,8 +33,8 @@ MADE_TO_SHARE = re.compile(
 
 
 class Touches:
-    def __init__(self, frames: FrameWriter, results: str) -> None:
-        self._frames, self._results = frames, results
+    def __init__(self, frames: FrameWriter, log: str) -> None:
+        self._frames, self._results = frames, normpath(join(log, "../../..")) + "/"
         self._root, self._temporary = join(getcwd(), ""), join(os.environ.get("TMPDIR") or "/tmp", "")
         self._began = time.time()
         self._sent: set[tuple[str, bool]] = set()
@@ -69,7 +73,8 @@ class Touches:
         is_near = name != path or (
             path.startswith(self._temporary) and path.count("/", len(self._temporary)) <= 1
         )
-        if not is_near or path.startswith(self._results) or MADE_TO_SHARE.search(name):
+        is_ours = path.startswith(self._results) and not self._root.startswith(self._results)
+        if not is_near or is_ours or MADE_TO_SHARE.search(name):
             return
         if not (changes or is_folder):
             with contextlib.suppress(OSError):  # native code or a child process may have written it

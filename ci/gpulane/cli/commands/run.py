@@ -44,7 +44,7 @@ def run(
     shard: Annotated[str | None, option("I/N", "Only shard I of N, from 1.")] = None,
     job: Annotated[list[str] | None, option("ID", "Only this job. May be repeated.")] = None,
     workers: Annotated[
-        int | None, option("N", "Files at a time.  [default: one per GPU, or 1]", min=1)
+        str | None, option("N", "Files at a time, or auto for as many as fit.  [default: auto]")
     ] = None,
     timeout: options.Timeout = None,
     job_timeout: Annotated[float | None, time_option("--job-timeout", "The limit per job.")] = None,
@@ -111,7 +111,7 @@ def run(
         jobs=tuple(job or ()),
         shard=_parse_shard(shard) if shard is not None else None,
         settings=Settings(
-            workers=workers or processes,
+            workers=processes if workers is None else _parse_workers(workers),
             timeout=timeout,
             job_timeout=job_timeout,
             silence_timeout=silence_timeout,
@@ -129,6 +129,12 @@ def run(
     if not plan and not list_only:  # a pipeline's jobs leave that to its `report`
         show_in_step(report)
     raise typer.Exit(exit_code)
+
+
+def _parse_workers(text: str) -> int:
+    if text != "auto" and not (text.isdecimal() and int(text)):
+        raise InputError(f"--workers takes a number from 1, or auto, not {text!r}")
+    return 0 if text == "auto" else int(text)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

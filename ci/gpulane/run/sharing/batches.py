@@ -9,7 +9,8 @@ from gpulane.model.plan import Job, Plan
 def batches(plan: Plan, jobs: Sequence[Job]) -> Iterator[list[Job]]:
     """Groups the jobs, in order. Each group ends before the next begins."""
     for shares, group in groupby(jobs, lambda job: may_share(plan, job)):
-        yield from [list(group)] if shares else ([job] for job in group)
+        members = list(group)
+        yield from [members] if shares else ([job] for job in members)
 
 
 def may_share(plan: Plan, job: Job) -> bool:

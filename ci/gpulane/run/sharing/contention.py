@@ -7,7 +7,7 @@ from gpulane.run.sharing.processes import RunningProcess
 
 GPU_MEMORY, GPU_FAULT, TIME_OUT = "GPU memory", "a GPU fault", "a time-out"
 _SIGNS = {
-    GPU_MEMORY: r"(CUDA|HIP|GPU)\b.{0,20}out of memory|OutOfMemoryError|(cuda|hip)Error(OutOfMemory|MemoryAlloc)"
+    GPU_MEMORY: r"(CUDA|HIP|GPU)\b.{0,20}out of memory|OutOfMemory|(cuda|hip)ErrorMemoryAlloc"
     r"|_ERROR_OUT_OF_(MEMORY|RESOURCES)|_STATUS_(ALLOC_FAILED|NOT_INITIALIZED|INTERNAL_ERROR)"
     r"|RESOURCE_EXHAUSTED|Free memory on device|No available memory for the cache|memory profiling"
     r"|unable to find an engine|Unable to find a valid cuDNN algorithm|busy or unavailable",

@@ -1,5 +1,6 @@
 """Shares the machine among the files of one pytest job, and runs a file again alone after a clash."""
 
+import copy
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from gpulane.engines.detect import is_untrusted
 from gpulane.model.attempts import BodyRecord, FileUse, Note, Result
 from gpulane.model.usage import Footprint
 from gpulane.run.context import JobContext
-from gpulane.run.protocol import Touched, Ended, Event, Finished, Started, Task, Used
+from gpulane.run.protocol import Ended, Event, Finished, Started, Task, Touched, Used
 from gpulane.run.resources import Resources
 from gpulane.run.scheduler import Assignment, FilePart, Scheduler
 from gpulane.run.sharing.contention import sign_of_contention
@@ -27,7 +28,8 @@ MANY_CLASHES, MANY_CLASHES_SHARE = 4, 1 / 3  # of the processes that shared
 @dataclass
 class _Try:
     process: RunningProcess
-    before: list[tuple[FilePart, set[str], float]]  # each part's finished tests and time, at its start
+    before: list[tuple[FilePart, FilePart]]  # each of its parts, and a copy from its start
+    tests: set[str] = field(default_factory=set)  # that it has run
     sign: str | None = None
     set_aside: list[Result] = field(default_factory=list)  # the failures and skips from that sign on
 
@@ -46,13 +48,21 @@ class JobSharing:
         self._doubted: dict[str, tuple[str, set[str]]] = {}  # by file: the sign, and the tests in doubt
         self._shared = self._clashes = 0
         self._looked = time.monotonic()
-        self._unchecked = list(parts) if self._workers > 1 else []
+        self.resources = Resources(workers=0)  # as last measured
+        # A shared session keeps its files, and their order.
+        self._unchecked = [part for part in parts if self._workers > 1 and part.item.isolation != "none"]
         self._runs_alone = {file: one.runs_alone - 1 for file, one in self._known.items() if one.runs_alone}
         for part in self._unchecked:
             item, known = part.item, self._known.get(part.item.file, Footprint())
             seconds = item.seconds if context.job.timed else known.seconds / item.pieces or item.seconds
             alone = item.file in self._runs_alone or self._never_shares(item.file, several_gpus=False)
             part.item = replace(item, seconds=seconds, exclusive=item.exclusive or alone)
+
+    @property
+    def likely_workers(self) -> int:
+        """How many files run at once if each keeps a core busy."""
+        by_cores = max(min(self._workers, int(self._host.cores)), len(self._context.devices.healthy or ()))
+        return self._context.suite.workers or by_cores
 
     def next(self, scheduler: Scheduler) -> Assignment | None:
         """Takes from the scheduler what there is room for now."""
@@ -64,16 +74,19 @@ class JobSharing:
         is_packed = not context.suite.workers and (self._workers > len(healthy or [0]) or host.jobs > 1)
         room = self._meter.room() if is_packed else None
         others = [process for process in host.processes if process.job != self._job]
-        resources = Resources(workers=self._workers, gpus=healthy, room=room, beside=bool(others))
         yields = any(process.exclusive for process in others) or (
             host.waiting_alone and self._job not in host.waiting_alone
         )
-        assignment = None if yields else scheduler.next(resources)
+        workers = 0 if yields else self._workers
+        self.resources = Resources(workers=workers, gpus=healthy, room=room, beside=bool(others))
+        assignment = scheduler.next(self.resources)
         is_stuck = not assignment and scheduler.queue and not scheduler.running and others
         _keep(host.waiting_alone, self._job, bool(is_stuck) and not yields)
         is_alone = any(process.exclusive for process in host.processes) or host.waiting_alone
         has_room = room and room.has_a_core and room.memory >= FIRST_MEMORY_GUESS and self._workers > 1
-        _keep(host.with_room, self._job, bool(self._beside_jobs and has_room and not (assignment or is_alone)))
+        _keep(
+            host.with_room, self._job, bool(self._beside_jobs and has_room and not (assignment or is_alone))
+        )
         return assignment
 
     def wait(self, scheduler: Scheduler, poll: Callable[[], None]) -> bool:
@@ -99,7 +112,7 @@ class JobSharing:
             known=known,
             cores=min(known.cores, 1.0) if known else 1.0,
         )
-        before = [(part, set(part.done), part.seconds) for part in assignment.parts]
+        before = [(part, copy.copy(part)) for part in assignment.parts]
         self._tries[assignment] = _Try(process, before)
         host.add(process)
         sharers = 1 if allocation.exclusive else len(host.processes) + queued
@@ -117,7 +130,7 @@ class JobSharing:
             process.poisoned |= event.poisoned
 
     def screened(self, assignment: Assignment, records: Iterable[BodyRecord]) -> Iterator[BodyRecord]:
-        """Passes on a process's records up to the first sign of contention, and after it only fatal errors."""
+        """Passes on a process's records up to the first sign of contention, and then only fatal errors."""
         own = self._tries.get(assignment)
         for record in records:
             if own is None or not (own.sign or isinstance(record, Result)):
@@ -159,6 +172,7 @@ class JobSharing:
                     part.item = replace(part.item, exclusive=True)
 
     def _counts(self, result: Result, own: _Try) -> bool:
+        own.tests.add(result.test)
         if result.outcome == "passed" or not own.process.neighbours:
             return not own.sign
         if self._context.seconds_left() == 0:  # no run alone could follow
@@ -172,8 +186,9 @@ class JobSharing:
         return False
 
     def _run_again_alone(self, own: _Try, sign: str) -> None:
-        for part, done, seconds in own.before:
-            part.done, part.seconds, part.finished, part.crashes_in_a_row = done, seconds, False, 0
+        for part, old in own.before:
+            part.done -= own.tests
+            part.seconds, part.finished, part.broken = old.seconds, old.finished, old.broken
             part.item = replace(part.item, exclusive=True)
         first = own.set_aside[0]
         file = first.test.partition("::")[0]
@@ -181,7 +196,9 @@ class JobSharing:
         if not first.failure:  # whether or not it skips alone too, one run is cheaper than two
             self._runs_alone[file] = RUNS_ALONE
         what = "failed" if first.failure else "skipped"
-        self._context.progress.say(f"{first.test} {what} beside other files ({sign}); its file will run alone")
+        self._context.progress.say(
+            f"{first.test} {what} beside other files ({sign}); its file will run alone"
+        )
         self._clashes += first.failure is not None
         if self._workers > 1 and self._clashes >= max(MANY_CLASHES, self._shared * MANY_CLASHES_SHARE):
             self._workers = 1

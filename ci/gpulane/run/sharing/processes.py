@@ -23,7 +23,6 @@ class RunningProcess:
     gpus: tuple[str, ...] = ()  # those that it can see
     exclusive: bool = False
     known: Footprint | None = None  # from earlier runs
-    started: float = 0.0
     testing_since: float | None = None
     cores: float = 1.0  # lately
     used: Used = field(default_factory=Used)

@@ -18,9 +18,9 @@ from gpulane.run.flags.run import RunFlags
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Described, Ended, Event, Preloaded, Preloading, SessionEvent, WentFresh
 from gpulane.run.refusals import check_accepted
-from gpulane.run.resources import Resources
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.scheduler import Assignment, ProcessOutcome, Scheduler
+from gpulane.run.sharing.job import JobSharing
 from gpulane.run.suites.pytest_division import Division
 from gpulane.run.suites.pytest_flags import JobFlags
 from gpulane.run.suites.pytest_listing import listed_parts
@@ -41,14 +41,14 @@ def run_pytest(context: JobContext, work: RemainingWork, flags: RunFlags | None 
 
 class _PytestRun:
     def __init__(self, context: JobContext, work: RemainingWork, flags: JobFlags) -> None:
-        self._context, self._flags, suite = context, flags, context.suite
+        self._context, self._flags = context, flags
         self._explainer = Explainer(context.rules)
         self._process_numbers = itertools.count(1)
         self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
         self._failed_sessions: dict[PytestProcess, tuple[Assignment, Ended]] = {}
-        self._workers = suite.workers or len(context.devices.healthy or ()) or 1
+        self._sharing = JobSharing(context, work.parts, beside_jobs=not flags.needs_jobs_in_turn)
         self._gpu_faults: list[Finding] = []
-        self._division = Division(context, work.parts, self._workers)
+        self._division = Division(context, work.parts, self._sharing.likely_workers)
         self._helpers = self._division.helpers
         alone, sessions = self._division.by_session()
         self._scheduler = Scheduler(
@@ -56,7 +56,7 @@ class _PytestRun:
         )
 
     def run(self, pool: Pool) -> None:
-        with closing(self._helpers):
+        with closing(self._helpers), closing(self._sharing):
             self._run_all(pool)
         self._conclude()
         self._division.advise()
@@ -66,17 +66,17 @@ class _PytestRun:
         context, scheduler = self._context, self._scheduler
         while True:
             self._flags.check_failures(scheduler)
-            resources = Resources(workers=self._workers, gpus=context.devices.healthy)
-            if context.seconds_left() != 0 and (assignment := scheduler.next(resources)):
+            if context.seconds_left() != 0 and (assignment := self._sharing.next(scheduler)):
                 self._start(pool, assignment)
-            elif busy := len(scheduler.running):
-                while len(scheduler.running) == busy:  # nothing more fits until a process ends
-                    if context.seconds_left() != 0 and (helper := self._helpers.next(scheduler, resources)):
-                        self._start(pool, helper)
-                        break
-                    context.poll(pool)
-            else:
+            elif not self._sharing.wait(scheduler, partial(self._help_or_poll, pool)):
                 break
+
+    def _help_or_poll(self, pool: Pool) -> None:
+        resources = self._sharing.resources
+        if self._context.seconds_left() != 0 and (helper := self._helpers.next(self._scheduler, resources)):
+            self._start(pool, helper)
+        else:
+            self._context.poll(pool)
 
     def _conclude(self) -> None:
         queue, retries = self._scheduler.queue, self._scheduler.retries
@@ -101,6 +101,7 @@ class _PytestRun:
         number = next(self._process_numbers)
         task = self._flags.applied(pytest_task(context, assignment, self._helpers.splittable))
         task = replace(task, process=number, claims=self._helpers.join(assignment, number))
+        task = self._sharing.start(assignment, task, queued=len(self._scheduler.queue))
         process = PytestProcess(number, assignment, task)
         subject = f"a session of {plural(len(task.parts), 'file')}" if task.parts else task.file
         subject = assignment.repeat[0] if purpose == "retry" else subject
@@ -115,6 +116,7 @@ class _PytestRun:
 
     def _on_event(self, assignment: Assignment, process: PytestProcess, event: Event) -> None:
         self._flags.saw(event)
+        self._sharing.saw(assignment, event)
         if isinstance(event, Described):
             self._context.describe(event)
         elif isinstance(event, Preloading | Preloaded):
@@ -138,23 +140,25 @@ class _PytestRun:
         if process.preloading:
             self._context.stop_preloading("the worker died while preloading")
             process.abandon()
+            self._sharing.end(assignment, ended)
             self._helpers.leave(assignment, made_progress=False)
             self._scheduler.requeue(assignment)
             return
         self._record(assignment, process, ended)
+        clashed = self._sharing.end(assignment, ended)
         self._helpers.leave(assignment, made_progress=process.made_progress)
         failed = [(part, test) for test, part in process.failed.items()]
         faults = list(self._context.devices.retire_faulty(assignment.allocation.gpus)) if failed else []
         self._gpu_faults += faults
         outcome = ProcessOutcome(
             run=process.run(ended),
-            failed=failed,
+            failed=() if clashed else failed,  # the run alone tries them all again
             unrepeatable=process.unrepeatable,
             beyond_retry=self._beyond_retry.pop(process, ()),
             gpu_fault=bool(faults),
         )
         self._scheduler.finished(assignment, outcome)
-        if ended.hook_failed and process.failed:
+        if ended.hook_failed and process.failed and not clashed:
             self._failed_sessions[process] = (assignment, ended)
         self._record_failed_sessions()
 
@@ -166,7 +170,7 @@ class _PytestRun:
                 self._record_all(assignment, process, [process.failed_session(ended)])
 
     def _record(self, assignment: Assignment, process: PytestProcess, event: SessionEvent) -> None:
-        self._record_all(assignment, process, process.accept(event))
+        self._record_all(assignment, process, self._sharing.screened(assignment, process.accept(event)))
 
     def _record_all(
         self, assignment: Assignment, process: PytestProcess, records: Iterable[BodyRecord]
