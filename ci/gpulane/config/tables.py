@@ -58,8 +58,10 @@ def _variable_value(value: object) -> object:
 
 
 def _workers(value: object) -> object:
-    if value != "auto" and not (type(value) is int and 1 <= value <= 10_000):
-        raise ValueError('must be "auto", or a whole number from 1 to 10000')
+    if value != "auto" and not (type(value) is int and value >= 1):
+        raise ValueError('must be "auto", or a whole number of at least 1')
+    if type(value) is int and value > 10_000:
+        raise ValueError("must be at most 10000")
     return value
 
 
