@@ -25,6 +25,7 @@ class RunningProcess:
     known: Footprint | None = None  # from earlier runs
     testing_since: float | None = None
     cores: float = 1.0  # lately
+    sampled_cores: list[float] = field(default_factory=list)
     used: Used = field(default_factory=Used)
     peak_memory: int = 0
     peak_gpu_memory: int = 0
@@ -38,6 +39,7 @@ class RunningProcess:
             self.touched[event.name] = event.changed or self.touched.get(event.name, False)
             return
         self.used = event
+        self.sampled_cores.append(event.cores)
         self.cores += SMOOTHING * (event.cores - self.cores)
         self.peak_memory = max(self.peak_memory, event.memory, event.peak_memory)
         if event.torch_memory is not None:
@@ -50,7 +52,8 @@ class RunningProcess:
         return self.testing_since is not None and now - self.testing_since >= SETTLE_SECONDS
 
     def footprint(self, seconds: float, cpu_seconds: float) -> Footprint:
-        cores = round(cpu_seconds / seconds, 2) if seconds else 0.0
+        # On a busy host it gets less CPU time than it would use, which the samples allow for.
+        cores = round(max(cpu_seconds / seconds, statistics.fmean(self.sampled_cores or [1.0])), 2)
         return Footprint(
             seconds=round(seconds, 3), cores=cores, memory=self.peak_memory, gpu_memory=self.peak_gpu_memory
         )

@@ -20,12 +20,12 @@ from gpulane.run.protocol import Described, Ended, Event, Preloaded, Preloading,
 from gpulane.run.refusals import check_accepted
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.scheduler import Assignment, ProcessOutcome, Scheduler
-from gpulane.run.sharing.job import JobSharing
 from gpulane.run.suites.pytest_division import Division
 from gpulane.run.suites.pytest_flags import JobFlags
 from gpulane.run.suites.pytest_listing import listed_parts
 from gpulane.run.suites.pytest_process import PytestProcess
 from gpulane.run.suites.pytest_repro import shortened
+from gpulane.run.suites.pytest_sharing import JobSharing
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env, pytest_task
 from gpulane.triage.explain import Explainer
 

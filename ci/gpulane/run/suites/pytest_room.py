@@ -49,7 +49,11 @@ class RoomMeter:
 
     def room(self) -> Room:
         now, running, gpus = time.monotonic(), self._host.processes, self._context.sampler.gpus
-        settled = (p.footprint(0, 0) for p in running if p.is_settled(now) and not p.known)
+        settled = (
+            Footprint(memory=p.peak_memory, gpu_memory=p.peak_gpu_memory)
+            for p in running
+            if p.is_settled(now) and not p.known
+        )
         size = min((gpu.memory or 0 for gpu in gpus), default=0)
         guess = guess_need([*self._known.values(), *settled], size)
         expected = {process: process.expected(guess, now) for process in running}

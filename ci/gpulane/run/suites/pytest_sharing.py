@@ -17,7 +17,7 @@ from gpulane.run.scheduler import Assignment, FilePart, Scheduler
 from gpulane.run.sharing.contention import sign_of_contention
 from gpulane.run.sharing.footprints import FootprintCache, never_shares
 from gpulane.run.sharing.processes import FIRST_MEMORY_GUESS, RunningProcess
-from gpulane.run.sharing.room import RoomMeter
+from gpulane.run.suites.pytest_room import RoomMeter
 from gpulane.triage.explain import Explainer
 
 LOOK_SECONDS = 0.25  # between looks for room while no process ends
