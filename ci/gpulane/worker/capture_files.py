@@ -1,4 +1,4 @@
-"""The two files that pytest captures output in. The worker owns them, so they outlive a crash."""
+"""The files that pytest captures output in. The worker owns them, so they outlive a crash."""
 
 import ctypes
 import fcntl
@@ -9,6 +9,7 @@ from select import select
 
 from .output import LOG_HEAD, LOG_TAIL, gap
 
+NAMES = ("stdout", "stderr", "a fixture's stdout", "a fixture's stderr")  # such as capfd's
 LOWEST_DESCRIPTOR = 100  # out of the way of tests that expect the low ones to be free
 PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 
@@ -42,8 +43,9 @@ class CaptureFiles:
     """
 
     def __init__(self, descriptors: list[int]) -> None:
-        self._sizes = dict.fromkeys(descriptors, 0)
-        self._followed = dict.fromkeys(descriptors, 0)  # how much of each file's head has been returned
+        self._of_fixtures = descriptors[2:]  # the test may still read these, so only a crash shows them
+        self._sizes = dict.fromkeys(descriptors[:2], 0)
+        self._followed = dict.fromkeys(self._sizes, 0)  # how much of each file's head has been returned
         self._repeated: int | None = None  # while the pipe carries a file: how much more of it is known
 
     def have_changed(self) -> bool:
@@ -79,6 +81,8 @@ class CaptureFiles:
     def rest(self) -> Iterator[bytes]:
         """Yields what the test process will not get to send, and stops following."""
         followed, self._followed, self._sizes = self._followed, {}, {}
-        for file, known in followed.items():
+        # Standard error goes last, since it ends with a crash's stack.
+        for file in (*list(followed)[:1], *self._of_fixtures, *list(followed)[1:]) if followed else ():
+            known = followed.get(file, 0)
             head, *others = read_ends(file) or [b""]
             yield from (head[known:], *others)

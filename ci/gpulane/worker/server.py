@@ -89,7 +89,7 @@ class Server:
         mark = new_mark()
         self._disks.begin(task.log)
         reader, writer = os.pipe()
-        files = [capture_files.new_file() for _ in ("stdout", "stderr") if task.kind == "pytest"]
+        files = [capture_files.new_file() for _ in capture_files.NAMES if task.kind == "pytest"]
         sys.stdout.flush()
         sys.stderr.flush()
         if (pid := os.fork()) == 0:

@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from .capture_files import read_ends
+from .capture_fixtures import keep_fixtures_output
 from .frames import FrameWriter, write_all
 from .output import KIBIBYTE, shortened
 
@@ -28,7 +29,8 @@ class _WriteAll(io.FileIO):
 
 class Streams:
     def __init__(self, files: Sequence[int], frames: FrameWriter) -> None:
-        self._files, self._frames, self._pipe = files, frames, frames.descriptor
+        self._files, self._frames, self._pipe = files[:2], frames, frames.descriptor
+        keep_fixtures_output(files[2:])
         self._running = False
         self._reports: list[pytest.TestReport] = []
         # Unbuffered, so that a crash loses nothing under `-s` either.
