@@ -24,6 +24,12 @@ def test_a_command_is_told_its_shard_and_is_not_retried(tmp_path):
     assert (result.verdict, result.outcomes, len(result.findings)) == ("test", {"test_a": "failure"}, 1)
 
 
+def test_a_failed_test_does_not_stand_for_a_failure_outside_the_junit(tmp_path):
+    result = run_command(tmp_path, "cp failed.xml reports/; python -c '{}[\"head_dim\"]'")
+    summaries = {finding["summary"] for finding in result.findings if finding["blocking"]}
+    assert (len(summaries), "KeyError: 'head_dim'" in summaries) == (2, True)
+
+
 def test_its_own_retry_counts_once_as_flaky(tmp_path):
     first, second = "reports/t-fedcba9876543210.xml", "reports/t-0123456789abcdef.xml"
     result = run_command(tmp_path, f"cp failed.xml {first}; sleep .05; cp passed.xml {second}")

@@ -52,10 +52,15 @@ def _confirmed(failure: Failure, source: str, rules: Sequence[Rule], stage: Stag
 
 def further_failures(failure: Failure, *, source: str, rules: Sequence[Rule] = ()) -> list[Finding]:
     """The real failures in a command's output besides the first, since one command may run many programs."""
+    return real_failures(failure, source=source, rules=rules, skip=1)
+
+
+def real_failures(failure: Failure, *, source: str, rules: Sequence[Rule], skip: int = 0) -> list[Finding]:
+    """The failures of tests and builds in a command's output, after its first `skip` findings."""
     chunks = _encoded(failure.details, failure.output, failure.message)
     return [
         replace(finding, evidence=tuple(replace(line, line=0) for line in finding.evidence))
-        for finding in triage_log(chunks, source=source, rules=rules, failed=True)[1:]
+        for finding in triage_log(chunks, source=source, rules=rules, failed=True)[skip:]
         if finding.blocking and finding.verdict in ("test", "build")
     ]
 

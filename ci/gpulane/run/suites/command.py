@@ -20,6 +20,7 @@ from gpulane.run.resuming import RemainingWork
 from gpulane.run.suites.junit_results import results_from_reports
 from gpulane.run.suites.metrics import record_metrics
 from gpulane.triage.failures import explain_failure
+from gpulane.triage.outside_junit import failures_outside_junit
 from gpulane.util.errors import InputError
 
 KILLED_IN_A_SHELL = range(129, 160)
@@ -70,10 +71,12 @@ def _record_junit(
 ) -> None:
     written = _written(context, context.suite.junit, stale)
     last: dict[tuple[str | None, str], Result] = {}
+    failed_tries = []
     for result in results_from_reports(_read(context, written)):
         if result.failure:
             measured = context.measured(replace(result.failure, measured=ended.measured), repro)
             result = replace(result, failure=measured)
+            failed_tries.append(result)
         last[result.classname, result.test] = result
         context.record(replace(result, repro=result.repro or repro) if result.failure else result)
     failures = [result.failure for result in last.values() if result.failure]
@@ -83,6 +86,9 @@ def _record_junit(
         summary = f"The command wrote no JUnit file that matches {', '.join(context.suite.junit)}"
         action = f"Correct `junit` in [suite.{context.suite.name}], or find out why the command ran no tests."
         context.record(Fault(step="command", finding=make_finding("unknown", None, summary, action=action)))
+    elif failure:
+        for finding in failures_outside_junit(failure, failed_tries, context.rules):
+            context.record(Fault(step="command", finding=finding, repro=repro))
 
 
 def _tests_explain_exit(context: JobContext, ended: Ended, failure: Failure, failures: list[Failure]) -> bool:
