@@ -7,7 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 EXIT_CODES = {"passed": 0, "test": 1, "infra": 3, "unknown": 4, "cancelled": 4}
-OUTCOMES = {"fails": "failed", "crashes": "failed", "skips": "skipped"}  # the other fates pass
+# The other fates pass. "fails in order" is a failure only in the process that ran the file's first test.
+OUTCOMES = {"fails": "failed", "fails in order": "failed", "crashes": "failed", "skips": "skipped"}
 
 
 @dataclass
@@ -131,6 +132,8 @@ def _check_green(said, truth):
     for test in truth.tests:
         if test not in listed or not (truth.did(test, "passed") or truth.did(test, "skipped")):
             yield f"falsely green: {short(test)} did not pass"
+        elif test in truth.sure_failures:
+            yield f"falsely green: {short(test)} passed only without the tests before it"
     for file in truth.crashing_files:
         yield f"falsely green: {file} crashes at exit"
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from support.chaos import checks, faults
-from support.chaos.world import COMMAND_SECONDS, FILES, TESTS, Shard
+from support.chaos.world import COMMAND_SECONDS, FILES, LAST_OF_WHOLE_FILES, TESTS, Shard
 
 HARMLESS = ("passes", "passes", "writes", "writes", "leaves a process", "skips")
 HEARD_TO_THE_END = (None, "kill a test process", "SIGTERM gpulane", *faults.NEED_A_DISK)
@@ -30,7 +30,8 @@ def draw_fates(chance):
     fates[flaky] = chance.choice(["flaky", "passes"])
     return fates | chance.choice(
         [
-            *[{}] * 4,
+            *[{}] * 6,
+            *[{chance.choice(LAST_OF_WHOLE_FILES): "fails in order"}] * 2,
             *[{failing[0]: "fails"}] * 2,
             {failing[0]: "fails", failing[1]: "crashes"},
             {chance.choice(FILES): "crashes at exit"},

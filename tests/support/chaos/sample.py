@@ -12,6 +12,7 @@ import pytest
 
 PROCESS = os.urandom(4).hex()  # process ids repeat from container to container
 JOURNAL = Path(os.environ["CHAOS_JOURNAL"])
+BEGUN = []  # in this process
 FATES = json.loads(Path("fates.json").read_text())
 
 
@@ -37,7 +38,10 @@ def leave(file):
 def meet_fate(test):
     fate, is_first_try = FATES[test], test not in JOURNAL.read_text()
     note(test, "begin")
+    BEGUN.append(test)
     time.sleep(0.02)
+    if fate == "fails in order" and any("[0-" in earlier for earlier in BEGUN):
+        fate = "fails"
     if fate == "leaves a process":
         subprocess.Popen(["sleep", "600"], start_new_session=True)
     elif fate == "writes":

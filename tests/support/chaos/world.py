@@ -18,6 +18,7 @@ from support.services import BASE_IMAGE, HOST_PYTHON_MOUNTS
 FILES = ("test_a.py", "test_b.py", "test_c.py")
 NAMES = [f"{number}-{'long' * 24}" for number in range(4)]  # so that records often need a new disk block
 TESTS = [f"{file}::test_it[{name}]" for file in FILES for name in NAMES]
+LAST_OF_WHOLE_FILES = [f"{file}::test_it[{NAMES[-1]}]" for file in FILES[1:]]  # test_a is cut into pieces
 TEST_FILE = """
     import pytest, sample
     sample.load({file!r})
@@ -32,6 +33,7 @@ CONFIG = """
     [suite.unit]
     paths = {files}
     shards = 2
+    retry_budget = 30  # each kill costs a retry and a replay
 """
 IMAGE = f"""image = "ci"
     [image.ci]
