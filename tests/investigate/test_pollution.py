@@ -4,9 +4,9 @@ import os
 import subprocess
 import sys
 
-from gpulane.report.command import read_paths
 from support.cli import gpulane, write_files
-from support.history import A, Fails
+from support.fake_executor import FAIL, PASS, FakeExecutor
+from support.fake_jobs import run_job
 
 OPERATOR = """
     import torch
@@ -91,10 +91,11 @@ def test_a_test_that_others_make_skip_has_not_passed(tmp_path):
     assert "is skipped or does not run" in done.json["findings"][0]["summary"]
 
 
-def test_a_test_that_passes_only_on_its_fresh_retry_points_here(life):
-    life.commit()
-    (finding,) = read_paths([life.run({A: Fails(then_passes=True)})], None, (), ()).findings
-    assert f"`gpulane pollution {A}`" in finding.action
+def test_a_test_that_passes_alone_and_fails_its_replay_points_here(tmp_path):
+    tests = {"a": PASS, "b": lambda task, earlier: FAIL if "a" in earlier else PASS, "flaky": [FAIL, PASS]}
+    findings = run_job(tmp_path, FakeExecutor({"a.py": tests})).report.findings
+    (action,) = [finding.action for finding in findings if "gpulane pollution" in finding.action]
+    assert "`gpulane pollution a.py::b`" in action
 
 
 def test_nobody_is_blamed_for_a_test_that_is_broken_flaky_or_sound(tmp_path):

@@ -116,9 +116,16 @@ def test_tests_that_skip_for_want_of_gpus_get_more_unless_the_config_says(tmp_pa
         "tests/test_b.py": head + whole,
         "tests/test_c.py": head + needs.format(2, "stated"),
         "tests/test_d.py": "class Checks:\n    def test_unseen(self): pass",
+        # Only pytest's listing finds these two.
+        "tests/conftest.py": """
+            def pytest_configure(config):
+                config.addinivalue_line("python_files", "check_*.py")
+        """,
+        "tests/check_e.py": head + needs.format(2, "listed"),
+        "tests/check_f.py": "def test_once(): open('ran', 'x').close()",
     }
     result = run(tmp_path, files, env=NvidiaHost(tmp_path / "host", 3).env)
-    passed = dict.fromkeys(["test_one", "test_two", "test_module"], "passed")
+    passed = dict.fromkeys(["test_one", "test_two", "test_module", "test_listed", "test_once"], "passed")
     assert result.outcomes == {**passed, "test_eight": "skipped", "test_stated": "skipped"}
     assert result.verdict == "passed"
     assert "2 tests skipped for want of GPUs" in result.notes
