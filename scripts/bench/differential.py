@@ -38,7 +38,9 @@ def main() -> None:
         for difference in comparison.differences:
             print(f"seed {comparison.seed}, {comparison.project.mode}: {difference}", flush=True)
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
-    print(f"{len(seeds) * SUITES_A_PROJECT} suites in {len(seeds)} runs, of {len(parts)} of {len(PARTS)} parts")
+    print(
+        f"{len(seeds) * SUITES_A_PROJECT} suites in {len(seeds)} runs, of {len(parts)} of {len(PARTS)} parts"
+    )
     print(f"{outcomes.total()} tests ({counts}); {differences} differences; {time.monotonic() - began:.0f} s")
     sys.exit(1 if differences else 0)
 

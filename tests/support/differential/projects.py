@@ -83,7 +83,9 @@ def draw_project(seed):
 def _draw_parts(chance, mode, *, is_harmed):
     def draw(harmful, count):
         fit = [
-            name for name, part in PARTS.items() if part.get("harmful", False) == harmful and mode.allows(part)
+            name
+            for name, part in PARTS.items()
+            if part.get("harmful", False) == harmful and mode.allows(part)
         ]
         return chance.sample(fit, count)
 
