@@ -13,7 +13,7 @@ from gpulane.triage.formats.python import parse_exception
 def failures_outside_junit(
     command: Failure, failed: Sequence[Result], rules: Sequence[Rule]
 ) -> list[Finding]:
-    """`failed` holds the JUnit's failed tries. They explain the exit status, but may not be its only cause."""
+    """Returns those that `failed`, the JUnit's failed tries, do not account for."""
     names = {_words(result.test.partition("[")[0]) for result in failed} - {frozenset()}
     failures = (result.failure for result in failed if result.failure)
     reported = _spaced(" ".join(f"{one.type}: {one.message} {one.details} {one.output}" for one in failures))

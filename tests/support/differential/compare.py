@@ -1,6 +1,6 @@
 """Runs one generated project under pytest and under the real `gpulane run`, and lists the differences.
 
-A true flake fails the first time that it runs. With retries, the judge runs with the flakes turned off: gpulane
+A true flake fails the first time that it runs. With retries, pytest runs with the flakes turned off: gpulane
 must reach those outcomes, and may label only these tests flaky. With no retries they fail on both sides.
 A fatal signal is never turned off, since it blocks even if it does not recur. No part has the two flakes
 that block by design: one that fails a test which cannot pass alone, and one in a shared fixture's tear-down.

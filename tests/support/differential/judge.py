@@ -1,7 +1,7 @@
 """Asks real pytest what becomes of each test. It uses nothing of gpulane.
 
-Each file runs alone in a new process, as `pytest PATHS --ignore=EVERYTHING_ELSE`. With `isolation = "none"`, all
-files share one session.
+Each file runs alone in a new process, as `pytest PATHS --ignore=EVERYTHING_ELSE`.
+With `isolation = "none"`, all files share one session.
 
 pytest has no word on what follows a crash. Here a test that ends its process has failed, whatever the exit
 status, and a new process runs the tests after it.
