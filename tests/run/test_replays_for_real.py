@@ -24,6 +24,16 @@ FILES = {
     """,
     "hook/test_hook.py": f"{ONCE}LEAKS = []\ndef test_hides(): once('h')\ndef test_leak(): LEAKS.append(1)",
     "hook/test_held_leak.py": "LEAKS = []\ndef test_held(): assert 0\ndef test_leaks(): LEAKS.append(1)",
+    "count/conftest.py": """
+        import pytest
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtestloop(session):
+            yield
+            session.testsfailed += any(item.name == "test_counted" for item in session.items)
+            return True
+    """,
+    "count/test_held_count.py": "def test_counted(): assert 0, 'counted'",
+    "count/test_held_alone.py": "def test_not_counted(): assert 0, 'not counted'",
     "test_held_too.py": """
         import pytest
         @pytest.fixture(scope="module")
@@ -93,3 +103,8 @@ def test_a_quarantined_failure_does_not_hide_a_hook_that_fails_the_session(resul
         False,
         True,
     ]
+
+
+def test_nor_one_that_adds_to_the_count_of_failures(result):
+    assert finding_of(result, "test_held_count.py")["blocking"]
+    assert not any("count/test_held_alone.py" in finding["tests"] for finding in result.findings)

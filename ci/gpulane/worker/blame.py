@@ -35,6 +35,8 @@ def checks_session(config: pytest.Config) -> bool:
 
 def watch_exit_status(session: pytest.Session, on_failure: Callable[[], None]) -> None:
     """Calls back when a hook sets a failing exit status. After a failed test, that changes no value."""
+    if _counts_further_failures(session):
+        on_failure()
 
     def set_attribute(self: object, name: str, value: object) -> None:
         if name == "exitstatus" and value == pytest.ExitCode.TESTS_FAILED:
@@ -43,3 +45,12 @@ def watch_exit_status(session: pytest.Session, on_failure: Callable[[], None]) -
 
     members = {"__slots__": (), "__setattr__": set_attribute}
     session.__class__ = type(type(session).__name__, (type(session),), members)
+
+
+def _counts_further_failures(session: pytest.Session) -> bool:
+    """Whether a hook has added to `testsfailed`, which is the other way to fail a session."""
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is None:
+        return False
+    reports = (report for reports in terminal.stats.values() for report in reports)
+    return session.testsfailed > sum(getattr(report, "failed", False) for report in reports)
