@@ -1,6 +1,7 @@
 """Turns a root cause into a finding: its summary, evidence and fingerprint."""
 
 import re
+from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from gpulane.model.root_causes import make_finding
 from gpulane.triage.decide.wording import is_error, is_warning
 from gpulane.triage.matches import Signal
 from gpulane.triage.scan.lines import Line
-from gpulane.util.secrets import mask, mask_id, redactor
+from gpulane.util.secrets import mask_id, redactor
 
 _HOST = re.compile(r"://(?:[^/@\s]*@)?([\w.-]+)|host='([\w.-]+)'")
 _OWN_MESSAGE = re.compile(r"raise [\w.]+\(\s*f?[\"']")
@@ -33,6 +34,7 @@ def describe(root: Signal, source: str) -> Finding:
             summary = f"{summary.rstrip(':')}: {root.frame.source}"
     if root.match.message:
         summary = f"{summary.rstrip(':')}: {root.match.message.body}"
+    hide = redactor(for_display=True).text  # once, since it reads the whole environment
     applies = root.rule.verdict in (root.verdict, "unknown")
     finding = make_finding(
         root.verdict,
@@ -41,17 +43,17 @@ def describe(root: Signal, source: str) -> Finding:
         evidence=evidence_of(source, *lines),
         action=root.rule.action if applies else None,
         retryable=root.rule.retryable if applies else None,
-        key=_key(root),
+        key=_key(root, hide),
     )
     return replace(
         finding,
         tests=tuple(map(mask_id, root.tests)),
-        jobs=tuple(map(mask, root.jobs)),
-        repro=root.repro and mask(redactor().command(root.repro)),
+        jobs=tuple(map(hide, root.jobs)),
+        repro=root.repro and hide(redactor().command(root.repro)),
     )
 
 
-def _key(root: Signal) -> str:
+def _key(root: Signal, hide: Callable[[str], str]) -> str:
     if root.verdict == "infra":
         host = _HOST.search(root.line.body)
         return f"{root.rule.name} {normalise(host[1] or host[2]) if host else ''}"
@@ -59,8 +61,8 @@ def _key(root: Signal) -> str:
         return root.rule.name
     raised, frame = root.raised, root.frame
     if raised is None:
-        return normalise(mask(f"{root.line.body} {root.match.message.body if root.match.message else ''}"))
-    message = normalise(mask(raised.message))
+        return normalise(hide(f"{root.line.body} {root.match.message.body if root.match.message else ''}"))
+    message = normalise(hide(raised.message))
     if root.cause == "import":
         return f"{raised.type} {message}"
     if frame is None:

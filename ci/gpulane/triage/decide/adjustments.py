@@ -1,6 +1,7 @@
 """The one table of what may change the classification that a rule gave."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -54,9 +55,14 @@ ADJUSTMENTS = (
 )
 
 
+@cache
+def _of_stage(stage: Stage) -> list[Adjustment]:
+    return [adjustment for adjustment in ADJUSTMENTS if adjustment.stage == stage]
+
+
 def adjust(match: Match, stage: Stage, facts: Facts) -> Match:
-    for adjustment in ADJUSTMENTS:
-        if adjustment.stage == stage and (answer := adjustment.apply(match, facts)):
+    for adjustment in _of_stage(stage):
+        if answer := adjustment.apply(match, facts):
             match = reclassified(match, answer, adjustment.name)
     return match
 
@@ -64,12 +70,11 @@ def adjust(match: Match, stage: Stage, facts: Facts) -> Match:
 def adjust_step(signals: Sequence[Signal], step: Step) -> None:
     """Makes each adjustment to all of a step's signals before the next, since they look at one another."""
     ours = [signal for signal in signals if not signal.own]
-    for adjustment in ADJUSTMENTS:
-        if adjustment.stage == "step":
-            facts = Facts(neighbours=[signal.match for signal in ours], step=step)
-            for signal in ours:
-                if answer := adjustment.apply(signal.match, facts):
-                    signal.match = reclassified(signal.match, answer, adjustment.name)
+    for adjustment in _of_stage("step"):
+        facts = Facts(neighbours=[signal.match for signal in ours], step=step)
+        for signal in ours:
+            if answer := adjustment.apply(signal.match, facts):
+                signal.match = reclassified(signal.match, answer, adjustment.name)
     state = Facts(step=step)
     for signal in chain(ours, *(test.signals for test in step.tests)):
         if not signal.own:
