@@ -72,3 +72,28 @@ def test_jobs_go_side_by_side_and_wait_for_each_other_s_gpus(tmp_path):
     files["gpulane.toml"] = f"version = 1\n[target.h100]\n{suites}"
     result = run(tmp_path / "project", files, env=shared_host(tmp_path / "host", gpus=2).env)
     assert (result.verdict, result.notes, len(result.outcomes)) == ("passed", "", 3)
+
+
+def test_sharing_keeps_the_user_s_threads_and_is_invisible_to_dynamo(tmp_path):
+    compiles = """
+        import os, torch
+        from torch._dynamo.utils import counters
+        def test_compiles():
+            def writes(x):
+                x = x + 1
+                open("out.txt", "w").close()
+                return x * 2
+            torch.compile(writes, backend="eager")(torch.ones(2))
+            assert counters["frames"]["total"] <= 4  # as under plain pytest; the hook would add a dozen
+            assert torch.get_num_threads() == 1
+            assert os.environ.get("MAX_JOBS") == ("1" if len(os.sched_getaffinity(0)) > 1 else None)
+    """
+    chooses = """
+        import os
+        os.environ.setdefault("OMP_NUM_THREADS", "3")
+        def test_chooses(): assert os.environ["OMP_NUM_THREADS"] == "3"
+    """
+    env = {**shared_host(tmp_path / "host").env, "PYTHONPATH": "", "GPULANE_MAX_WORKERS": "2"}
+    files = {"test_compiles.py": compiles, "test_chooses.py": chooses}
+    result = run(tmp_path / "project", files, ".", "--retries", "0", env=env)
+    assert result.outcomes == {"test_compiles": "passed", "test_chooses": "passed"}

@@ -16,6 +16,7 @@ from typing import Any
 from .frames import FrameWriter
 
 MOST_NAMES = 2000
+SKIPPED_BY_DYNAMO = "<frozen importlib, in gpulane>"  # it passes over code whose file begins so
 # Audit events, and which of their arguments are paths that they change.
 CHANGES = {
     **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree", "sqlite3.connect"), (0,)),
@@ -41,10 +42,19 @@ class Touches:
 
     def watch(self) -> None:
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in WATCHED and len(self._sent) < MOST_NAMES:
+            if event not in WATCHED or len(self._sent) >= MOST_NAMES:
+                return
+            # Inside a compiled function, Dynamo would compile and count every Python call from here.
+            dynamo = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
+            callback = dynamo and dynamo.set_eval_frame(None)
+            try:
                 with contextlib.suppress(Exception):  # whatever it raised would fail the test's own call
                     self._see(event, arguments)
+            finally:
+                if dynamo:
+                    dynamo.set_eval_frame(callback)
 
+        hook.__code__ = hook.__code__.replace(co_filename=SKIPPED_BY_DYNAMO)
         sys.addaudithook(hook)
 
     def _see(self, event: str, arguments: tuple[Any, ...]) -> None:
