@@ -64,7 +64,7 @@ class OverrideTable(Table):
     exclusive: bool | None = None
     """Whether nothing else of the job may run beside them."""
     isolation: Isolation | None = None
-    """Whether they run in a forked process or a fresh interpreter."""
+    """Whether they run in a forked process, a fresh interpreter or a shared session."""
     split: bool | None = None
     """Whether they may be cut into pieces."""
     timeout: Duration | None = None
@@ -126,7 +126,7 @@ class SuiteTable(Table):
     exclusive: bool | None = None
     """Each file runs with nothing else of the job beside it."""
     isolation: Isolation | None = None
-    """Whether each file runs in a forked process (the default) or a fresh interpreter."""
+    """Whether each file runs in a forked process (the default), a fresh interpreter or a shared session."""
     preload: Strings | None = None
     """Modules to import once, before forking. Default: torch, its Dynamo and its Inductor."""
     override: list[OverrideTable] = []
