@@ -9,6 +9,7 @@ that block by design: one that fails a test which cannot pass alone, and one in 
 import gc
 import multiprocessing
 import os
+import re
 import tempfile
 import xml.etree.ElementTree as ET
 from collections import Counter
@@ -78,7 +79,8 @@ def _run_gpulane(root, project, env):
     mode = project.mode
     suite = f"paths = {project.paths}\nretry_budget = {ENOUGH_RETRIES}\nallow_all_skipped = true"
     (root / "gpulane.toml").write_text(f"version = 1\n[suite.all]\n{suite}\n")
-    options = ("--isolation", mode.isolation, "--workers", mode.workers, "--retries", mode.retries)
+    options = ["--isolation", mode.isolation, "--retries", mode.retries]
+    options += ["--workers", mode.workers] if mode.workers else []
     return gpulane("run", "--json", *options, cwd=root, env=env)
 
 
@@ -105,7 +107,7 @@ def _read_junit(path):
 def result_differences(expected, actual, red):
     for test in sorted(expected.outcomes.keys() | actual.outcomes.keys()):
         theirs, ours = (side.outcomes.get(test, "absent") for side in (expected, actual))
-        message = expected.messages.get(test, "").partition("\n")[0]
+        message = re.split(r"\n| at 0x", expected.messages.get(test, ""))[0]  # addresses differ
         if theirs != ours:
             yield f"{_name(test)}: {theirs} under pytest, {ours} under gpulane"
         elif message not in actual.messages.get(test, ""):

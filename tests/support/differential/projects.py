@@ -39,20 +39,20 @@ OPTIONS = {
 @dataclass(frozen=True)
 class Mode:
     isolation: str = "fork"
-    workers: int = 1
+    workers: int | None = None  # the default
     retries: int = 1
 
     def allows(self, part):
         """Several shared sessions take files as they come, so no one session can judge what order decides."""
         if self.isolation != "none":
             return True
-        return not part.get("alone") and not (self.workers > 1 and part.get("ordered"))
+        return not part.get("alone") and not (self.workers and part.get("ordered"))
 
 
 # Seeds take these in turn.
 MODES = (
-    *(Mode(), Mode(workers=2), Mode(), Mode(retries=0)),
-    *(Mode(), Mode(retries=2), Mode(), Mode(workers=2, retries=0)),
+    *(Mode(), Mode("none"), Mode(workers=2), Mode(retries=0), Mode("none", workers=2)),
+    *(Mode(), Mode("none", retries=0), Mode(workers=1, retries=2), Mode(), Mode(workers=1)),
 )
 
 
