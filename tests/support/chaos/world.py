@@ -33,6 +33,7 @@ CONFIG = """
     [suite.unit]
     paths = {files}
     shards = 2
+    override = [{{ paths = ["test_b.py", "test_c.py"], split = false }}]
     retry_budget = 30  # each kill costs a retry and a replay
 """
 IMAGE = f"""image = "ci"
