@@ -78,7 +78,8 @@ def _environment(folder):
 def _run_gpulane(root, project, env):
     mode = project.mode
     suite = f"paths = {project.paths}\nretry_budget = {ENOUGH_RETRIES}\nallow_all_skipped = true"
-    (root / "gpulane.toml").write_text(f"version = 1\n[suite.all]\n{suite}\n")
+    # On a slow machine, several workers would cut a file into pieces, as the user asked.
+    (root / "gpulane.toml").write_text(f"version = 1\n[suite.all]\n{suite}\nsplit = false\n")
     options = ["--isolation", mode.isolation, "--retries", mode.retries]
     options += ["--workers", mode.workers] if mode.workers else []
     return gpulane("run", "--json", *options, cwd=root, env=env)
