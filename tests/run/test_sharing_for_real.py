@@ -1,11 +1,14 @@
 """Files and jobs side by side, as real processes that contend for a modelled GPU memory, a port or a path."""
 
+import json
 import socket
 
 import pytest
 
-from support.runs import run
+from support.cli import write_files
+from support.runs import run, started
 from support.sharing import LEASED, mix, shared_host
+from support.waiting import wait_until
 
 
 def test_eight_small_files_share_one_gpu_that_lists_no_process(tmp_path):
@@ -97,3 +100,18 @@ def test_sharing_keeps_the_user_s_threads_and_is_invisible_to_dynamo(tmp_path):
     files = {"test_compiles.py": compiles, "test_chooses.py": chooses}
     result = run(tmp_path / "project", files, ".", "--retries", "0", env=env)
     assert result.outcomes == {"test_compiles": "passed", "test_chooses": "passed"}
+
+
+def test_a_signal_cancels_jobs_that_run_or_wait_side_by_side(tmp_path, monkeypatch):
+    shared_host(tmp_path / "host", gpus=2).install(monkeypatch)
+    source = "import gpu\ndef test_{0}(): gpu.mark('{0}'); gpu.wait_for('never')"
+    files = {f"{name}/test_{name}.py": source.format(name) for name in "abc"}
+    suites = "".join(f'[suite.{name}]\npaths = ["{name}"]\n' for name in "abc")
+    root = write_files(
+        tmp_path / "project", {**files, "gpulane.toml": f"version = 1\n[target.h100]\n{suites}"}
+    )
+    with started(root) as process:
+        wait_until(lambda: len(list(tmp_path.glob("host/ledger/marks/*"))) == 2, "two jobs", 240)
+        process.terminate()
+        report = json.loads(process.communicate()[0])
+    assert (process.returncode, [job["verdict"] for job in report["jobs"]]) == (143, ["cancelled"] * 3)
