@@ -1,6 +1,6 @@
 """Times a suite of real GPU tests under gpulane, plain pytest and pytest-xdist, cold and then warm.
 
-    python scripts/bench/gpu.py [--runners gpulane pytest xdist] [--limit 270] FOLDER -- PYTEST_ARGS...
+    python scripts/bench/gpu.py [--runners pytest,xdist,gpulane] [--limit 270] FOLDER -- PYTEST_ARGS...
 
 Each runner starts with an empty home, temporary folder and cache of its own, and keeps them for its warm run.
 gpulane gets no option but the place for its results. Each run is kept as a file in --results, and the table
@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -165,6 +166,15 @@ def report(results: Path) -> bool:
     return bool(reference) and not details
 
 
+def some_of(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(choices):
+            raise argparse.ArgumentTypeError(f"choose from {','.join(choices)}")
+        return text.split(",")
+
+    return parse
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -173,8 +183,8 @@ def main() -> None:
         "folder", type=Path, nargs="?", help="where the suite runs; omit it to print the table"
     )
     parser.add_argument("pytest_args", nargs="*")
-    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=RUNNERS)
-    parser.add_argument("--caches", nargs="+", choices=STATES, default=STATES)
+    parser.add_argument("--runners", type=some_of(RUNNERS), default=RUNNERS, help=",".join(RUNNERS))
+    parser.add_argument("--caches", type=some_of(STATES), default=STATES, help=",".join(STATES))
     parser.add_argument("--limit", type=float, default=3600, help="seconds for each run")
     parser.add_argument("--xdist-workers", default="auto")
     parser.add_argument("--results", type=Path, default=Path("gpu-benchmark"))

@@ -25,6 +25,7 @@ PASS, FAIL, SKIP, CRASH, HANG, KILL_WORKER = "passed", "failed", "skipped", "cra
 class FakeExecutor:
     python = interpreter = "python"
     image = None
+    env = {}
 
     def __init__(self, script, *, preload_kills_worker=False, seconds_a_test=0.0):
         self.script, self._preload_kills_worker = script, preload_kills_worker

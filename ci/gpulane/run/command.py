@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from gpulane.caches.settings import read_settings
 from gpulane.config.project import load_rules
 from gpulane.doctor.preflight import before_build
 from gpulane.engines.detect import new_manifest
@@ -71,6 +72,7 @@ def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
     new_hooks = partial(make_hooks, planning.config, rules, history=baseline.history, base=baseline.base)
     new_hooks()  # a mistake in the quarantine file or in --history must show before any test runs
     _check_interpreters(selection)
+    read_settings()
     max_workers()
     out = Path(os.path.abspath(request.out))
     plan, jobs = selection.plan, tuple(job.id for job in selection.jobs)

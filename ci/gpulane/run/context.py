@@ -12,12 +12,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpulane.caches.job import CompileCache
 from gpulane.executors.base import Executor
 from gpulane.gpus.sampling import GpuSampler
 from gpulane.model.attempts import BodyRecord, Environment, Failure, Listing, Note, Result, SpanKind
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite, Target
 from gpulane.model.rules import Rule
+from gpulane.run.cached_pool import new_pool
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.devices import Devices
 from gpulane.run.measuring import GpuMeter
@@ -50,6 +52,7 @@ class JobContext:
     root: Path
     rules: Sequence[Rule]
     executor: Executor
+    cache: CompileCache
     safe_path: bool = False  # keeps the project's root off sys.path, as `pytest` does
     devices: Devices
     sampler: GpuSampler
@@ -90,7 +93,7 @@ class JobContext:
         folder = {"GPULANE_WORKDIR": suite.workdir} if suite.workdir and not in_root else {}
         selected = (name for item in self.job.items for name in item.select)
         given = (*env.values(), *suite.args, suite.command or "", *suite.setup, *suite.teardown, *selected)
-        return closing(Pool(self.executor, {**env, **folder, **told_secrets(given)}))
+        return closing(new_pool(self.executor, {**env, **folder, **told_secrets(given)}, self.cache))
 
     def record(self, record: BodyRecord) -> None:
         self.recorder.append(record)

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.builds.install import installation_for
+from gpulane.caches.job import CompileCache
 from gpulane.doctor.preflight import before_job
 from gpulane.engines.detect import new_manifest
 from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest
@@ -162,8 +163,9 @@ class JobRun:
     def _attempt(self) -> None:
         state = self._state
         with (
+            CompileCache(state.plan, self.job, state.root, state.out, self._note) as self._cache,
             self._lease() as leased,
-            open_executor(self._request(leased)) as executor,
+            self._cache.open_executor(open_executor, self._request(leased)) as executor,
         ):
             self._manifest = replace(
                 self._manifest,
@@ -244,6 +246,7 @@ class JobRun:
             root=state.root,
             rules=state.rules,
             executor=executor,
+            cache=self._cache,
             safe_path=bool(built.shadowed),
             devices=Devices(
                 leased, in_container=executor.image is not None, hidden=self._target.arch is not None
@@ -261,7 +264,8 @@ class JobRun:
                 with state.cancellation.immediate():
                     ready = self._passes(check_torch(executor, context.env, leased))
             if ready:
-                self._runner.run(context, self.remaining)
+                with self._cache.in_use(executor, state.cancellation.immediate):
+                    self._runner.run(context, self.remaining)
 
     def _open_recorder(self) -> Recorder:
         """Opens the recorder on first use: once the GPUs and the image are known, or cannot be had."""
@@ -270,6 +274,9 @@ class JobRun:
             for note in self._state.notes:
                 self._recorder.append(Note(text=note))
         return self._recorder
+
+    def _note(self, text: str) -> None:
+        self._open_recorder().append(Note(text=text))
 
     def _record_fault(self, finding: Finding, step: str = "run") -> None:
         fault = Fault(step=step, finding=finding)
