@@ -1,86 +1,131 @@
-"""Times `gpulane run` beside a fresh pytest per file, plain pytest and pytest-xdist.
+"""Times `gpulane run` beside plain pytest and pytest-xdist, and compares each test's outcome with pytest's.
 
-    python scripts/bench/worker.py compile [--files 20] [--backend inductor] [--device cpu]
-    python scripts/bench/worker.py trivial [--tests 100000]
+    python scripts/bench/worker.py [WORKLOAD[:ROW,...]]...
 
-A first, untimed run fills the bytecode and Inductor caches, which every contender then shares.
+The workloads are compile, networkx and long; trivial runs only when it is named. Plain pytest always runs.
+The rows are xdist, cold (with no local cache), warm, session (`isolation = "none"`, one worker) and
+workers (`--workers 2`). No runner writes bytecode, so none gains from the one before it.
 """
 
 import argparse
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-COMPILE_TEST = """\
-import pytest
-import torch
+from parity import outcomes
+from workloads import Sizes, write
+
+ROWS = {
+    "compile": ("xdist", "cold", "warm", "session"),
+    "networkx": ("xdist", "cold", "warm", "session"),
+    "long": ("xdist", "workers"),
+    "trivial": ("cold",),
+}
+TITLES = {
+    "pytest": "plain pytest",
+    "xdist": "pytest-xdist, -n auto",
+    "cold": "gpulane, no local cache",
+    "warm": "gpulane, second run",
+    "session": 'gpulane, isolation = "none", 1 worker',
+    "workers": "gpulane, --workers 2",
+}
+SESSION = 'version = 1\n[target.cpu]\n[suite.all]\npaths = ["{path}"]\nisolation = "none"\nworkers = 1\n'
 
 
-@torch.compile(backend={backend!r}, fullgraph=True)
-def compiled(x):
-    return (x * {number} + 1).relu().sum(-1)
+@dataclass(frozen=True)
+class Measured:
+    wall: float
+    cpu: float
+    outcomes: dict[str, str]
 
 
-@pytest.mark.parametrize("fill", [-1.0, 0.5, 2.0])
-def test_matches_eager(fill):
-    x = torch.full((16, 64), fill, device={device!r})
-    torch.testing.assert_close(compiled(x), (x * {number} + 1).relu().sum(-1))
-"""
-TRIVIAL_TEST = (
-    "import pytest\n\n\n@pytest.mark.parametrize('n', range({tests}))\ndef test_n(n):\n    assert n >= 0\n"
-)
-
-PYTEST = [sys.executable, "-m", "pytest", "-q"]
-GPULANE = [sys.executable, "-m", "gpulane", "run", "tests", "--retries", "0", "--workers"]
+def command(row: str, root: Path, path: str) -> list[str]:
+    if row in ("pytest", "xdist"):
+        spread = ["-n", "auto"] if row == "xdist" else []
+        return [sys.executable, "-m", "pytest", "-q", path, "--junitxml=out/junit.xml", *spread]
+    gpulane = [sys.executable, "-m", "gpulane", "run", "--out", "out"]
+    if row == "session":
+        (root / "gpulane.toml").write_text(SESSION.format(path=path))
+        return gpulane
+    return [*gpulane, path, *(["--workers", "2"] if row == "workers" else [])]
 
 
-def measure(commands: list[list[str]], root: Path) -> tuple[float, float]:
-    """Wall and CPU seconds."""
-    env = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(root / "inductor"), "PYTHONDONTWRITEBYTECODE": ""}
+def measure(row: str, root: Path, path: str) -> Measured:
+    env = {
+        **os.environ,
+        "GPULANE_CACHE_DIR": str(root / "cache"),
+        "TORCHINDUCTOR_CACHE_DIR": str(root / "inductor"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    for folder in ("out", *(["cache"] if row == "cold" else [])):
+        shutil.rmtree(root / folder, ignore_errors=True)
+    argv = command(row, root, path)
     began, used = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
-    for command in commands:
-        done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{' '.join(command)} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
-    now = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.monotonic() - began, now.ru_utime + now.ru_stime - used.ru_utime - used.ru_stime
+    done = subprocess.run(argv, cwd=root, env=env, capture_output=True, text=True)
+    wall, now = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    (root / "gpulane.toml").unlink(missing_ok=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(argv)} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+    cpu = now.ru_utime + now.ru_stime - used.ru_utime - used.ru_stime
+    return Measured(wall, cpu, outcomes(root / "out/junit.xml"))
+
+
+def compare(workload: str, rows: list[str], sizes: Sizes) -> bool:
+    """Prints a line for each row, and returns whether all had pytest's outcomes."""
+    with tempfile.TemporaryDirectory() as folder:
+        root, agree = Path(folder), True
+        path = write(workload, root, sizes)
+        if workload == "compile":  # fills the disk's cache and Inductor's, which all runners then share
+            measure("pytest", root, path if sizes.backend == "inductor" else f"{path}/test_00.py")
+        if "warm" in rows and "cold" not in rows:
+            measure("cold", root, path)
+        plain = measure("pytest", root, path)
+        print(f"{workload}: {len(plain.outcomes)} tests")
+        for row in ("pytest", *rows):
+            result = plain if row == "pytest" else measure(row, root, path)
+            names = result.outcomes.keys() | plain.outcomes.keys()
+            differ = sorted(name for name in names if result.outcomes.get(name) != plain.outcomes.get(name))
+            print(
+                f"  {TITLES[row]:38} {result.wall:6.1f} s  {result.wall / plain.wall:5.2f} x pytest"
+                f"  {result.cpu:6.1f} s of CPU  {len(differ)} outcomes differ",
+                flush=True,
+            )
+            for name in differ[:10]:
+                print(f"    {name}: {result.outcomes.get(name)}, and {plain.outcomes.get(name)} under pytest")
+            agree &= not differ
+        return agree and bool(plain.outcomes)
+
+
+def selection(text: str) -> tuple[str, list[str]]:
+    workload, _, listed = text.partition(":")
+    rows = listed.split(",") if listed else ROWS.get(workload, ())
+    if workload not in ROWS or not set(rows) <= TITLES.keys():
+        raise argparse.ArgumentTypeError(f"{text} names no workload and rows")
+    return workload, [row for row in TITLES if row in rows and row != "pytest"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workload", choices=["compile", "trivial"])
-    parser.add_argument("--files", type=int, default=20)
-    parser.add_argument("--backend", default="inductor")
+    parser.add_argument("workloads", nargs="*", type=selection, metavar="WORKLOAD[:ROW,...]")
+    parser.add_argument("--files", type=int, default=20, help="of compile and trivial")
+    parser.add_argument("--backend", default="aot_eager")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--tests", type=int, default=100_000)
+    parser.add_argument("--networkx", default="", metavar="FOLDER", help="run only this part of it")
+    parser.add_argument("--long-tests", type=int, default=60)
+    parser.add_argument("--trivial-tests", type=int, default=100_000)
     args = parser.parse_args()
-
-    with tempfile.TemporaryDirectory() as folder:
-        root, files = Path(folder), [f"tests/test_{number:02}.py" for number in range(args.files)]
-        (root / "tests").mkdir()
-        for number, file in enumerate(files):
-            compiles = COMPILE_TEST.format(number=number + 2, backend=args.backend, device=args.device)
-            trivial = TRIVIAL_TEST.format(tests=args.tests // args.files)
-            (root / file).write_text(compiles if args.workload == "compile" else trivial)
-        contenders = {"gpulane, 1 worker": [[*GPULANE, "1"]], "plain pytest": [[*PYTEST, "tests"]]}
-        if args.workload == "compile":
-            measure(contenders["plain pytest"], root)
-            contenders["a fresh pytest per file"] = [[*PYTEST, file] for file in files]
-            contenders["gpulane, 2 workers"] = [[*GPULANE, "2"]]
-            contenders["pytest-xdist, 2 workers"] = [[*PYTEST, "tests", "-n", "2"]]
-        ours = None
-        for name, commands in contenders.items():
-            wall, cpu = measure(commands, root)
-            ours = ours or wall
-            print(
-                f"{name:26} {wall:7.1f} s  {wall / ours:5.2f} x the first  ({cpu:.1f} s of CPU)", flush=True
-            )
+    sizes = Sizes(args.files, args.backend, args.device, args.networkx, args.long_tests, args.trivial_tests)
+    chosen = args.workloads or [selection(name) for name in ("compile", "networkx", "long")]
+    agreed = [compare(workload, rows, sizes) for workload, rows in chosen]
+    sys.exit(not all(agreed))
 
 
 if __name__ == "__main__":

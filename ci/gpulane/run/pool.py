@@ -13,6 +13,7 @@ import msgspec
 from gpulane.executors.base import Channel, Executor
 from gpulane.model.findings import FindingError
 from gpulane.run.aborts import HeldEvents, Listener
+from gpulane.run.preloading import ImportPlanner
 from gpulane.run.protocol import Ended, Task, decode_event, encode_task
 
 POLL_SECONDS = 0.1
@@ -27,6 +28,8 @@ OWN_TRACEBACK = re.compile(r'^Traceback .*\n  File ".*launch\.py"', re.MULTILINE
 class _Worker:
     channel: Channel
     listener: Listener | None = None  # None while idle
+    task: Task | None = None  # the one that it was sent last
+    waiting: tuple[Task, Listener] | None = None  # to be sent once it has warmed up
     heard: float = 0.0
     unread: bytearray = field(default_factory=bytearray)
 
@@ -37,12 +40,28 @@ class Pool:
         self._workers: list[_Worker] = []
         self._selector = selectors.DefaultSelector()
         self._events = HeldEvents()
+        self.preloading: ImportPlanner | None = None
 
     def start(self, task: Task, listener: Listener) -> None:
         """Sends the task to an idle worker or a new one. The listener's last event is always an `Ended`."""
         self.poll(0)  # notices idle workers that have died
-        worker = next((worker for worker in self._workers if worker.listener is None), None) or self._add()
-        worker.listener, worker.heard = listener, time.monotonic()
+        idle = [worker for worker in self._workers if worker.listener is None]
+        warming = [worker for worker in self._workers if _is_warming(worker) and not worker.waiting]
+        if warming and not idle:
+            warming[0].waiting = task, listener
+        else:
+            self._send(idle[0] if idle else self._add(), task, listener)
+
+    def warm(self, task: Task, workers: int) -> None:
+        """Starts more workers, up to this number, so that they import torch side by side and not in turn."""
+        task = msgspec.structs.replace(task, warming=True)
+        if self.preloading and self.preloading.applied(task).warm_ups:
+            while len(self._workers) < workers:
+                self._send(self._add(), task, lambda event: None)
+
+    def _send(self, worker: _Worker, task: Task, listener: Listener) -> None:
+        task = self.preloading.applied(task) if self.preloading else task
+        worker.listener, worker.task, worker.heard = listener, task, time.monotonic()
         with contextlib.suppress(OSError):  # the next poll finds it gone
             worker.channel.send(encode_task(task))
 
@@ -58,6 +77,8 @@ class Pool:
         """Stops the workers. Results still on their way are delivered, but no test is blamed for the stop."""
         for worker in self._workers:
             worker.channel.close()
+            if _is_warming(worker):
+                worker.listener = worker.waiting = None
         deadline = time.monotonic() + DRAIN_SECONDS
         while any(worker.listener for worker in self._workers) and time.monotonic() < deadline:
             for key, _ in self._selector.select(POLL_SECONDS):
@@ -97,14 +118,21 @@ class Pool:
                 if isinstance(event, Ended):
                     worker.listener = None
                     event = self._explained(event)
+                    if self.preloading and worker.task:
+                        self.preloading.learn(worker.task, event)
                 self._events.pass_on(listener, event)
+        if worker.waiting and not worker.listener:
+            waiting, worker.waiting = worker.waiting, None
+            self._send(worker, *waiting)
 
     def _lose(self, worker: _Worker) -> None:
         self._remove(worker)
         worker.channel.close()
         time.sleep(LOST_EXIT_SECONDS)  # its pipe closes just before its children become orphans
         self._events.extend()
-        if worker.listener:
+        if worker.waiting:
+            self._send(self._add(), *worker.waiting)
+        elif worker.listener and not _is_warming(worker):
             errors = worker.channel.errors()
             own_fault = OWN_TRACEBACK.search(errors)
             refusal = own_fault and f"gpulane's worker failed: {errors.strip().splitlines()[-1]}"
@@ -122,3 +150,7 @@ class Pool:
         if finding.cause != "oom":
             raise FindingError(finding)
         return msgspec.structs.replace(ended, out_of_memory=True)
+
+
+def _is_warming(worker: _Worker) -> bool:
+    return bool(worker.listener and worker.task and worker.task.warming)

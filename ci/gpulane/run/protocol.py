@@ -47,6 +47,11 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     only: str | None = None
     isolation: Isolation = "fork"
     preload: tuple[str, ...] | None = None
+    learning: bool = False
+    warm_ups: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    unshared: tuple[str, ...] = ()
+    warming: bool = False
     gpus: int = 0
     graph_breaks: bool = False
     tell_options: bool = False
@@ -200,6 +205,10 @@ class Ended(_Event, frozen=True, tag="ended"):
     interruption: Failure | None = None  # the KeyboardInterrupt or `pytest.exit` that ended the session
     refusal: str | None = None  # why no test can be run in this way
     remedy: str | None = None  # for a refusal that is not about the interpreter
+    imported: tuple[tuple[str, float], ...] | None = None  # modules and seconds, to the end of collection
+    imported_later: tuple[tuple[str, float], ...] = ()
+    unshared: tuple[str, ...] = ()  # modules that turned out unfit for preloading
+    conflict: str | None = None  # a preloaded module that this file would have loaded differently
     ranks: tuple[RankExit, ...] = ()
     out_of_memory: bool = False
     cpu_seconds: float = 0.0

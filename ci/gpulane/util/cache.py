@@ -19,8 +19,8 @@ def cache_folder() -> Path:
 class FileCache:
     """Stores the last few values that were put under one name, as files."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, kept: int = _KEPT) -> None:
+        self._name, self._kept = name, kept
 
     def get(self, key: bytes) -> bytes | None:
         with suppress(OSError, RuntimeError):  # the latter: the user has no home
@@ -38,7 +38,7 @@ class FileCache:
             path = self._path(key)
             write_bytes(path, _checksum(key, value) + value)
             others = sorted(set(path.parent.iterdir()) - {path}, key=os.path.getmtime, reverse=True)
-            for old in others[_KEPT - 1 :]:
+            for old in others[self._kept - 1 :]:
                 old.unlink()
 
     def _path(self, key: bytes) -> Path:

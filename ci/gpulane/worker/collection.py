@@ -13,8 +13,8 @@ import pytest
 
 from .folders import ROOT
 from .frames import FrameWriter
-from .import_effects import PreloadGuard
 from .parameters import digest, parameter_digests
+from .preload_guard import PreloadGuard
 from .redaction import Redactor
 from .task import Part, Task, parts_of
 

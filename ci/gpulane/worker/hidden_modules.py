@@ -6,19 +6,30 @@ Otherwise code that forgot `import torch.distributed.tensor` would work here, an
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 from .import_graph import BOOTSTRAP, ImportGraph
 
+PLAIN_LOADERS = ("SourceFileLoader", "AssertionRewritingHook")
+
 
 class HiddenModules:
-    """Hides the graph's modules. Calls `on_conflict` with the reason if an import would load other code."""
+    """Hides the graph's modules.
 
-    def __init__(self, graph: ImportGraph, on_conflict: Callable[[str], None]) -> None:
-        self._graph, self._on_conflict = graph, on_conflict
+    It calls `on_conflict` with a reason and a module if an import would load other code, and
+    `before_import` with the modules that an import is about to bring back.
+    """
+
+    def __init__(
+        self,
+        graph: ImportGraph,
+        on_conflict: Callable[[str, str], None],
+        before_import: Callable[[Mapping[str, object]], None],
+    ) -> None:
+        self._graph, self._on_conflict, self._before_import = graph, on_conflict, before_import
         self._hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name in graph.loaded}
         self._imported: set[str] = set()
         self._children: dict[str, list[str]] = defaultdict(list)
@@ -31,11 +42,14 @@ class HiddenModules:
         self._find_real_spec = BOOTSTRAP._find_spec
         BOOTSTRAP._find_spec = self._find_spec
 
+    def holds(self, name: str) -> bool:
+        return name in self._hidden
+
     def _find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name not in self._hidden:
             return self._find_real_spec(name, path, target)
         if "." not in name and not _is_from(self._hidden[name], spec := self._find_real_spec(name, path)):
-            self._on_conflict(f"imports another {name} than the preloaded one")
+            self._on_conflict(f"imports another {name} than the preloaded one", name)
             self._hidden = {
                 other: module for other, module in self._hidden.items() if other.partition(".")[0] != name
             }
@@ -54,10 +68,11 @@ class HiddenModules:
         brought = self._graph.brought_by(name, self._imported)
         self._imported |= brought
         revealed = [other for other in self._hidden if other in brought]
+        self._before_import({other: self._hidden[other] for other in revealed})
         for other in revealed:
             module = self._hidden.pop(other)
             if sys.modules.setdefault(other, module) is not module:
-                self._on_conflict(f"replaces the preloaded {other}")
+                self._on_conflict(f"replaces the preloaded {other}", other)
             if other in self._unbound:
                 self._unbound.pop(other).setdefault(other.rpartition(".")[2], module)
         for other in revealed:
@@ -97,4 +112,6 @@ def _is_from(module: object, spec: ModuleSpec | None) -> bool:
         return True  # it made itself, so there is nothing to compare
     if spec is None:
         return False
+    if type(own.loader) is SourceFileLoader and type(spec.loader).__name__ not in PLAIN_LOADERS:
+        return False  # an import hook, such as a type checker's, would change its code
     return own.name != spec.name or os.path.realpath(own.origin or "") == os.path.realpath(spec.origin or "")

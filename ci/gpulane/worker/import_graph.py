@@ -6,7 +6,7 @@ import importlib.util
 import itertools
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 # Python looks up this module's functions by name on every import, even one that C code makes.
@@ -20,6 +20,14 @@ class ImportGraph:
         self._loading: list[str] = []
         self._known: set[str] = set()
 
+    @property
+    def loading(self) -> str | None:
+        return self._loading[-1] if self._loading else None
+
+    def imported_by(self, name: str) -> Collection[str]:
+        """Returns what the module asked for itself, including what was not found."""
+        return self._imports.get(name, ())
+
     def brought_by(self, name: str, without: set[str]) -> set[str]:
         """Returns what importing `name` loads in a process that has only imported `without`."""
         found, waiting = set(), [name]
@@ -30,7 +38,7 @@ class ImportGraph:
         return found
 
     @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
+    def recording(self, on_loaded: Callable[[str], None] = lambda name: None) -> Iterator[None]:
         load, statement = BOOTSTRAP._find_and_load, builtins.__import__
 
         def record_load(name: str, *rest: Any) -> Any:
@@ -41,7 +49,7 @@ class ImportGraph:
                 return load(name, *rest)
             finally:
                 self._note_new_modules()
-                self._loading.pop()
+                on_loaded(self._loading.pop())
 
         def record_statement(
             name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0

@@ -11,8 +11,8 @@ import pytest
 from .collection import finish_guarding, keep_in_this_process, printable
 from .folders import ROOT
 from .frames import FrameWriter
-from .import_effects import PreloadGuard
 from .narrowing import collects_a_file, empty_report, path_of
+from .preload_guard import PreloadGuard
 
 
 class Lister:

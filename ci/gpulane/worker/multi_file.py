@@ -9,7 +9,7 @@ import pytest
 from .collection import TEST_ID, finish_guarding, keep_in_this_process, printable
 from .folders import ROOT
 from .frames import FrameWriter
-from .import_effects import PreloadGuard
+from .preload_guard import PreloadGuard
 from .redaction import Redactor
 from .reporter import Reporter
 from .task import Task

@@ -48,6 +48,7 @@ class Narrowing:
         self._roots, self._found, self._named = set(roots), list(map(path_of, found)), named
         self._wanted = {*self._found, *map(path_of, named)}
         self._folders = {folder for path in self._wanted for folder in path.parents}
+        self._insides = tuple(os.path.join(path, "") for path in self._wanted)  # quicker than `parents`
 
     def pytest_collection(self, session: pytest.Session) -> bool:
         """Leaves `config.args` as it is, since conftests read it."""
@@ -74,7 +75,7 @@ class Narrowing:
         if collection_path in self._wanted or collection_path in self._folders:
             return None
         is_package = collection_path.name == "__init__.py" and collection_path.parent in self._folders
-        return None if is_package or not self._wanted.isdisjoint(collection_path.parents) else True
+        return None if is_package or str(collection_path).startswith(self._insides) else True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:

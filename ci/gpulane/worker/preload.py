@@ -1,85 +1,122 @@
-"""Imports torch once, and finds out whether processes forked after that can be trusted."""
+"""Imports modules once, and finds out whether processes forked after that can be trusted."""
 
 import contextlib
 import functools
 import gc
 import importlib
-import re
+import os
 import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 from . import canary, processes
-from .folders import as_seen_here
+from .environment import apply_changes
+from .import_audit import ImportAudit
+from .import_conditions import ImportConditions
 from .import_effects import ImportEffects
+from .locations import is_standard
 from .task import Task
-from .warm_ups import TORCH, WARM_UPS, Step
+from .warm_ups import TORCH, asking_nvml, warm_up
 
 IMPORT_SECONDS = 300
-IMPORTS_TORCH = re.compile(rb"^(import|from) torch\b", re.MULTILINE)
 
 
 class Preload:
     def __init__(self) -> None:
         self.effects: ImportEffects | None = None  # None while nothing is loaded
         self.problem: str | None = None
-        self._used: list[str] = []  # the warm-ups that earlier files would have gained from
         self._tried: set[str] = set()
 
-    def learn(self, used: list[str]) -> None:
-        self._used = [name for name in WARM_UPS if name in used or name in self._used]
-
     def wanted(self, task: Task) -> list[str]:
+        """Returns what the worker itself has yet to load: the user's list, or else parts of torch."""
         if self.problem or task.isolation == "fresh":
             return []
-        names = task.preload
-        if names is None:
-            names = self._used or ([TORCH] if _imports_torch(as_seen_here(task.file)) else [])
+        names = task.warm_ups if task.preload is None else task.preload
         return [name for name in names if name not in self._tried]
 
     def load(self, names: list[str], task: Task) -> None:
         self._tried.update(names)
         if task.preload is not None:
-            self.problem = self._run(
-                [functools.partial(importlib.import_module, name) for name in names], task
-            )
+            self.problem = self._run(lambda: list(map(importlib.import_module, names)), task)
             return
         if TORCH in names:
-            self.problem = self._run([WARM_UPS[TORCH]], task)
-        # The rest is optional, and may make this process unsafe to fork, so a child tries it first.
-        further = [WARM_UPS[name] for name in names if name != TORCH]
-        if further and not self.problem and self._works_in_a_child(further, task):
-            self.problem = self._run(further, task)
+            self.problem = self._run(functools.partial(importlib.import_module, TORCH), task, check=False)
+        if self.problem:
+            return
+        # The rest is optional, and on a GPU it may make a fork unsafe, so a child tries it first.
+        further = functools.partial(warm_up, names)
+        is_safe = names == [TORCH] or not canary.built_for_gpu(sys.modules[TORCH]) or self._try(further, task)
+        self.problem = self._run(further if is_safe else lambda: None, task)
 
-    def _works_in_a_child(self, steps: list[Step], task: Task) -> bool:
-        if not canary.built_for_gpu(sys.modules[TORCH]):
-            return True  # only GPU state can make a fork unsafe here
-        works = canary.in_fork(lambda: bool(self._run(steps, task)), IMPORT_SECONDS) == 0
+    def load_learnt(self, task: Task) -> list[str]:
+        """Imports the task's modules. If it returns any, they cannot be shared, and this process must end."""
+        effects = self.effects = self.effects or ImportEffects()
+        before, audit = set(sys.modules), ImportAudit(effects.imports)
+        with (
+            _variables_of(task),
+            asking_nvml(),
+            effects.journal.recording(),
+            effects.imports.recording(audit.on_loaded),
+            audit.watching(),
+        ):
+            for name in task.imports:
+                try:
+                    with audit.importing(name):
+                        importlib.import_module(name)
+                except BaseException:  # the file will meet that itself
+                    return [name]
+                if audit.culprits:
+                    return [*audit.culprits, name]
+        effects.learnt = sys.modules.keys() - before
+        effects.required = [name for name in task.imports if name in effects.learnt and not is_standard(name)]
+        self._freeze(effects)
+        return effects.required if effects.required and canary.problem(task) else []
+
+    def _try(self, step: Callable[[], object], task: Task) -> bool:
+        works = canary.in_fork(lambda: bool(self._run(step, task)), IMPORT_SECONDS) == 0
         processes.kill_descendants()
         return works
 
-    def _run(self, steps: list[Step], task: Task) -> str | None:
-        """Runs the steps, and returns the reason if forking is no longer safe."""
+    def _run(self, step: Callable[[], object], task: Task, *, check: bool = True) -> str | None:
+        """Runs the step, and returns the reason if forking is no longer safe."""
         self.effects = self.effects or ImportEffects()
-        with _killed_if_stuck(), self.effects.recording():
+        with _killed_if_stuck(), _without_collection(), self.effects.recording_base():
             try:
-                for step in steps:
-                    step()
+                step()
             except (Exception, SystemExit) as error:
                 return f"preloading raised {type(error).__name__}: {error}"
+        if not check:
+            return None
         _keep_temporary_folders()
-        gc.freeze()  # or each child's collector would touch, and so copy, every page
+        self._freeze(self.effects)
         return _background_work() or canary.problem(task)
 
+    @staticmethod
+    def _freeze(effects: ImportEffects) -> None:
+        effects.conditions = ImportConditions(effects.imports)
+        gc.freeze()  # or each child's collector would touch, and so copy, every page
 
-def _imports_torch(file: str) -> bool:
+
+@contextlib.contextmanager
+def _variables_of(task: Task) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in task.env}
+    apply_changes(task.env)
     try:
-        return IMPORTS_TORCH.search(Path(file).read_bytes()) is not None
-    except OSError:
-        return False
+        yield
+    finally:
+        apply_changes(before)
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Stops the garbage collector, which finds little during imports, and takes a fifth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _background_work() -> str | None:

@@ -10,12 +10,13 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from . import capture_files, processes, rank
 from .connection import Connection, shut_down
 from .environment import changed, free_port
 from .folders import as_seen_here
+from .fork_servers import ForkServers
 from .frames import Event, new_mark
 from .import_effects import ImportEffects
 from .machine import Disks
@@ -24,6 +25,9 @@ from .preload import Preload
 from .supervisor import Supervisor
 from .task import Task
 
+if TYPE_CHECKING:  # it needs pytest, which only pytest suites do
+    from .quick_start import QuickStart
+
 LAUNCH = str(Path(__file__).with_name("launch.py"))
 OLDEST_PYTEST = 7
 
@@ -31,8 +35,15 @@ OLDEST_PYTEST = 7
 class Forked(BaseException):
     """Unwinds the server's frames in a child, which then runs pytest and exits as any program does."""
 
-    def __init__(self, task: Task, mark: str, files: list[int], effects: ImportEffects | None) -> None:
-        self.task, self.mark, self.files, self.effects = task, mark, files, effects
+    def __init__(
+        self,
+        task: Task,
+        mark: str,
+        files: list[int],
+        effects: ImportEffects | None,
+        start: "QuickStart | None",
+    ) -> None:
+        self.task, self.mark, self.files, self.effects, self.start = task, mark, files, effects, start
 
 
 def main(arguments: list[str]) -> None:
@@ -42,13 +53,15 @@ def main(arguments: list[str]) -> None:
         child = fork
     from . import session
 
-    session.run(child.task, child.mark, child.files, child.effects)
+    session.run(child.task, child.mark, child.files, child.effects, child.start)
 
 
 class Server:
     def __init__(self) -> None:
         self._connection = Connection()
         self._preload = Preload()
+        self._fork_servers = ForkServers(self._connection, self._preload, self._run)
+        self._quick_start: QuickStart | None = None
         self._disks = Disks()
         self._environment = dict(os.environ)  # before any import changes it
         signal.signal(signal.SIGTERM, lambda number, frame: _terminated())
@@ -69,17 +82,40 @@ class Server:
     def _run_pytest(self, task: Task) -> Event:
         if refusal := _pytest_problem():
             return {"status": 1, "refusal": refusal}
-        if modules := self._preload.wanted(task):
-            self._send_now({"event": "preloading"})
-            self._preload.load(modules, task)
-            self._send_now({"event": "preloaded", "problem": self._preload.problem})
-        fresh = dataclasses.replace(task, isolation="fresh")
-        facts = self._run(fresh if self._preload.problem else task)
+        self._prepare(task)
+        if self._preload.problem or (task.preload == [] and self._preload.effects):
+            task = dataclasses.replace(task, isolation="fresh", imports=[])
+        unshared: list[str] = []
+        while culprits := self._fork_servers.prepare(task):
+            unshared += culprits
+            others = [name for name in task.imports if name not in culprits]
+            task = dataclasses.replace(task, imports=others, unshared=[*task.unshared, *culprits])
+        if task.warming:
+            return {"status": 0, "unshared": unshared}
+        facts = self._fork_servers.run(task)
+        conflict, task_had_imports = facts.get("conflict"), bool(task.imports)
+        task = dataclasses.replace(task, imports=[])
+        if facts.get("needs_fresh") and task_had_imports:
+            facts = self._fork_servers.run(task)
         if reason := facts.get("needs_fresh"):
             self._send_now({"event": "went-fresh", "reason": reason})
-            facts = self._run(fresh)
-        self._preload.learn(facts.pop("warm_ups", []))
-        return facts
+            facts = self._fork_servers.run(dataclasses.replace(task, isolation="fresh"))
+        return {**facts, "unshared": unshared, "conflict": conflict}
+
+    def _prepare(self, task: Task) -> None:
+        """Does here what would otherwise be done in every child."""
+        if not self._quick_start:
+            from . import session  # noqa: F401
+            from .quick_start import QuickStart
+
+            self._quick_start = QuickStart()
+            gc.freeze()
+        if modules := self._preload.wanted(task):
+            self._fork_servers.close()
+            self._send_now({"event": "preloading"})
+            self._preload.load(modules, task)
+        if modules or self._preload.problem:  # nobody listened if it arose while warming
+            self._send_now({"event": "preloaded", "problem": self._preload.problem})
 
     def _send_now(self, event: Event) -> None:
         self._connection.send(event)
@@ -88,6 +124,8 @@ class Server:
     def _run(self, task: Task) -> Event:
         mark = new_mark()
         self._disks.begin(task.log)
+        if self._quick_start:
+            self._quick_start.code.refresh()
         reader, writer = os.pipe()
         files = [capture_files.new_file() for _ in capture_files.NAMES if task.kind == "pytest"]
         sys.stdout.flush()
@@ -112,7 +150,7 @@ class Server:
         os.dup2(pipe, 2)
         os.close(pipe)
         if task.kind == "pytest" and task.isolation == "fork":
-            raise Forked(task, mark, files, self._preload.effects)
+            raise Forked(task, mark, files, self._preload.effects, self._quick_start)
         try:
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -138,10 +176,6 @@ def _pytest_problem() -> str | None:
         return (
             f"{sys.executable} has pytest {pytest.__version__}, and {OLDEST_PYTEST} is the oldest that works"
         )
-    if f"{__package__}.session" not in sys.modules:
-        from . import session  # noqa: F401 (once here, rather than in every child)
-
-        gc.freeze()
     return None
 
 

@@ -16,11 +16,14 @@ from .dynamo import DynamoRecorder
 from .environment import apply_changes
 from .folders import as_seen_here
 from .frames import FrameWriter
-from .import_effects import ImportEffects, PreloadGuard
+from .import_effects import ImportEffects
+from .import_log import ImportLog
 from .listing import Lister
 from .narrowing import Narrowing, as_argument
 from .options import RunOptions
+from .preload_guard import PreloadGuard
 from .properties import Properties
+from .quick_start import QuickStart
 from .reporter import Reporter
 from .signals import DUMP_STACK
 from .streams import Streams
@@ -28,7 +31,6 @@ from .task import Task, parts_of
 from .threads import ThreadShare
 from .touches import Touches
 from .usage import OwnUsage
-from .warm_ups import used_by_this_process
 from .witness import Witness
 
 SEED_VARIABLE = "GPULANE_SEED"
@@ -42,7 +44,9 @@ def main(arguments: list[str]) -> NoReturn:
     run(Task(**order["task"]), order["mark"], order["files"], None)
 
 
-def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) -> NoReturn:
+def run(
+    task: Task, mark: str, files: list[int], effects: ImportEffects | None, start: QuickStart | None = None
+) -> NoReturn:
     apply_changes(task.env)
     frames = FrameWriter(moved_aside(1), mark)
     faulthandler.enable(frames.descriptor)
@@ -52,9 +56,9 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
     if task.shares:
         Touches(frames, task.log).watch()
 
-    def go_fresh(reason: str) -> None:
+    def go_fresh(reason: str, module: str | None) -> None:
         if frames.in_owner:
-            frames.send("exit-facts", facts={"needs_fresh": reason})
+            frames.send("exit-facts", facts={"needs_fresh": reason, "conflict": module})
             os._exit(0)
 
     guard = PreloadGuard(effects, go_fresh) if effects else None
@@ -70,8 +74,11 @@ def run(task: Task, mark: str, files: list[int], effects: ImportEffects | None) 
     ]
     if not task.listing:
         plugins.append(Narrowing(roots, found, named))
+    if start:
+        start.install(task.file)
+    plugins += filter(None, [start, ImportLog(task, frames) if task.learning else None])
     status = int(pytest.main(list(arguments), plugins=list(plugins)))
-    frames.send("exit-facts", facts={"pytest_status": status, "warm_ups": used_by_this_process()})
+    frames.send("exit-facts", facts={"pytest_status": status})
     sys.exit(status)
 
 

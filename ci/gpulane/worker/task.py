@@ -30,7 +30,12 @@ class Task:
     process: int = 0  # its number in that file
     only: str | None = None  # with `paths`: the last test to run
     isolation: str = "fork"
-    preload: list[str] | None = None
+    preload: list[str] | None = None  # the user's list, in place of the next four
+    learning: bool = False  # report what the file imports
+    warm_ups: list[str] = field(default_factory=list)  # the parts of torch to preload
+    imports: list[str] = field(default_factory=list)  # the installed modules that the file should import
+    unshared: list[str] = field(default_factory=list)  # those that each process must import for itself
+    warming: bool = False  # only preload
     gpus: int = 0
     graph_breaks: bool = False
     tell_options: bool = False  # only say what pytest's options are

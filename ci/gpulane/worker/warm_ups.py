@@ -1,47 +1,51 @@
-"""The imports and probes that a worker does once for all files, when one file has needed them."""
+"""Loads torch and its compiler, and runs their probes. A worker does that once, for all its files."""
 
+import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from .environment import apply_changes
 
-Step = Callable[[], object]
-
-TORCH, INDUCTOR, CPU_PROBE = "torch", "torch._inductor.compile_fx", "torch._inductor.cpu_vec_isa"
+TORCH, INDUCTOR, CPU_PROBE = "torch", "torch._inductor.compile_fx", "torch._inductor:cpu"
 ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+LARGE_SECONDS = 1.0  # roughly; these are not timed
 
 
-def _import_torch() -> None:
-    for module in (TORCH, "torch._dynamo", "torch._inductor"):
-        importlib.import_module(module)
-
-
-def _import_inductor() -> None:
-    """Imports Inductor, which may look for a GPU. Asking NVML, unlike CUDA, keeps forks usable."""
+@contextlib.contextmanager
+def asking_nvml() -> Iterator[None]:
+    """Makes torch look for GPUs through NVML, which unlike CUDA keeps forks usable."""
     given = os.environ.get(ASK_NVML)
     os.environ[ASK_NVML] = "1"
     try:
-        importlib.import_module(INDUCTOR)
+        yield
     finally:
         apply_changes({ASK_NVML: given})
+
+
+def warm_up(names: list[str]) -> None:
+    with asking_nvml():
+        for name in names:
+            with contextlib.suppress(ImportError):  # it was learnt from another version of torch
+                _warm_up(name)
     # Every cache key holds this hash of torch's sources, which is computed once in a process.
-    if torch_key := getattr(sys.modules.get("torch._inductor.codecache"), "torch_key", None):
+    codecache = sys.modules.get("torch._inductor.codecache")
+    if INDUCTOR in sys.modules and (torch_key := getattr(codecache, "torch_key", None)):
         torch_key()
 
 
-def _probe_cpu() -> None:
-    """Runs Inductor's cached probe of the CPU, which starts a process for each vector instruction set."""
-    importlib.import_module(CPU_PROBE).valid_vec_isa_list()
+def _warm_up(name: str) -> None:
+    if name == CPU_PROBE:  # it starts a process for each vector instruction set
+        importlib.import_module("torch._inductor.cpu_vec_isa").valid_vec_isa_list()
+    else:
+        importlib.import_module(name)
 
 
-WARM_UPS: dict[str, Step] = {TORCH: _import_torch, INDUCTOR: _import_inductor, CPU_PROBE: _probe_cpu}
-
-
-def used_by_this_process() -> list[str]:
-    used = [name for name in (TORCH, INDUCTOR) if name in sys.modules]
-    probe = getattr(sys.modules.get(CPU_PROBE), "valid_vec_isa_list", None)
+def used_by_this_process() -> list[tuple[str, float]]:
+    """Returns the largest warm-ups that would have helped, however this process came to use them."""
+    used = [name for name in (TORCH, "torch._dynamo", INDUCTOR) if name in sys.modules]
+    probe = getattr(sys.modules.get("torch._inductor.cpu_vec_isa"), "valid_vec_isa_list", None)
     if probe and hasattr(probe, "cache_info") and probe.cache_info().currsize:
         used.append(CPU_PROBE)
-    return used
+    return [(name, LARGE_SECONDS) for name in used]

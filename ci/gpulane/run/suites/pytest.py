@@ -16,6 +16,7 @@ from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import GpusLostError
 from gpulane.run.flags.run import RunFlags
 from gpulane.run.pool import Pool
+from gpulane.run.preloading import remembered
 from gpulane.run.protocol import Described, Ended, Event, Preloaded, Preloading, SessionEvent, WentFresh
 from gpulane.run.refusals import check_accepted
 from gpulane.run.resuming import RemainingWork
@@ -31,7 +32,9 @@ from gpulane.triage.explain import Explainer
 
 
 def run_pytest(context: JobContext, work: RemainingWork, flags: RunFlags | None = None) -> None:
-    with context.open_pool(pytest_env(context)) as pool:
+    suite = (context.job.suite, context.job.target, context.suite.paths)
+    with remembered(context.root, suite) as preloading, context.open_pool(pytest_env(context)) as pool:
+        pool.preloading = preloading
         if (parts := listed_parts(context, pool, work.parts)) is not None:
             work.parts = parts
             job_flags = JobFlags(context, flags or RunFlags())

@@ -18,6 +18,8 @@ from gpulane.run.scheduler import FilePart
 from gpulane.run.suites.pytest_tasks import listing_task, pytest_command
 from gpulane.util.spelling import as_argument
 
+MOST_WARMED = 8  # each tries the GPU, which takes memory there
+
 
 def listed_parts(context: JobContext, pool: Pool, parts: list[FilePart]) -> list[FilePart] | None:
     """Returns the parts to run, or None if pytest cannot start, which is recorded as a fault."""
@@ -53,9 +55,14 @@ def ask_pytest(context: JobContext, pool: Pool) -> Listed | None:
     return listed
 
 
+def _workers(context: JobContext) -> int:
+    return context.suite.workers or len(context.devices.healthy or ()) or 1
+
+
 def _run(context: JobContext, pool: Pool, task: Task) -> tuple[Listed | None, Ended]:
     events: list[Event] = []
     pool.start(task, events.append)
+    pool.warm(task, min(_workers(context), len(context.job.items), MOST_WARMED))
     context.progress.running(task.log, "collecting")
     while not (events and isinstance(ended := events[-1], Ended)):
         context.poll(pool)
@@ -68,7 +75,7 @@ def _run(context: JobContext, pool: Pool, task: Task) -> tuple[Listed | None, En
         elif isinstance(event, Preloaded) and event.problem:
             context.stop_preloading(event.problem)
     check_accepted(ended)
-    if sum(isinstance(event, Preloading) - isinstance(event, Preloaded) for event in events):
+    if sum(isinstance(event, Preloading) - isinstance(event, Preloaded) for event in events) > 0:
         context.stop_preloading("the worker died while preloading")
         return _run(context, pool, replace(task, preload=()))
     return next((event for event in events if isinstance(event, Listed)), None), ended

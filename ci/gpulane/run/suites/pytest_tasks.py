@@ -62,8 +62,7 @@ def _session_part(context: JobContext, part: FilePart, splittable: Container[str
 def listing_task(context: JobContext) -> Task:
     """Makes the task that asks pytest for the suite's files. It sees all the job's GPUs."""
     suite, items, gpus = context.suite, context.job.items, len(context.devices.healthy or ())
-    # A lone worker preloads first, which a conftest gains from. Several would all wait for that.
-    preloads = items and (suite.workers or gpus) <= 1 and items[0].isolation == "fork"
+    preloads = any(item.isolation == "fork" for item in items)
     task = Task(
         kind="pytest",
         log=context.new_log("collection"),

@@ -1,0 +1,63 @@
+"""Does once, before any fork, the part of pytest's start that is the same for every file."""
+
+import contextlib
+import importlib
+import os
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import pytest
+
+from .code_cache import CodeCache
+
+# What pytest asks of the installed distributions, and the file that each answer comes from.
+METADATA_FILES = {"entry_points": "entry_points.txt", "files": "RECORD", "metadata": "METADATA"}
+
+
+class QuickStart:
+    """Also a pytest plugin, which takes its caches away before the first test."""
+
+    def __init__(self) -> None:
+        from _pytest.config import default_plugins
+
+        for plugin in default_plugins:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(f"_pytest.{plugin}")
+        self.code = CodeCache()
+        self._answers: dict[tuple[str, str, int], object] = {}
+        self._undo: list[Callable[[], None]] = []
+        for distribution in metadata.distributions():
+            with contextlib.suppress(Exception):  # pytest will meet the broken metadata itself
+                points = self._answers[_key(distribution, "entry_points")] = distribution.entry_points
+                if any(point.group == "pytest11" for point in points):
+                    for name in ("files", "metadata"):
+                        self._answers[_key(distribution, name)] = getattr(distribution, name)
+
+    def install(self, test_file: str) -> None:
+        self._undo.append(self.code.install(test_file))
+        for name in METADATA_FILES:
+            self._answer(name)
+
+    def _answer(self, name: str) -> None:
+        plain = getattr(metadata.PathDistribution, name)
+
+        def answer(distribution: metadata.Distribution) -> object:
+            key = _key(distribution, name)
+            return self._answers[key] if key in self._answers else plain.fget(distribution)
+
+        setattr(metadata.PathDistribution, name, property(answer))
+        self._undo.append(lambda: delattr(metadata.PathDistribution, name))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
+def _key(distribution: Any, name: str) -> tuple[str, str, int]:
+    folder = str(distribution._path)
+    try:
+        return folder, name, os.stat(f"{folder}/{METADATA_FILES[name]}").st_mtime_ns
+    except OSError:
+        return folder, name, 0
