@@ -56,7 +56,8 @@ def ask_pytest(context: JobContext, pool: Pool) -> Listed | None:
 
 
 def _workers(context: JobContext) -> int:
-    return context.suite.workers or len(context.devices.healthy or ()) or 1
+    host = context.host
+    return context.suite.workers or min(int(host.cores), host.max_workers or MOST_WARMED)
 
 
 def _run(context: JobContext, pool: Pool, task: Task) -> tuple[Listed | None, Ended]:

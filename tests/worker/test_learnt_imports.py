@@ -1,0 +1,115 @@
+"""Installed modules are loaded once, and every file still sees what it would see alone in a new process."""
+
+import textwrap
+
+from support.cli import write_files
+from support.runs import run
+
+# The kernel's name for the importing process; unlike os.getpid(), it does not make a module unfit.
+SLOW = "import os, time\ntime.sleep(0.05)\nLOADER = os.readlink('/proc/self')\n"
+USES = """
+    import os, {module}
+    def test_{name}():
+        open("loaders", "a").write(f"{name} {{{module}.LOADER != str(os.getpid())}}\\n")
+        assert {check}
+"""
+
+
+def using(module, name, check="True", before=""):
+    return before + textwrap.dedent(USES.format(module=module, name=name, check=check))
+
+
+def run_with(root, installed, files):
+    """Runs the files, longest first. Returns the outcomes, and the tests whose module was preloaded."""
+    site = root / "site-packages"
+    write_files(site, installed)
+    (root / "project/loaders").unlink(missing_ok=True)
+    env = {"PYTHONPATH": str(site), "GPULANE_CACHE_DIR": str(root / "cache")}
+    env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    result = run(root / "project", files, ".", "--retries", "0", env=env)
+    lines = (root / "project/loaders").read_text().splitlines()
+    return result.outcomes, {line.split()[0] for line in lines if line.endswith("True")}
+
+
+def test_a_module_is_preloaded_once_learnt_and_at_once_in_the_next_run(tmp_path):
+    patches = SLOW + "import json\njson.patched = True"
+    files = {f"test_{name}.py": using("lib", name) for name in "abc"}
+    files["test_without.py"] = "import json\ndef test_without(): assert not hasattr(json, 'patched')"
+    outcomes, preloaded = run_with(tmp_path, {"lib.py": patches}, files)
+    assert (set(outcomes.values()), len(preloaded)) == ({"passed"}, 2)
+
+    files["test_c.py"] = files["test_without.py"].replace("test_without", "test_c")  # the cache is now wrong
+    outcomes, preloaded = run_with(tmp_path, {}, files)
+    assert (list(outcomes.values()), preloaded) == (["passed"] * 4, {"a", "b"})
+
+
+LIBRARY = (
+    SLOW
+    + """\
+import platform, warnings
+MODE, SYSTEM = os.environ.get("LIB_MODE"), platform.system()
+os.environ["LIB_READY"] = "1"
+warnings.warn("old", FutureWarning)
+try:
+    import extra
+except ImportError:
+    extra = None
+import helper
+def check(value): assert value == 1
+"""
+)
+CHANGES = {
+    "variable": ("import os; os.environ['LIB_MODE'] = 'x'", "lib.MODE == 'x'"),
+    "patch": ("import platform; platform.system = lambda: 'x'", "lib.SYSTEM == 'x'"),
+    "stub": ("import sys; sys.modules['extra'] = sys", "lib.extra"),
+    "shadow": ("import sys; sys.path.insert(0, 'own')", "lib.helper.OWN"),
+    "rewrite": ("import pytest; pytest.register_assert_rewrite('lib')", "'@py_builtins' in vars(lib)"),
+}
+SAME = {
+    "writes": ("import os; assert 'LIB_READY' not in os.environ", "os.environ['LIB_READY']"),
+    "warns": ("import pytest\nwith pytest.warns(FutureWarning): import lib", "True"),
+}
+
+
+def test_a_file_that_changes_what_the_import_finds_imports_for_itself(tmp_path):
+    first = {f"test_{n}.py": using("lib", f"plain{n}") + "#" * 1000 for n in range(12)}
+    later = {
+        f"test_{name}.py": using("lib", name, check, before)
+        for name, (before, check) in (CHANGES | SAME).items()
+    }
+    files = {**first, **later, "own/helper.py": "OWN = True"}
+    outcomes, preloaded = run_with(tmp_path, {"lib.py": LIBRARY, "helper.py": ""}, files)
+    assert list(outcomes.values()) == ["passed"] * 19
+    assert preloaded >= SAME.keys() and preloaded.isdisjoint(CHANGES)
+
+
+UNFIT = {
+    "pid": "PID = os.getpid()",
+    "folder": "import tempfile; FOLDER = tempfile.TemporaryDirectory()",
+    "thread": "import threading; threading.Thread(target=time.sleep, args=[99], daemon=True).start()",
+    "descriptor": "PIPE = os.pipe()",
+    "seed": "import random; random.seed(0)",
+    "reads": "open('conftest.py').close()",
+    "arguments": "import sys; FAST = '--fast' in sys.argv",
+    "prints": "print('hello')",
+}
+
+
+def test_modules_that_leave_something_for_one_process_are_not_shared(tmp_path):
+    installed = {f"lib_{name}.py": SLOW + line for name, line in {**UNFIT, "fit": ""}.items()}
+    files = {
+        "conftest.py": "import " + ", ".join(name.removesuffix(".py") for name in installed),
+        "test_all.py": "".join(using(f"lib_{name}", name) for name in (*UNFIT, "fit")),
+    }
+    outcomes, preloaded = run_with(tmp_path, installed, files)
+    assert (set(outcomes.values()), preloaded) == ({"passed"}, {"fit"})
+
+
+def test_shared_code_follows_its_source(tmp_path):
+    files = {
+        "own.py": "VALUE = 1",
+        "test_a.py": "import own\ndef test_a(): open('own.py', 'w').write('VALUE = 2')\n" + "#" * 100,
+        "test_b.py": "import own\ndef test_b(): assert own.VALUE == 2",
+    }
+    result = run(tmp_path, files, ".", "--retries", "0", env={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert result.outcomes == {"test_a": "passed", "test_b": "passed"}
