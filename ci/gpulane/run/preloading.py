@@ -13,7 +13,7 @@ from gpulane.run.protocol import Ended, Task
 from gpulane.util.cache import FileCache
 from gpulane.util.data import Data
 
-IMPORT_LINE = re.compile(r"^(?:import|from) +([\w.]+)(?: +import +(\w+))?", re.MULTILINE | re.ASCII)
+IMPORT_LINE = re.compile(r"^(?:from +([\w.]+) +)?import +([\w., ]*)", re.MULTILINE | re.ASCII)
 # torch imports these by itself, in the middle of a test, so every file may have them.
 COMPILER = re.compile(
     r"torch$|torch\.(?!.*test)"
@@ -107,7 +107,12 @@ class ImportPlanner:
             source = (self._root / file).read_text("latin-1")
         except OSError:
             return set()
-        paths = (f"{module}.{member}".split(".") for module, member in IMPORT_LINE.findall(source))
+        paths = (
+            f"{package}.{name.split()[0]}".strip(".").split(".")
+            for package, names in IMPORT_LINE.findall(source)
+            for name in (names.split(",") if names.strip() else ["*"])
+            if name.strip()
+        )
         return {".".join(parts[:length]) for parts in paths for length in range(1, len(parts) + 1)}
 
     def _expected(self, file: str, named: set[str]) -> tuple[str, ...]:
@@ -137,11 +142,11 @@ class ImportPlanner:
         )
 
     def _set_within(self, expected: tuple[str, ...]) -> tuple[str, ...]:
-        """Picks a set that has a fork server, or adds this one once it would have paid for itself."""
+        """Picks a set that has a fork server, or adds this one once it would have saved half its cost."""
         wanted = frozenset(expected)
         best = max((names for names in self._sets if wanted.issuperset(names)), key=self._cost, default=())
         self._savings[wanted] = self._savings.get(wanted, 0) + self._cost(wanted.difference(best))
-        if self._savings[wanted] >= max(0.9 * self._cost(wanted), WORTH_SECONDS / 3):
+        if self._savings[wanted] >= max(self._cost(wanted) / 2, WORTH_SECONDS / 3):
             best, self._savings[wanted] = expected, 0
         if best:
             self._sets = [*(names for names in self._sets if names != best), best][-MOST_SETS:]

@@ -1,32 +1,27 @@
 """Tells installed modules from the standard library's and from the project's own."""
 
-import functools
 import glob
 import os
 import sys
-import sysconfig
 from typing import Literal
 
 Location = Literal["standard", "installed", "own"]
 
 
-@functools.cache
-def _folders() -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Returns the folders of installed packages, and of the standard library."""
-    start = os.getcwd()
-    installed = [
-        entry
-        for entry in map(os.path.abspath, sys.path)
-        if os.path.basename(entry) in ("site-packages", "dist-packages")
-        or (entry != start and glob.glob(os.path.join(glob.escape(entry), "*.dist-info", "RECORD")))
-    ]
-    standard = [sysconfig.get_path("stdlib"), sysconfig.get_config_var("DESTSHARED") or ""]
-    return tuple(folder + os.sep for folder in installed), tuple(f + os.sep for f in standard if f)
+def _holds_packages(folder: str) -> bool:
+    if os.path.basename(folder) in ("site-packages", "dist-packages"):
+        return True
+    return folder != os.getcwd() and bool(
+        glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD"))
+    )
+
+
+_INSTALLED = tuple(folder + os.sep for folder in map(os.path.abspath, sys.path) if _holds_packages(folder))
+_STANDARD = os.path.dirname(os.__file__) + os.sep
 
 
 def location_of_path(path: str) -> Location:
-    installed, standard = _folders()
-    return "installed" if path.startswith(installed) else "standard" if path.startswith(standard) else "own"
+    return "installed" if path.startswith(_INSTALLED) else "standard" if path.startswith(_STANDARD) else "own"
 
 
 def file_of(module: object) -> str | None:
