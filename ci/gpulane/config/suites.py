@@ -128,7 +128,7 @@ class SuiteTable(Table):
     isolation: Isolation | None = None
     """Whether each file runs in a forked process (the default), a fresh interpreter or a shared session."""
     preload: Strings | None = None
-    """Modules to import once, before forking. Default: torch, its Dynamo and its Inductor."""
+    """Modules to import once, before forking. Default: the installed ones that the files import."""
     override: list[OverrideTable] = []
     """Settings for some of its files."""
 
