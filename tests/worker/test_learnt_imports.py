@@ -3,7 +3,7 @@
 import textwrap
 
 from support.cli import write_files
-from support.runs import run
+from support.runs import records, run
 
 # The kernel's name for the importing process; unlike os.getpid(), it does not make a module unfit.
 SLOW = "import os, time\ntime.sleep(0.05)\nLOADER = os.readlink('/proc/self')\n"
@@ -39,8 +39,11 @@ def test_a_module_is_preloaded_once_learnt_and_at_once_in_the_next_run(tmp_path)
     assert (set(outcomes.values()), len(preloaded)) == ({"passed"}, 2)
 
     files["test_c.py"] = files["test_without.py"].replace("test_without", "test_c")  # the cache is now wrong
+    files["test_d.py"] = "import pytest\npytest.importorskip('absent')\nimport lib"
     outcomes, preloaded = run_with(tmp_path, {}, files)
-    assert (list(outcomes.values()), preloaded) == (["passed"] * 4, {"a", "b"})
+    assert (sorted(outcomes.values()), preloaded) == (["passed"] * 4 + ["skipped"], {"a", "b"})
+    results = records(tmp_path / "project/gpulane-results", "result")
+    assert sum(result["outcome"] == "skipped" for result in results) == 1
 
 
 LIBRARY = (
@@ -80,7 +83,8 @@ def test_a_file_that_changes_what_the_import_finds_imports_for_itself(tmp_path):
     files = {**first, **later, "own/helper.py": "OWN = True"}
     outcomes, preloaded = run_with(tmp_path, {"lib.py": LIBRARY, "helper.py": ""}, files)
     assert list(outcomes.values()) == ["passed"] * 19
-    assert preloaded >= SAME.keys() and preloaded.isdisjoint(CHANGES)
+    assert preloaded >= SAME.keys()
+    assert preloaded.isdisjoint(CHANGES)
 
 
 UNFIT = {

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 
+import pytest
+
 from .environment import apply_changes
 from .hidden_modules import HiddenModules
 from .import_effects import ImportEffects
@@ -35,15 +37,23 @@ class PreloadGuard:
 
     def finish(self, marked_filters: Iterable[str]) -> None:
         """Stops watching, at the end of collection. Call it under pytest's warning filters."""
-        # Otherwise the tests would see what those modules have registered or patched elsewhere.
-        if unused := [name for name in self._effects.required if self._hidden.holds(name)]:
-            self._start_again(f"does not import {unused[0]}", None)
+        self._check_required()
         self._watching = False
         vars(os).update(putenv=self._putenv, unsetenv=self._unsetenv)
         if self._effects.warnings and (
             any(str(text).startswith("error") for text in marked_filters) or self._warnings_would_raise()
         ):
             self._start_again("makes errors of warnings, and importing torch gives some", None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if self._watching and not report.passed:  # before it is reported, or it would be so twice
+            self._check_required()
+
+    def _check_required(self) -> None:
+        """Keeps a file from seeing what a module that it never imports has registered or patched."""
+        if unused := [name for name in self._effects.required if self._hidden.holds(name)]:
+            self._start_again(f"does not import {unused[0]}", None)
 
     def _on_conflict(self, reason: str, module: str | None = None) -> None:
         if self._watching:  # once tests have run, it is too late to start again

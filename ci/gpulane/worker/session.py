@@ -76,7 +76,7 @@ def run(
         plugins.append(Narrowing(roots, found, named))
     if start:
         start.install(task.file)
-    plugins += filter(None, [start, ImportLog(task, frames) if task.learning else None])
+    plugins += filter(None, [start, guard, ImportLog(task, frames) if task.learning else None])
     status = int(pytest.main(list(arguments), plugins=list(plugins)))
     frames.send("exit-facts", facts={"pytest_status": status})
     sys.exit(status)
