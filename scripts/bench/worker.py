@@ -2,7 +2,8 @@
 
     python scripts/bench/worker.py [WORKLOAD[:ROW,...]]...
 
-The workloads are compile, networkx and long; trivial runs only when it is named. Plain pytest always runs.
+The workloads are compile, networkx (as an installed package) and long. Two more run only when named: trivial,
+and checkout, which is networkx as the project's own code. Plain pytest always runs.
 The rows are xdist, cold (with no local cache), warm, session (`isolation = "none"`, one worker) and
 workers (`--workers 2`). No runner writes bytecode, so none gains from the one before it.
 """
@@ -19,12 +20,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parity import outcomes
-from workloads import Sizes, write
+from workloads import INSTALLED, Sizes, write
 
 ROWS = {
     "compile": ("xdist", "cold", "warm", "session"),
     "networkx": ("xdist", "cold", "warm", "session"),
     "long": ("xdist", "workers"),
+    "checkout": ("cold", "warm"),
     "trivial": ("cold",),
 }
 TITLES = {
@@ -61,6 +63,7 @@ def measure(row: str, root: Path, path: str) -> Measured:
         **os.environ,
         "GPULANE_CACHE_DIR": str(root / "cache"),
         "TORCHINDUCTOR_CACHE_DIR": str(root / "inductor"),
+        "PYTHONPATH": str(root / INSTALLED),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     for folder in ("out", *(["cache"] if row == "cold" else [])):

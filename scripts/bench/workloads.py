@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+INSTALLED = "site-packages"  # a folder of the project, which goes on PYTHONPATH
 COMPILE_TEST = """\
 import pytest
 import torch
@@ -51,6 +52,8 @@ def write(workload: str, root: Path, sizes: Sizes) -> str:
     """Makes `root` a project, and returns the path of its tests."""
     (root / "pytest.ini").write_text("[pytest]\n")
     if workload == "networkx":
+        return str(Path(INSTALLED, _copy_networkx(root / INSTALLED, sizes.networkx)))
+    if workload == "checkout":
         return _copy_networkx(root, sizes.networkx)
     if workload == "compile":
         sources = [
@@ -68,7 +71,7 @@ def write(workload: str, root: Path, sizes: Sizes) -> str:
 
 
 def _copy_networkx(root: Path, part: str) -> str:
-    """Copies the installed package, so that it is the project's own code, as in a checkout."""
+    """Copies the package, with bytecode for all but its tests, so that no runner writes to the real one."""
     spec = importlib.util.find_spec("networkx")
     if not (spec and spec.origin):
         sys.exit("networkx is not installed")

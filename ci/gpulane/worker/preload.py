@@ -56,6 +56,7 @@ class Preload:
         before, audit = set(sys.modules), ImportAudit(effects.imports)
         with (
             _variables_of(task),
+            _without_collection(),
             asking_nvml(),
             effects.journal.recording(),
             effects.imports.recording(audit.on_loaded),
