@@ -1,0 +1,1 @@
+"""Runs pytest or a script on several ranks, under torchrun."""
