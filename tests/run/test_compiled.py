@@ -8,7 +8,7 @@ import pytest
 
 from support.cli import gpulane, write_files
 from support.runs import run
-from support.services import require
+from support.services import unavailable
 
 CASES = r"""
 #include <gtest/gtest.h>
@@ -66,6 +66,11 @@ CMAKE = """
     add_test(NAME missing COMMAND no-such-program)
     set_tests_properties(missing PROPERTIES LABELS gpu)
 """
+
+
+def require(is_there, name):
+    if not is_there:
+        unavailable(f"{name} is not installed; run scripts/services")
 
 
 @pytest.fixture(scope="session")

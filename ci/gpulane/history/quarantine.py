@@ -125,7 +125,7 @@ def _is_whole_file(case: Case, account: JobResults | None) -> bool:
     """Whether it is the failure of a test file or of another tool's suite, outside any test."""
     if case.classname is not None:
         return case.test == "(suite)"
-    return "::" not in case.test and (account is None or account.suite.traits.lists_tests)
+    return "::" not in case.test and (account is None or account.suite.traits.has_files)
 
 
 def _targets_named(names: Collection[str], config: Path | None) -> dict[str, Target]:

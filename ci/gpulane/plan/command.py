@@ -115,7 +115,8 @@ def _find_all(selection: SuiteSelection, root: Path, config: Path) -> dict[str, 
     for suite in {suite.name: suite for _, suite in selection.pairs}.values():
         if suite.traits.lists_tests:
             found[suite.name], faults = find_suite(suite, root)
-            errors += [f"{config}: suite.{suite.name}.paths: {fault}" for fault in faults]
+            key = "script" if suite.traits.is_one_test else "paths"
+            errors += [f"{config}: suite.{suite.name}.{key}: {fault}" for fault in faults]
         elif suite.script and not os.path.isfile(root / suite.script):
             # A build or a set-up command may yet make it.
             selection.warnings.append(f"suite.{suite.name}.script: {suite.script} does not exist yet")

@@ -1,4 +1,4 @@
-"""Finds the files of a pytest suite."""
+"""Finds the files of a suite."""
 
 import os
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from pathlib import Path
 from gpulane.model.planning import FoundFile
 from gpulane.model.project import Suite
 from gpulane.plan.discovery import Finder
+from gpulane.plan.scripts import find_scripts
 from gpulane.util.errors import InputError
 from gpulane.util.patterns import fixed_folder, is_pattern, matching
 
@@ -22,6 +23,8 @@ def files_of(suite: Suite, root: Path) -> tuple[list[str], set[str]]:
 
 def find_suite(suite: Suite, root: Path) -> tuple[list[FoundFile], list[str]]:
     """Finds a suite's files, with an error for each path that has none: it may have been renamed."""
+    if suite.traits.is_one_test:
+        return find_scripts(suite, root)
     starts = {path: start_of(path, root) for path in suite.paths}
     finder = Finder(root, list(starts.values()), suite.args)
     files, faults = [], []

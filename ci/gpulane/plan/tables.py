@@ -56,6 +56,9 @@ def _work(plan: Plan, job: Job) -> str:
     if suite.command:
         limit = f" (limit {duration(suite.job_timeout)})" if job.timed and suite.job_timeout else ""
         return one_line(suite.command, 60) + limit
+    if suite.traits.lists_in_job:
+        return one_line(f"{suite.kind} {' '.join(suite.paths)}", 60)
     files = {item.file for item in job.items}
+    ranks = f" on {plural(suite.ranks, 'rank')}" if suite.torchrun else ""
     cut = {item.file for item in job.items if item.pieces > 1}
-    return plural(len(files), "file") + (f", {len(cut)} in pieces" if cut else "")
+    return plural(len(files), "script" if suite.traits.is_one_test else "file") + ranks + (f", {len(cut)} in pieces" if cut else "")

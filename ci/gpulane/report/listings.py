@@ -26,11 +26,13 @@ class SuiteListings:
 
     @property
     def has_unplanned(self) -> bool:
-        return any(listing.unplanned for _, listing in self._listings)
+        return any(listing.unplanned or listing.digest for _, listing in self._listings)
 
     def account_for(self, results: JobResults) -> None:
         """Adds to a job's results, as not run, each file that only other shards expected of it."""
         job = results.job
+        if len({listing.digest for _, listing in self._listings}) > 1:
+            results.findings.append(_tests_differ(job.suite))
         own = {item.file for item in job.items}
         missed = {file: witness for file, witness in self._expected_of(job) if file not in own}
         if not missed:
@@ -53,6 +55,15 @@ class SuiteListings:
             ignored = set(listing.ignored)
             yield from ((file, witness) for file in planned if file not in ignored)
             yield from ((file, witness) for file, shard in listing.unplanned.items() if shard == job.shard)
+
+
+def _tests_differ(suite: str) -> Finding:
+    return make_finding(
+        "unknown",
+        None,
+        f"The shards of suite {suite} list different tests, so some may have run on none",
+        action="Give all shards the same build and variables, on machines of one kind.",
+    )
 
 
 def _shards_disagree(job: str, missed: dict[str, str]) -> Finding:

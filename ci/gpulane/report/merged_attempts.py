@@ -29,16 +29,17 @@ class _FileRecords:
 
 class MergedAttempts:
     def __init__(
-        self, job: Job, attempts: Sequence[Attempt], may_be_infra: Callable[[Failure], bool]
+        self, job: Job, attempts: Sequence[Attempt], may_be_infra: Callable[[Failure], bool], *, files_are_tests: bool = False
     ) -> None:
         """Merges `attempts`, in the order given. `may_be_infra` tells if the machine may be at fault."""
         self._job, self._attempts = job, attempts
         self._items: dict[str, list[Item]] = defaultdict(list)
         for item in job.items:
             self._items[item.file].append(item)
+        self._files = set() if files_are_tests else set(self._items)  # that can fail outside any test
         tries = Tries(attempts, may_be_infra)
         self._cases = {
-            key: final_case(job, own, tries) for key, own in tries.by_test.items() if key not in self._items
+            key: final_case(job, own, tries) for key, own in tries.by_test.items() if key not in self._files
         }
         self._seen = [self._add_attempt(attempt) for attempt in attempts]
         self.collections: dict[str, list[Collection]] = defaultdict(list)
@@ -76,7 +77,7 @@ class MergedAttempts:
     def _add_attempt(self, attempt: Attempt) -> _FileRecords:
         seen = _FileRecords()
         for record in attempt.records:
-            if isinstance(record, Result) and record.classname is None and record.test in self._items:
+            if isinstance(record, Result) and record.classname is None and record.test in self._files:
                 case = case_of(self._job, Try(record, attempt.source, None, 0))
                 seen.file_cases[case.test] = worse(seen.file_cases.get(case.test, case), case)
             elif isinstance(record, Collection):

@@ -56,8 +56,8 @@ class Reconciler:
         self._note_attempts(attempts)
         for hook in self._builder.hooks:
             hook.see_attempts(job, attempts)
-        merged = MergedAttempts(job, attempts, self._builder.explainer.may_be_spoilt)
         suite = self._plan.suites.get(job.suite) or Suite(name=job.suite)
+        merged = MergedAttempts(job, attempts, self._builder.explainer.may_be_spoilt, files_are_tests=suite.traits.is_one_test)
         results = JobResults(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
         results.cases = list(map(self._builder.explainer.unless_fatal, merged.cases()))
         results.metrics, results.versions = latest_metrics(attempts), latest_versions(attempts)
@@ -70,7 +70,7 @@ class Reconciler:
             if collections and collections[-1].empty and file not in merged.file_cases
         ]
         not_run = list(merged.not_run())
-        if not suite.traits.lists_tests and not results.cases:
+        if not suite.traits.lists_tests and not (results.cases or listings):
             not_run.append(suite.script or f"{suite.name} {job.shard}/{job.shards}")
         self._explain_missing(results, attempts, not_run, damage_findings(attempts, merged.superseded))
         self._track_coverage(job, merged)

@@ -15,10 +15,11 @@ def listings_in(attempts: Iterable[Attempt]) -> list[Listing]:
 def listed_job(
     job: Job, listings: Sequence[Listing], item_for: Callable[[str], Item] = lambda file: Item(file=file)
 ) -> Job:
-    """Adds this shard's unplanned files, and drops those that pytest never collected."""
+    """Adds this shard's unplanned files and dealt pieces, and drops those that pytest never collected."""
     if not listings:
         return job
     ignored = set.intersection(*(set(listing.ignored) for listing in listings))
     own = {file for listing in listings for file, shard in listing.unplanned.items() if shard == job.shard}
     kept = [item for item in job.items if item.file not in ignored]
+    kept += listings[0].dealt
     return replace(job, items=(*kept, *map(item_for, sorted(own.difference(item.file for item in kept)))))

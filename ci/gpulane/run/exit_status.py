@@ -7,14 +7,9 @@ from msgspec.structs import replace
 
 from gpulane.model.attempts import WORKER_LOST, Failure
 from gpulane.run.protocol import Ended, RankExit, Task
+from gpulane.worker.ranks.launcher import PEER_SYMPTOM, rank_log
 
 NO_TESTS = 5  # pytest's exit status
-# How gloo, NCCL, RCCL and the rendezvous store say that some other rank has gone.
-PEER_SYMPTOM = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Broken pipe|Socket closed|Connection was likely closed"
-    r"|remote process exit|ncclRemoteError|NCCL communicator was aborted|failed to recv, got 0 bytes",
-    re.IGNORECASE,
-)
 LAST_ERROR = re.compile(r"Traceback \(most recent call last\)|terminate called")
 # Its thread method prints the stacks between two such lines, and exits.
 PYTEST_TIMEOUT = re.compile(r"\+{3} Timeout \+{3,}\n")
@@ -25,6 +20,9 @@ def failure_of(ended: Ended, task: Task, subject: str, moment: str = "") -> Fail
     """Describes a process that was stopped, was killed, or exited where it should not have."""
     moment = f" {moment}" if moment else ""
     failure = Failure(kind="exit", details=ended.stack, output=ended.output, measured=ended.measured)
+    if ended.rank is not None:
+        moment += f" (rank {ended.rank})"
+        failure = replace(failure, log=rank_log(task.log, ended.rank))
     if ended.limit:
         return replace(
             failure,
@@ -85,19 +83,19 @@ def _fatal_error(output: str) -> str:
 def script_failure(ended: Ended, task: Task) -> tuple[Failure, int | None]:
     """Returns the failure of the rank that failed first, and that rank."""
     failed = [rank for rank in ended.ranks if _failed_by_itself(rank)]
-    causes = [rank for rank in failed if not _lost_a_peer(rank)]
+    causes = [rank for rank in failed if not (task.ranks and _lost_a_peer(rank))]
     if causes:
         first = min(causes, key=lambda rank: rank.failed_at)
         output = RANK_PREFIX.sub("", first.output)
         own = Ended(first.status, output=output, out_of_memory=ended.out_of_memory, measured=ended.measured)
-        return failure_of(own, task, f"Rank {first.rank}"), first.rank
+        return failure_of(own, task, f"Rank {first.rank}" if task.ranks else "The script"), first.rank
     if ended.limit:
         stacks = [f"Rank {rank.rank}:\n{_stack(rank.output)}" for rank in ended.ranks if rank.hung]
         return replace(failure_of(ended, task, "The script"), details="\n".join(stacks)), None
     if failed:
         failure, rank = _early_exit_failure(ended, min(failed, key=lambda rank: rank.failed_at))
         return replace(failure, measured=ended.measured), rank
-    return failure_of(ended, task, "torchrun"), None
+    return failure_of(ended, task, "torchrun" if task.ranks else "The script"), None
 
 
 def _stack(output: str) -> str:

@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> None:
     options, logs, answer = json.loads(arguments[0]), Path(arguments[1]), Path(arguments[2])
     with contextlib.suppress(OSError):  # jobs that share the folder take turns, where it has locks
         fcntl.flock(os.open(logs, os.O_RDONLY), fcntl.LOCK_EX)
-    parts = [path for path in logs.glob("*/*.coverage*") if not path.name.endswith("-journal")]
+    parts = [path for path in logs.glob("*/**/*.coverage*") if not path.name.endswith("-journal")]
     own = [path for path in parts if f".{options['key']}.coverage" in path.name]
     whole = _open(options)
     precision = whole.config.precision if options["precision"] is None else options["precision"]

@@ -1,4 +1,4 @@
-"""The entry point: `python launch.py [session FD | rank FOLDER COMMAND... | stale WHEEL...]`."""
+"""The entry point: `python launch.py [session FD | rank FOLDER COMMAND... | ROLE ARGUMENTS...]`."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Wraps one rank under torchrun, to keep its log and note when and how it failed.
+"""Wraps one rank of a script, to keep its log and note when and how it failed.
 
 torchrun polls its ranks, so the "root cause" that it names is often just the lowest rank that is dead.
 """
@@ -16,10 +16,13 @@ import time
 from pathlib import Path
 from types import FrameType
 
+from .folders import as_seen_here
 from .frames import Event
 from .output import HeadAndTail, Log
+from .ranks.launcher import LAUNCH, rank_folder, torchrun
 from .redaction import Redactor
 from .signals import DUMP_STACK
+from .task import Task
 
 FAILURE_BEGINS = re.compile(rb"Traceback \(most recent call last\)|Fatal Python error|terminate called")
 POLL_SECONDS = 0.01
@@ -30,7 +33,7 @@ STOP_SECONDS = 3.0  # for a rank that is busy failing when torchrun stops it
 
 class Rank:
     def __init__(self, folder: Path, command: list[str]) -> None:
-        self._number = int(os.environ["RANK"])
+        self._number = int(os.environ.get("RANK", 0))
         self._folder = folder
         self._log = Log(folder / f"rank-{self._number}.log")
         self._output = HeadAndTail()
@@ -82,7 +85,7 @@ class Rank:
 
     def _wait_for_peers(self) -> None:
         """Waits for the other ranks to print why they failed, since torchrun stops them once one is gone."""
-        ranks, deadline = int(os.environ["WORLD_SIZE"]), time.monotonic() + PEER_SECONDS
+        ranks, deadline = int(os.environ.get("WORLD_SIZE", 1)), time.monotonic() + PEER_SECONDS
         while len(list(self._folder.glob("rank-*.json"))) < ranks and time.monotonic() < deadline:
             if self._stopped_at:
                 return
@@ -115,9 +118,17 @@ def main(arguments: list[str]) -> None:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def read_exits(folder: Path) -> list[Event]:
+def script_command(task: Task) -> list[str]:
+    """Returns the command that runs a script in this wrapper, under torchrun if it has ranks."""
+    launcher = [*torchrun(sys.executable, task.ranks, task.env["MASTER_PORT"]), "--no-python"]
+    wrapper = [sys.executable, LAUNCH, "rank", str(rank_folder(task.log))]
+    program = ["bash"] if task.file.endswith(".sh") else [sys.executable, "-u"]
+    return [*(launcher if task.ranks else ()), *wrapper, *program, as_seen_here(task.file), *task.args]
+
+
+def read_exits(task: Task) -> list[Event]:
     exits = []
-    for path in sorted(folder.glob("rank-*.json")):
+    for path in sorted(rank_folder(task.log).glob("rank-*.json")):
         with contextlib.suppress(OSError, ValueError):
             exits.append(json.loads(path.read_text()))
             path.unlink()

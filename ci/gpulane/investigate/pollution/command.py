@@ -18,6 +18,7 @@ from gpulane.model.findings import EXIT_CODES, ORDER_DEPENDENT, Finding
 from gpulane.model.phrases import listing, plural
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.discovery import Finder
+from gpulane.plan.items import whole_item
 from gpulane.plan.suite_files import files_of
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext
@@ -38,6 +39,8 @@ def find_pollution(selector: TestSelector, paths: Sequence[str], out: Path) -> t
         raise InputError(
             f"{subject.file} is a script, which runs in processes of its own; name a pytest test"
         )
+    if whole_item(subject.suite, subject.file).ranks:
+        raise InputError(f"{subject.file} runs under torchrun, in processes of its own; no other file can pollute it")
     job = _SearchJob(subject, _files(subject, paths))
     runner = SuiteRunner(remaining=remaining_parts, run=job.run)
     try:

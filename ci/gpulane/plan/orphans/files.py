@@ -71,7 +71,7 @@ def _test_files(project: Project, root: Path) -> set[str]:
     if visible is None:
         return {file.path for file in Finder(root, ["."]).find(".") if file.path.endswith(".py")}
     rules = [read_settings(root, [root], ())]
-    rules += [_settings_of(suite, root) for suite in project.suites.values() if suite.paths]
+    rules += [_settings_of(suite, root) for suite in project.suites.values() if suite.traits.needs_pytest]
     environments = tuple(name.removesuffix("pyvenv.cfg") for name in visible if name.endswith("/pyvenv.cfg"))
     sources = [name for name in visible if name.endswith(".py") and not name.startswith(environments)]
     distinct = [rule for index, rule in enumerate(rules) if rule not in rules[:index]]

@@ -9,8 +9,10 @@ from gpulane.run.context import JobContext
 from gpulane.run.flags.run import RunFlags
 from gpulane.run.resuming import EarlierAttempts, RemainingWork, remaining_parts, remaining_whole
 from gpulane.run.suites.command import run_command
+from gpulane.run.suites.compiled import run_ctest, run_gtest
 from gpulane.run.suites.pytest import run_pytest
 from gpulane.run.suites.script import run_script
+from gpulane.run.suites.scripts import run_scripts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,9 @@ Runners = Mapping[SuiteKind, SuiteRunner]
 RUNNERS: Runners = {
     "pytest": SuiteRunner(remaining=remaining_parts, run=run_pytest),
     "script": SuiteRunner(remaining=remaining_whole, run=run_script),
+    "scripts": SuiteRunner(remaining=remaining_parts, run=run_scripts),
+    "ctest": SuiteRunner(remaining=remaining_parts, run=run_ctest),
+    "gtest": SuiteRunner(remaining=remaining_parts, run=run_gtest),
     "command": SuiteRunner(remaining=remaining_whole, run=run_command),
 }
 

@@ -1,7 +1,5 @@
 """Runs a script under torchrun, as one test."""
 
-from pathlib import Path
-
 from gpulane.model.attempts import Fault, Result, SpanKind
 from gpulane.model.phrases import listing
 from gpulane.model.root_causes import make_finding
@@ -11,6 +9,7 @@ from gpulane.run.pool import Pool
 from gpulane.run.protocol import Task
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.suites.unrun_tests import unrun_tests
+from gpulane.worker.ranks.launcher import rank_log, torchrun
 
 
 def run_script(context: JobContext, work: RemainingWork) -> None:
@@ -21,9 +20,16 @@ def run_script(context: JobContext, work: RemainingWork) -> None:
                 break
 
 
-def _ran_no_test(context: JobContext, script: str) -> Fault | None:
+def script_command(context: JobContext, task: Task) -> list[str]:
+    program = torchrun(context.python, task.ranks) if task.ranks else [context.python]
+    if task.file.endswith(".sh"):
+        program = [*program, "--no-python", "bash"] if task.ranks else ["bash"]
+    return [*program, context.from_workdir(task.file), *task.args]
+
+
+def ran_no_test(context: JobContext, script: str) -> Fault | None:
     path = context.root / script
-    tests = unrun_tests(path.read_bytes()) if path.is_file() else []
+    tests = unrun_tests(path.read_bytes()) if path.is_file() and path.suffix != ".sh" else []
     if not tests:
         return None
     summary = f"No test ran: {script} defines {listing(tests, 3)}, but calls none"
@@ -53,12 +59,11 @@ def _try_script(context: JobContext, pool: Pool, kind: SpanKind) -> bool:
     seconds = round(ended.seconds, 3)
     if ended.status == 0 and not ended.limit:
         passed = Result(test=suite.script, outcome="passed", seconds=seconds)
-        context.record(_ran_no_test(context, suite.script) or passed)
+        context.record(ran_no_test(context, suite.script) or passed)
         return True
     failure, rank = script_failure(ended, task)
-    log = task.log if rank is None else str(Path(task.log).with_suffix("") / f"rank-{rank}.log")
-    torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={suite.ranks}"]
-    command = [context.python, *torchrun, context.from_workdir(suite.script), *suite.args]
+    log = task.log if rank is None else rank_log(task.log, rank)
+    command = script_command(context, task)
     result = Result(test=suite.script, outcome="failed", seconds=seconds, failure=failure)
     context.record(context.failed_result(result, log, command, context.devices.healthy or ()))
     if ended.limit == "job":

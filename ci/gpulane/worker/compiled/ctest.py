@@ -113,7 +113,7 @@ class _Run:
         if start := START.match(line):
             self._why = ""
             if test := self._waiting.get(start[1]):
-                self._frames.send("started", test=test)
+                self._frames.send("started", test=test, part=0)
         elif line.startswith(WHY_NOT_RUN):
             self._why = line
         elif (end := END.match(line)) and (test := self._waiting.pop(end[1], None)):

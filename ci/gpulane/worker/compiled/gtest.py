@@ -96,7 +96,7 @@ class _Run:
         word, name, milliseconds = marker.groups() if marker else ("", "", None)
         if word == "RUN" and name in self._waiting:
             self._running, self._printed = name, HeadAndTail()
-            self._frames.send("started", test=self._waiting[name])
+            self._frames.send("started", test=self._waiting[name], part=0)
         elif word in OUTCOMES and name == self._running:
             self._running, text = None, self._printed.text()
             first = FAILURE.search(text)

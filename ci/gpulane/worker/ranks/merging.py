@@ -47,7 +47,7 @@ class Merger:
         if any(failure.test == lagging for failure in failures):
             return "now"
         # A rank that has passed a test has done its part in it, so the slower ones can finish.
-        return None if all(failure.rank.has_passed(lagging) for failure in failures) else "soon"
+        return None if all(one.test is None or one.rank.has_passed(lagging) for one in failures) else "soon"
 
     def finish(self) -> Iterator[Event]:
         """Yields the failures, once no rank runs any more. The last event is the "ended"."""

@@ -25,8 +25,8 @@ _NO_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
 
 
 class RankPlugin:
-    def __init__(self, folder: str, rank: int, frames: FrameWriter) -> None:
-        self._mailbox, self._rank, self._frames = Mailbox(Path(folder)), rank, frames
+    def __init__(self, log: str, rank: int, frames: FrameWriter) -> None:
+        self._mailbox, self._rank, self._frames = Mailbox(Path(log).parent), rank, frames
         self._stack = self._mailbox.stack(rank).open("ab")
         faulthandler.register(DUMP_STACK, self._stack)
         self._test = ""
