@@ -99,7 +99,9 @@ def finding_of(result, name):
 def test_googletest_case_by_case(tmp_path, binary):
     result = run_gtest(tmp_path, binary, "")
     assert {name: outcome for name, outcome in result.outcomes.items() if outcome != "passed"} == {
-        **dict.fromkeys(("Math.Fails", "Math.Crashes", "Math.Exits", "Order.Victim", "Order.Last"), "failure"),
+        **dict.fromkeys(
+            ("Math.Fails", "Math.Crashes", "Math.Exits", "Order.Victim", "Order.Last"), "failure"
+        ),
         **dict.fromkeys(("Math.Skips", "Math.DISABLED_Later"), "skipped"),
         "Flaky.Once": "flakyFailure",
     }
@@ -112,7 +114,9 @@ def test_googletest_case_by_case(tmp_path, binary):
 
 
 def test_failures_outside_cases_block_and_cost_no_other_case(tmp_path, binary):
-    keys = 'args = ["--gtest_filter=Shared.*:Tail.*:Math.Adds"]\nenv = { BAD_SETUP = 1, LEAK = 1 }\nretries = 0'
+    keys = (
+        'args = ["--gtest_filter=Shared.*:Tail.*:Math.Adds"]\nenv = { BAD_SETUP = 1, LEAK = 1 }\nretries = 0'
+    )
     result = run_gtest(tmp_path, binary, keys)
     assert result.outcomes == {
         "Math.Adds": "passed",
@@ -151,7 +155,11 @@ def test_history_gives_the_plan_each_cases_time(tmp_path, binary):
 
 @pytest.mark.parametrize(
     ("keys", "said"),
-    [('gtest = "build/*"', "No program matches"), ('gtest = "/bin/true"', "no GoogleTest"), ('ctest = "."', "no test")],
+    [
+        ('gtest = "build/*"', "No program matches"),
+        ('gtest = "/bin/true"', "no GoogleTest"),
+        ('ctest = "."', "no test"),
+    ],
 )
 def test_nothing_to_run_is_not_green(tmp_path, keys, said):
     require(shutil.which("ctest"), "ctest")

@@ -59,7 +59,7 @@ def test_each_script_is_one_test_and_resuming_runs_none_again(tmp_path):
     ("keys", "said"),
     [
         ('script = "ops/none_*.py"', "suite.ops.script: no .py or .sh file matches ops/none_*.py"),
-        ('script = ["ops"]', 'write "ops/*.py"'),
+        ('script = ["ops", "ops/a.py"]', 'write "ops/*.py"'),
         ("script = []", "must not be empty"),
         ('script = "ops/a.py"\nshards = 2', "shards"),
         ('gtest = "b"\nranks = 2', "ranks"),

@@ -62,7 +62,10 @@ def test_with_gloo_the_first_rank_to_fail_is_blamed_and_the_file_goes_on(tmp_pat
         ("test", "exception"),
     ]
     assert all("rank 1" in one["summary"] for one in result.findings)
-    assert all("torch.distributed.run --standalone --nproc-per-node=2 -m pytest" in f["repro"] for f in result.findings)
+    assert all(
+        "torch.distributed.run --standalone --nproc-per-node=2 -m pytest" in f["repro"]
+        for f in result.findings
+    )
     assert result.failure("test_crashes")["type"] == "SIGSEGV"
     log = result.out / result.failure("test_raises")["log"]
     assert log.name == "rank-1.log"

@@ -101,7 +101,10 @@ def test_a_crash_that_cuts_off_an_earlier_test_is_charged_to_its_own_and_never_r
     ranks.fail(0, "a", LOST)
     ranks.finish()
     assert ranks.results == []
-    assert ranks.events[-3:-1] == [{"event": "started", "test": "b"}, {"event": "shared-teardown", "active": True}]
+    assert ranks.events[-3:-1] == [
+        {"event": "started", "test": "b"},
+        {"event": "shared-teardown", "active": True},
+    ]
 
 
 def test_a_rank_that_left_early_is_no_fault_of_the_network():
@@ -113,7 +116,9 @@ def test_a_rank_that_left_early_is_no_fault_of_the_network():
     assert ranks.results == [("a", expected)]
 
 
-@pytest.mark.parametrize(("other", "said"), [("ab", "rank 0 has c, and rank 1 does not"), ("acb", "another order")])
+@pytest.mark.parametrize(
+    ("other", "said"), [("ab", "rank 0 has c, and rank 1 does not"), ("acb", "another order")]
+)
 def test_ranks_that_collect_differently_fail_the_file(other, said):
     ranks = Ranks(collected=["abc", other])
     assert ranks.merger.need_to_stop() == "now"

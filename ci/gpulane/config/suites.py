@@ -1,7 +1,7 @@
 """The `[suite.NAME]` tables of gpulane.toml, and their overrides."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
@@ -12,26 +12,26 @@ from gpulane.config.targets import Labels
 from gpulane.config.triggers import Triggers
 from gpulane.model.plan import MAX_SHARDS
 from gpulane.model.project import Isolation, Suite, SuiteKind, Target, matching_targets
+from gpulane.util.patterns import is_pattern
 
-_KIND_BY_KEY: dict[str, SuiteKind] = {"paths": "pytest", "script": "script", "command": "command"}
-_PYTEST_KEYS = (
-    "exclude",
-    "shard_duration",
-    "split",
-    "startup",
-    "workers",
-    "exclusive",
-    "isolation",
-    "preload",
-    "override",
-    "graph_breaks",
-)
+_KIND_BY_KEY: dict[str, SuiteKind] = {
+    "paths": "pytest",
+    "script": "script",
+    "ctest": "ctest",
+    "gtest": "gtest",
+    "command": "command",
+}
+_SCHEDULED: tuple[SuiteKind, ...] = ("pytest", "scripts", "ctest", "gtest")
 _KINDS_THAT_TAKE: dict[str, tuple[SuiteKind, ...]] = {
-    **dict.fromkeys(_PYTEST_KEYS, ("pytest",)),
-    "ranks": ("script",),
+    **dict.fromkeys(("isolation", "preload", "graph_breaks"), ("pytest",)),
+    **dict.fromkeys(("shard_duration", "startup"), ("pytest", "scripts")),
+    **dict.fromkeys(("workers", "exclusive", "override"), _SCHEDULED),
+    "exclude": ("pytest", "scripts", "gtest"),
+    "split": ("pytest", "gtest"),
+    "ranks": ("pytest", "script", "scripts"),
     **dict.fromkeys(("junit", "metrics", "regression_percent", "remeasure"), ("command",)),
-    "shards": ("pytest", "command"),
-    **dict.fromkeys(("args", "timeout", "retries", "retry_budget"), ("pytest", "script")),
+    "shards": (*_SCHEDULED, "command"),
+    **dict.fromkeys(("args", "timeout", "retries", "retry_budget"), (*_SCHEDULED, "script")),
 }
 _EVERY_TARGET = "*"
 
@@ -69,15 +69,21 @@ class OverrideTable(Table):
     """Whether they may be cut into pieces."""
     timeout: Duration | None = None
     """The limit for each of their tests."""
+    ranks: PositiveCount | None = None
+    """How many processes run each of them, under torchrun."""
 
 
 class SuiteTable(Table):
-    """A set of tests and how to run them. It has one of `paths`, `script` and `command`."""
+    """A set of tests and how to run them. It has one of `paths`, `script`, `ctest`, `gtest` and `command`."""
 
     paths: Strings | None = None
     """For pytest: folders, files, node ids or patterns, relative to the config's folder."""
-    script: Text | None = None
-    """A Python script to run under torchrun."""
+    script: Strings | None = None
+    """One Python script to run under torchrun; or patterns of scripts, each of which is one test."""
+    ctest: Strings | None = None
+    """CMake build folders, whose tests run one by one."""
+    gtest: Strings | None = None
+    """GoogleTest binaries, or patterns of them, whose cases run one by one."""
     command: Text | None = None
     """A shell command that shards and retries by itself."""
 
@@ -97,11 +103,11 @@ class SuiteTable(Table):
     exclude: Patterns | None = None
     """Files to leave out, as patterns like those of .gitignore."""
     ranks: PositiveCount | None = None
-    """How many processes run the script. Default: 1."""
+    """How many processes run each test file or script, under torchrun."""
     junit: Strings | None = None
     """Globs of the JUnit files that the command writes."""
     args: list[str] | None = None
-    """Arguments for pytest or the script, one string each."""
+    """Arguments for pytest, each script, ctest or each binary, one string each."""
     env: Env | None = None
     """Environment variables, over the target's."""
     workdir: Annotated[Text, AfterValidator(_inside_project)] | None = None
@@ -159,30 +165,58 @@ def to_suite(name: str, table: SuiteTable, problems: Problems) -> Suite:
     """Makes a suite, with `Suite`'s defaults for unset keys. Its `targets` are not yet resolved."""
     values = table.model_dump(exclude_unset=True)
     kinds = [kind for key, kind in _KIND_BY_KEY.items() if key in values]
+    if table.script and len(table.script) == 1 and not is_pattern(table.script[0]):
+        values["script"] = table.script[0]
+    elif kinds == ["script"]:
+        kinds = ["scripts"]
     if len(kinds) == 1:
         _check_keys(name, kinds[0], values, problems)
     else:
-        problems.add(("suite", name), "needs exactly one of paths (for pytest), script and command")
-    if table.paths and table.gpus == 1:
+        problems.add(
+            ("suite", name), "needs exactly one of paths (for pytest), script, ctest, gtest and command"
+        )
+    if (table.paths or table.gtest) and 1 in (table.gpus, table.ranks):
         values["gpus_stated"] = True
     if values.get("split"):
         values["split_stated"] = True
     if table.workers == "auto":
         del values["workers"]
-    if table.script:
-        values.setdefault("gpus", table.ranks or 1)
+    for key in ("script", "ctest", "gtest"):
+        if isinstance(values.get(key), list):
+            values["paths"] = values.pop(key)
+    if table.ranks and "paths" in values:
+        values["torchrun"] = True
+    for own in (values, *values.get("override", ())):
+        if own.get("ranks"):
+            own.setdefault("gpus", own["ranks"])
     values |= {"name": name, "kind": next(iter(kinds), "pytest"), "overrides": values.pop("override", [])}
     return msgspec.convert(values, Suite)
 
 
-def _check_keys(name: str, kind: SuiteKind, values: Mapping[str, object], problems: Problems) -> None:
+def _named(kinds: tuple[SuiteKind, ...]) -> str:
+    *others, last = ("many-script" if kind == "scripts" else kind for kind in kinds)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _check_keys(name: str, kind: SuiteKind, values: Mapping[str, Any], problems: Problems) -> None:
     for key, value in values.items():
         kinds = _KINDS_THAT_TAKE.get(key, (kind,))
         if kind not in kinds:
             hint = "use job_timeout" if key == "timeout" else "remove it"
-            problems.add(("suite", name, key), f"applies only to {' and '.join(kinds)} suites; {hint}")
-        elif value == [] and key in ("paths", "targets", "on"):
+            problems.add(("suite", name, key), f"applies only to {_named(kinds)} suites; {hint}")
+        elif value == [] and key in (*_KIND_BY_KEY, "targets", "on"):
             problems.add(("suite", name, key), "must not be empty; give it a value, or remove it")
+    for key in ("isolation", "preload"):
+        if key in values and "ranks" in values:
+            problems.add(
+                ("suite", name, key),
+                "does nothing with `ranks`, since each file gets new processes; remove it",
+            )
+    for key in {key for override in values.get("override", ()) for key in override}:
+        if kind not in (kinds := _KINDS_THAT_TAKE.get(key, (kind,))):
+            problems.add(
+                ("suite", name, "override"), f"{key} applies only to {_named(kinds)} suites; remove it"
+            )
     for key in ("regression_percent", "remeasure"):
         if key in values and "metrics" not in values:
             problems.add(("suite", name, key), "needs `metrics`; set that too, or remove it")

@@ -93,7 +93,9 @@ def _suite(project: Project, root: Path, file: str, wanted: str | None) -> Suite
         raise InputError(f'--suite: there is no suite "{wanted}"; {suggestion(wanted, project.suites)}')
     suite = project.suites[wanted]
     if suite.traits.is_one_test and file not in files_of(suite, root)[0]:
-        raise InputError(f"suite {wanted} runs only {suite.script or ', '.join(suite.paths)}; name that as the test")
+        raise InputError(
+            f"suite {wanted} runs only {suite.script or ', '.join(suite.paths)}; name that as the test"
+        )
     if suite.traits.lists_in_job:
         raise InputError(f"suite {wanted} runs compiled tests; name a pytest test or a script")
     # A command cannot be told to run one test, but its set-up and variables serve pytest too.

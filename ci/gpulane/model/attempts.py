@@ -5,6 +5,7 @@ from typing import Literal
 from gpulane.model.findings import Finding
 from gpulane.model.machine import MachineState
 from gpulane.model.measures import CompileEvent, Measurement
+from gpulane.model.plan import Item
 from gpulane.model.project import Isolation
 from gpulane.model.usage import Footprint
 from gpulane.util.data import SCHEMA_VERSION, Data
@@ -78,6 +79,9 @@ class Listing(Record, frozen=True, kw_only=True, omit_defaults=True, tag="listin
 
     unplanned: dict[str, int] = {}  # each file that the plan lacks, and the shard that runs it
     ignored: tuple[str, ...] = ()  # the planned files, of any shard, that pytest would not collect
+    # For compiled tests, of which the plan holds none:
+    dealt: tuple[Item, ...] = ()  # this shard's pieces
+    digest: str = ""  # of the pieces of all shards, which must agree on it
 
 
 class Collection(Record, frozen=True, kw_only=True, omit_defaults=True, tag="collection"):

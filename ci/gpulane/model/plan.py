@@ -11,6 +11,7 @@ from gpulane.util.data import SCHEMA_VERSION, Data
 PIECE_RULE = 1
 
 MAX_SHARDS = 1000
+OTHER_TESTS = "*"  # in `Job.test_seconds`
 
 
 class Item(Data, frozen=True, kw_only=True):
@@ -27,6 +28,7 @@ class Item(Data, frozen=True, kw_only=True):
     isolation: Isolation = "fork"
     timeout: float = 900.0
     urgent: bool = False  # runs first: the change touches the file, or it failed lately
+    ranks: int | UnsetType = UNSET  # it runs under torchrun, with so many
 
 
 class Job(Data, frozen=True, kw_only=True):
@@ -40,12 +42,14 @@ class Job(Data, frozen=True, kw_only=True):
     gpus: int = 0  # the fewest that it can run with
     seconds: float = 0.0  # expected
     timed: bool = False  # whether `seconds` rests on timings, or only on file sizes
-    items: tuple[Item, ...] = ()  # longest first; empty for `script` and `command` suites
+    items: tuple[Item, ...] = ()  # longest first; empty where the plan cannot see the files
     # Each benchmark's values on the base branch, newest first: what the job needs to measure again.
     base_metrics: dict[str, tuple[float, ...]] = {}
     # The tests that history knows to be flaky. Left out when there are none, so that plans keep their ids.
     flaky_tests: tuple[str, ...] | UnsetType = UNSET
     footprints: dict[str, Footprint] | UnsetType = UNSET  # of its files, as far as history knows them
+    # History's times, by which tests that are listed in the job are dealt. A suite's first shard holds them.
+    test_seconds: dict[str, float] | UnsetType = UNSET
 
 
 class Plan(Data, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from gpulane.util.data import Data
 from gpulane.util.spelling import folded
 
 Vendor = Literal["amd", "nvidia", "cpu"]
-SuiteKind = Literal["pytest", "script", "command"]
+SuiteKind = Literal["pytest", "script", "scripts", "ctest", "gtest", "command"]
 Isolation = Literal["fork", "fresh", "none"]
 
 
@@ -48,23 +48,33 @@ class Override(Data, frozen=True, kw_only=True):
     isolation: Isolation | None = None
     split: bool | None = None
     timeout: float | None = None
+    ranks: int | UnsetType = UNSET
 
 
 class SuiteTraits(Data, frozen=True, kw_only=True):
     """What other packages may ask about a kind of suite. None of it is stored."""
 
     lists_tests: bool = False  # the plan holds its files, so it can be timed, cut up and accounted for
+    lists_in_job: bool = False  # its tests are known only once they are built, so each job lists them
     can_shard: bool = True
     needs_pytest: bool = False
     uses_target_python: bool = True  # False: it may run any Python that it likes
-    is_one_test: bool = False
+    is_one_test: bool = False  # each of its files is
     fixed_gpus: bool = False  # it has no use for more GPUs than it asks for
     may_stop_early: bool = False  # it may stop at its first failure, with no trace of the other tests
+
+    @property
+    def has_files(self) -> bool:
+        """Whether its tests lie in files, which can also fail as a whole."""
+        return (self.lists_tests or self.lists_in_job) and not self.is_one_test
 
 
 _TRAITS: dict[SuiteKind, SuiteTraits] = {
     "pytest": SuiteTraits(lists_tests=True, needs_pytest=True),
     "script": SuiteTraits(can_shard=False, is_one_test=True, fixed_gpus=True),
+    "scripts": SuiteTraits(lists_tests=True, is_one_test=True),
+    "ctest": SuiteTraits(lists_in_job=True, uses_target_python=False),
+    "gtest": SuiteTraits(lists_in_job=True, uses_target_python=False),
     "command": SuiteTraits(uses_target_python=False, may_stop_early=True),
 }
 
@@ -76,7 +86,7 @@ class Suite(Data, frozen=True, kw_only=True):
     on: tuple[str, ...] = ()  # empty: always
     advisory: bool = False
 
-    paths: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()  # for pytest; or the scripts, the binaries or the build folders
     exclude: tuple[str, ...] = ()
     script: str | None = None
     ranks: int = 1
@@ -112,6 +122,7 @@ class Suite(Data, frozen=True, kw_only=True):
 
     # What is unset is not encoded, so a plan from before these fields keeps its id.
     workdir: str | UnsetType = UNSET  # where its tests start; by default, in the project's root
+    torchrun: bool | UnsetType = UNSET  # the config states `ranks` for its files
     allow_all_skipped: bool | UnsetType = UNSET
     gpus_stated: bool | UnsetType = UNSET  # the config itself says `gpus = 1`
     split_stated: bool | UnsetType = UNSET  # the config itself says `split = true`

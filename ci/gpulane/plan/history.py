@@ -19,6 +19,7 @@ from gpulane.model.plan import Job, Plan
 from gpulane.model.planning import FoundFile
 from gpulane.model.timings import TimedRun
 from gpulane.plan.history_timings import RECENT_RUNS, failed_lately, recorded_timings, with_urgent
+from gpulane.plan.case_times import with_test_times
 from gpulane.plan.plans import make_plan
 from gpulane.plan.selection import SuiteSelection
 from gpulane.report.formats.history import NO_RUN_YET
@@ -50,7 +51,7 @@ class PlanHistory:
         }
         flaky = list(Flakes(self._on_base, find_suspects(self._history.runs)).all())
         jobs = (_with_flaky_tests(self._with_base_metrics(plan, job), flaky) for job in plan.jobs)
-        plan = replace(plan, jobs=tuple(map(self._with_footprints, jobs)))
+        plan = replace(plan, jobs=tuple(self._with_footprints(self._with_test_times(plan, job)) for job in jobs))
         return replace(with_urgent(plan, files), warnings=(*plan.warnings, *self._warnings()))
 
     def _with_base_metrics(self, plan: Plan, job: Job) -> Job:
@@ -65,6 +66,12 @@ class PlanHistory:
         known = ChainMap(*(run.details(group).footprints for run in islice(runs, RECENT_RUNS)))
         own = {item.file: known[item.file] for item in job.items if item.file in known}
         return replace(job, footprints=own) if own else job
+
+    def _with_test_times(self, plan: Plan, job: Job) -> Job:
+        if not plan.suites[job.suite].traits.lists_in_job:
+            return job
+        timed = with_test_times(job, self._on_base)
+        return with_test_times(job, self._history.runs) if timed is job else timed
 
     def _timings(self, selection: SuiteSelection) -> dict[Group, list[TimedRun]]:
         """Takes timings from the base branch, or else from any run: times never change what runs."""
@@ -94,5 +101,5 @@ class PlanHistory:
 def _with_flaky_tests(job: Job, flaky: Sequence[FlakyTest]) -> Job:
     files = {item.file for item in job.items}
     own = (one.test for one in flaky if (one.target, one.suite) == (job.target, job.suite))
-    tests = sorted({test for test in own if test.partition("::")[0] in files})
+    tests = sorted({test for test in own if test.partition("::")[0] in files or not files})
     return replace(job, flaky_tests=tuple(tests)) if tests else job

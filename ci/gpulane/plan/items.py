@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from gpulane.model.plan import Item
@@ -27,10 +28,14 @@ class SuiteFiles:
         self.items = {file.path: _plain_item(file, suite) for file in self.files}
         self.may_split = {path: split is True for path, split in split_choices(suite, self.items).items()}
         for number, override in enumerate(suite.overrides, 1):
-            changes = {key: value for key, value in asdict(override).items() if value is not None}
+            changes = {key: value for key, value in asdict(override).items() if value not in (None, UNSET)}
             patterns, _ = changes.pop("paths"), changes.pop("split", None)
             for path in self._matching(f"override[{number}].paths", patterns) - excluded:
                 self.items[path] = replace(self.items[path], **changes)
+        for path, item in self.items.items():
+            if item.ranks or suite.traits.is_one_test:  # it starts programs of its own
+                self.items[path] = replace(item, isolation="fresh")
+            self.may_split[path] &= not suite.traits.is_one_test
 
     def _matching(self, key: str, patterns: Sequence[str]) -> set[str]:
         matches: set[str] = set()
@@ -67,4 +72,5 @@ def _plain_item(file: FoundFile, suite: Suite) -> Item:
         exclusive=suite.exclusive,
         isolation=suite.isolation,
         timeout=suite.timeout,
+        ranks=suite.ranks if suite.torchrun else UNSET,
     )

@@ -44,7 +44,9 @@ class _Machine(NamedTuple):
 def opaque_jobs(target: Target, suite: Suite, runs: Sequence[TimedRun] = ()) -> Jobs:
     """Makes the jobs of a suite whose tests the plan cannot see. Its shards are taken to be equally long."""
     count = (suite.shards or 1) if suite.traits.can_shard else 1
-    gpus = suite.gpus if _has_gpus(target) else 0
+    gpus = (
+        max([suite.gpus, *(override.gpus or 0 for override in suite.overrides)]) if _has_gpus(target) else 0
+    )
     total = total_of(runs, _names_of(target), suite.env.get("TEST_CONFIG", suite.name))
     jobs = [
         replace(

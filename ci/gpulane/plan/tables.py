@@ -61,4 +61,8 @@ def _work(plan: Plan, job: Job) -> str:
     files = {item.file for item in job.items}
     ranks = f" on {plural(suite.ranks, 'rank')}" if suite.torchrun else ""
     cut = {item.file for item in job.items if item.pieces > 1}
-    return plural(len(files), "script" if suite.traits.is_one_test else "file") + ranks + (f", {len(cut)} in pieces" if cut else "")
+    return (
+        plural(len(files), "script" if suite.traits.is_one_test else "file")
+        + ranks
+        + (f", {len(cut)} in pieces" if cut else "")
+    )

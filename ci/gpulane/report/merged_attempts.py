@@ -29,7 +29,12 @@ class _FileRecords:
 
 class MergedAttempts:
     def __init__(
-        self, job: Job, attempts: Sequence[Attempt], may_be_infra: Callable[[Failure], bool], *, files_are_tests: bool = False
+        self,
+        job: Job,
+        attempts: Sequence[Attempt],
+        may_be_infra: Callable[[Failure], bool],
+        *,
+        files_are_tests: bool = False,
     ) -> None:
         """Merges `attempts`, in the order given. `may_be_infra` tells if the machine may be at fault."""
         self._job, self._attempts = job, attempts

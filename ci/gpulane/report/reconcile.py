@@ -57,7 +57,9 @@ class Reconciler:
         for hook in self._builder.hooks:
             hook.see_attempts(job, attempts)
         suite = self._plan.suites.get(job.suite) or Suite(name=job.suite)
-        merged = MergedAttempts(job, attempts, self._builder.explainer.may_be_spoilt, files_are_tests=suite.traits.is_one_test)
+        merged = MergedAttempts(
+            job, attempts, self._builder.explainer.may_be_spoilt, files_are_tests=suite.traits.is_one_test
+        )
         results = JobResults(job, suite, attempts=len(attempts), seconds=_seconds(attempts))
         results.cases = list(map(self._builder.explainer.unless_fatal, merged.cases()))
         results.metrics, results.versions = latest_metrics(attempts), latest_versions(attempts)

@@ -131,6 +131,7 @@ class JobContext:
         """Adds the log and the measurements. The work took `seconds`; by default, all the job's time."""
         positions = self.devices.healthy or () if gpus is None else gpus
         failure = self._gpu_meter.with_kernel_log(self.measured(failure, log, gpus), positions, seconds)
+        log = failure.log if os.path.isabs(failure.log) else log  # one rank's
         return replace(failure, log=Path(log).relative_to(self.recorder.out).as_posix())
 
     def failed_result(self, result: Result, log: str, command: Sequence[str], gpus: Sequence[int]) -> Result:

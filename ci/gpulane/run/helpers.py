@@ -60,7 +60,7 @@ class Helpers:
         """Notes that a process starts. Returns the file of its claims, or "" if it will have no company."""
         parts = assignment.parts
         may_have_company = self._sessions > 1 if len(parts) > 1 else parts[0].item.file in self.splittable
-        if assignment.purpose or parts[0].item.exclusive or not may_have_company:
+        if assignment.purpose or parts[0].item.exclusive or parts[0].item.ranks or not may_have_company:
             return ""
         if (group := self._group_of(assignment)) is None:
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -62,7 +62,7 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     threads: int = 0
     shares: bool = False
     paths: tuple[str, ...] = ()
-    ranks: int = 1
+    ranks: int = 0
     command: str = ""
     keep_children: bool = False
 
@@ -118,6 +118,21 @@ class Collected(_Event, frozen=True, tag="collected"):
     empty: bool = False
     part: int = 0  # a position in the task's parts
     seconds: float = 0.0  # only in a shared session
+
+
+class FoundTest(Data, frozen=True):
+    """A case of a GoogleTest binary, or a test of ctest's with its properties."""
+
+    test: str
+    number: int = 0
+    after: tuple[str, ...] = ()  # the tests that it depends on
+    fixtures: tuple[str, ...] = ()  # that it sets up, needs or cleans up
+    alone: bool = False
+    timeout: float | None = None
+
+
+class Found(_Event, frozen=True, tag="found"):
+    found: tuple[FoundTest, ...]
 
 
 class Started(_Event, frozen=True, tag="started"):
@@ -210,6 +225,7 @@ class Ended(_Event, frozen=True, tag="ended"):
     unshared: tuple[str, ...] = ()  # modules that turned out unfit for preloading
     conflict: str | None = None  # a preloaded module that this file would have loaded differently
     ranks: tuple[RankExit, ...] = ()
+    rank: int | None = None  # the rank of pytest that ended so
     out_of_memory: bool = False
     cpu_seconds: float = 0.0
     measured: MachineState | None = None
@@ -223,6 +239,7 @@ Event = (
     | Preloaded
     | WentFresh
     | Listed
+    | Found
     | Output
     | Options
     | JUnitWanted

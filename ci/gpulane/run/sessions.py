@@ -17,7 +17,7 @@ def by_session(
     alone, groups = [], defaultdict(list)
     for part in parts:
         item = part.item
-        if item.isolation == "none" and not part.finished:
+        if item.isolation == "none" and not (part.finished or item.ranks):
             groups[item.gpus * has_gpus, item.exclusive and sessions > 1].append(part)
         else:
             alone.append(part)

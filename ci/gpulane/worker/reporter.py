@@ -49,7 +49,7 @@ class Reporter:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         for file in () if report.passed else self._files_of(report):
             if report.failed:
-                failure = {**_failure([report], ""), "kind": "collection"}
+                failure = {**failure_from([report], ""), "kind": "collection"}
                 self._frames.send("result", test=file, outcome="error", failure=failure)
             else:
                 self._frames.send("result", test=file, outcome="skipped", reason=_skip_reason(report))
@@ -118,7 +118,7 @@ class Reporter:
             in_fixture = report.when in ("setup", "teardown")
             current.outcome = "error" if in_fixture and current.outcome != "failed" else "failed"
         elif not report.skipped:  # pytest-rerunfailures is about to try again
-            failure = _failure([report], "")
+            failure = failure_from([report], "")
             result = {"outcome": "failed", "failure": failure, "poisoned": current.poisoned}
             self._frames.send("result", test=self._test, rerun=True, **result)
             self._try = Try(poisoned=current.poisoned)
@@ -144,7 +144,7 @@ class Reporter:
         current = self._try
         result: dict[str, object] = {"outcome": current.outcome, "seconds": round(current.seconds, 4)}
         if current.failed_reports:
-            result["failure"] = _failure(current.failed_reports, current.exception)
+            result["failure"] = failure_from(current.failed_reports, current.exception)
             result["shared_fixture"] = current.shared_fixture
         elif current.outcome == "skipped":
             result["reason"] = current.reason
@@ -173,7 +173,7 @@ def _message(report: AnyReport) -> str:
     return marked[-1] if marked else lines[-1]
 
 
-def _failure(reports: list[Any], exception: str) -> dict[str, str]:
+def failure_from(reports: list[Any], exception: str) -> dict[str, str]:
     details = [
         f"{report.head_line}\n{report.longreprtext}" if hasattr(report, "context") else report.longreprtext
         for report in reports

@@ -9,26 +9,25 @@ import shutil
 import signal
 import sys
 import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from . import capture_files, processes, rank
 from .connection import Connection, shut_down
 from .environment import changed, free_port
-from .folders import as_seen_here
 from .fork_servers import ForkServers
 from .frames import Event, new_mark
 from .import_effects import ImportEffects
 from .machine import Disks
 from .packages import installed_packages
 from .preload import Preload
+from .ranks.coordinator import Coordinator
+from .ranks.launcher import LAUNCH
 from .supervisor import Supervisor
 from .task import Task
 
 if TYPE_CHECKING:  # it needs pytest, which only pytest suites do
     from .quick_start import QuickStart
 
-LAUNCH = str(Path(__file__).with_name("launch.py"))
 OLDEST_PYTEST = 7
 
 
@@ -75,13 +74,15 @@ class Server:
             task = dataclasses.replace(task, env={"MASTER_PORT": str(free_port()), **task.env})
             facts = self._run_pytest(task) if task.kind == "pytest" else self._run(task)
             if task.kind == "script":
-                facts["ranks"] = rank.read_exits(_rank_folder(task))
+                facts["ranks"] = rank.read_exits(task)
             self._connection.send({"event": "ended", **facts})
         shut_down()
 
     def _run_pytest(self, task: Task) -> Event:
         if refusal := _pytest_problem():
             return {"status": 1, "refusal": refusal}
+        if task.ranks:
+            return Coordinator(self._connection, task, self._environment).run()
         self._prepare(task)
         if self._preload.problem or (task.preload == [] and self._preload.effects):
             task = dataclasses.replace(task, isolation="fresh", imports=[])
@@ -184,19 +185,7 @@ def _command(task: Task, mark: str, files: list[int]) -> list[str]:
         bash = shutil.which("bash")
         return [bash, "-eo", "pipefail", "-c", task.command] if bash else ["/bin/sh", "-ec", task.command]
     if task.kind == "script":
-        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={task.ranks}"]
-        address = ["--master-addr=127.0.0.1", f"--master-port={task.env['MASTER_PORT']}"]
-        each_rank = [sys.executable, LAUNCH, "rank", str(_rank_folder(task))]
-        return [
-            *torchrun,
-            *address,
-            "--no-python",
-            *each_rank,
-            sys.executable,
-            "-u",
-            as_seen_here(task.file),
-            *task.args,
-        ]
+        return rank.script_command(task)
     # The list of finished tests can outgrow a command line.
     with tempfile.TemporaryFile("w+") as file:
         json.dump({"task": dataclasses.asdict(task), "mark": mark, "files": files}, file)
@@ -204,11 +193,12 @@ def _command(task: Task, mark: str, files: list[int]) -> list[str]:
         descriptor = os.dup(file.fileno())
     for inherited in (descriptor, *files):
         os.set_inheritable(inherited, True)
-    return [sys.executable, LAUNCH, "session", str(descriptor)]
-
-
-def _rank_folder(task: Task) -> Path:
-    return Path(task.log).with_suffix("")
+    return [
+        sys.executable,
+        LAUNCH,
+        "session" if task.kind == "pytest" else f"compiled.{task.kind}",
+        str(descriptor),
+    ]
 
 
 def _discard_output(pipe: int) -> None:

@@ -24,6 +24,7 @@ from .options import RunOptions
 from .preload_guard import PreloadGuard
 from .properties import Properties
 from .quick_start import QuickStart
+from .ranks.plugin import RankPlugin
 from .reporter import Reporter
 from .signals import DUMP_STACK
 from .streams import Streams
@@ -72,6 +73,8 @@ def run(
         *sharing,
         *_plugins(task, frames, seed, guard),
     ]
+    if task.rank is not None:
+        plugins.insert(0, RankPlugin(task.log, task.rank, frames))
     if not task.listing:
         plugins.append(Narrowing(roots, found, named))
     if start:

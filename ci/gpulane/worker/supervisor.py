@@ -214,7 +214,8 @@ class Supervisor:
             self._exit_facts.update(event["facts"])
             if "pytest_status" in event["facts"]:
                 self._output = HeadAndTail() if event["facts"]["pytest_status"] in (0, 1) else self._output
-                self._begin_step(min(max(self._timeout, EXIT_SECONDS[0]), EXIT_SECONDS[1]))
+                if self._task.rank is None:  # a rank may wait at its exit for slower ones
+                    self._begin_step(min(max(self._timeout, EXIT_SECONDS[0]), EXIT_SECONDS[1]))
             return
         if kind == "origin":
             self._origin = self._origin or event["facts"]

@@ -8,7 +8,7 @@ from .redaction import real_id
 
 @dataclass(frozen=True)
 class Task:
-    kind: str  # "pytest", "script" or "command"
+    kind: str  # "pytest", "script", "ctest", "gtest" or "command"
     log: str
     env: dict[str, str | None] = field(default_factory=dict)  # None unsets
     timeout: float | None = None  # per test, or for all of a script or command
@@ -47,7 +47,8 @@ class Task:
     shares: bool = False  # other processes may run beside it
     paths: list[str] = field(default_factory=list)  # files and node ids, to run in place of `file`
 
-    ranks: int = 1
+    ranks: int = 0  # 0: not under torchrun
+    rank: int | None = None  # in the task that a rank's own worker gets
 
     command: str = ""
     keep_children: bool = False  # a set-up command may start a server for the tests

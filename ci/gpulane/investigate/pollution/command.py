@@ -40,7 +40,9 @@ def find_pollution(selector: TestSelector, paths: Sequence[str], out: Path) -> t
             f"{subject.file} is a script, which runs in processes of its own; name a pytest test"
         )
     if whole_item(subject.suite, subject.file).ranks:
-        raise InputError(f"{subject.file} runs under torchrun, in processes of its own; no other file can pollute it")
+        raise InputError(
+            f"{subject.file} runs under torchrun, in processes of its own; no other file can pollute it"
+        )
     job = _SearchJob(subject, _files(subject, paths))
     runner = SuiteRunner(remaining=remaining_parts, run=job.run)
     try:

@@ -72,7 +72,9 @@ def _list(context: JobContext, pool: Pool, files: Sequence[str]) -> Tests | None
         if ended.status != 0 or ended.limit:
             failure = context.with_log(failure_of(ended, task, file, "while its tests were listed"), task.log)
             here = os.path.join(".", context.from_workdir(file))
-            command = [here, "--gtest_list_tests"] if suite.kind == "gtest" else ["ctest", "--test-dir", here, "-N"]
+            command = (
+                [here, "--gtest_list_tests"] if suite.kind == "gtest" else ["ctest", "--test-dir", here, "-N"]
+            )
             repro = context.repro(shlex.join([*command, *suite.args]))
             context.record(Fault(step="collection", failure=failure, repro=repro))
             return None
@@ -88,7 +90,9 @@ def _list(context: JobContext, pool: Pool, files: Sequence[str]) -> Tests | None
 
 def _ask(context: JobContext, pool: Pool, task: Task) -> tuple[list[Event], Ended, Task]:
     events: list[Event] = []
-    task = context.limited(replace(task, listing=True, env=context.devices.env(), timeout=context.suite.timeout))
+    task = context.limited(
+        replace(task, listing=True, env=context.devices.env(), timeout=context.suite.timeout)
+    )
     pool.start(task, events.append)
     while not (events and isinstance(ended := events[-1], Ended)):
         context.poll(pool)

@@ -13,7 +13,7 @@ from gpulane.run.exit_status import failure_of, running_test_failure
 from gpulane.run.protocol import Ended, Event, Finished, FoundTest, Started, Task
 from gpulane.run.scheduler import Assignment
 from gpulane.run.suites.dealing import reachable
-from gpulane.run.suites.pytest_process import MOST_CRASHES_IN_A_ROW
+from gpulane.run.suites.pytest_parts import MOST_CRASHES_IN_A_ROW
 from gpulane.run.suites.pytest_repro import MOST_LENGTH
 from gpulane.run.suites.scheduled import PartProcess
 from gpulane.worker.compiled.ctest import without_choosing
@@ -96,7 +96,9 @@ class GtestProcess(_CompiledProcess):
         if self.part.crashes_in_a_row > 1 and not assignment.purpose:
             self.tests = self.tests[:1]  # a crash outside any case then costs only the case that it precedes
         log, args = context.new_log(item.file), context.suite.args
-        task = Task(kind="gtest", log=log, file=item.file, args=args, timeout=item.timeout, repeat=(*self.tests,))
+        task = Task(
+            kind="gtest", log=log, file=item.file, args=args, timeout=item.timeout, repeat=(*self.tests,)
+        )
         self.task = self.limited(task)
 
     def command(self, tests: Sequence[str]) -> list[str]:
@@ -119,7 +121,9 @@ class CtestProcess(_CompiledProcess):
             log=context.new_log(self.tests[0]),
             file=item.file,
             args=("--timeout", f"{item.timeout:g}", *context.suite.args),
-            timeout=sum(limits) + CTEST_ALLOWANCE if all(limits) and "--timeout" not in context.suite.args else None,
+            timeout=sum(limits) + CTEST_ALLOWANCE
+            if all(limits) and "--timeout" not in context.suite.args
+            else None,
             repeat=(*self.tests,),
             select=tuple(str(one.number) for one in needed),
         )

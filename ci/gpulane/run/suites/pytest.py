@@ -184,7 +184,9 @@ class _PytestRun:
                 arguments = shortened(
                     arguments, context.listed.files if context.listed else (), process.task.roots
                 )
-                record = self._with_repro(assignment, process, record, pytest_command(context, *arguments))
+                record = self._with_repro(
+                    assignment, process, record, pytest_command(context, *arguments, ranks=process.task.ranks)
+                )
             context.record(record)
 
     def _with_repro(

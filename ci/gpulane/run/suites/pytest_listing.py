@@ -49,7 +49,7 @@ def ask_pytest(context: JobContext, pool: Pool) -> Listed | None:
         raise JobTimeoutError
     if not listed:
         failure = context.with_log(failure_of(ended, task, "pytest", "while collecting"), task.log)
-        command = pytest_command(context, "--collect-only", *map(as_argument, task.roots))
+        command = pytest_command(context, "--collect-only", *map(as_argument, task.roots), ranks=task.ranks)
         context.record(Fault(step="collection", failure=failure, repro=context.repro(shlex.join(command))))
     context.listed = listed
     return listed

@@ -10,6 +10,7 @@ from gpulane.run.context import JobContext
 from gpulane.run.protocol import Part, Task
 from gpulane.run.scheduler import Assignment, FilePart
 from gpulane.run.suites.pytest_root import pinning_options
+from gpulane.worker.ranks.launcher import torchrun
 
 HASH_SEED = "PYTHONHASHSEED"
 
@@ -39,6 +40,7 @@ def pytest_task(context: JobContext, assignment: Assignment, splittable: Contain
         preload=() if item.isolation == "none" else context.preload,
         gpus=len(gpus),
         graph_breaks=context.suite.graph_breaks,
+        ranks=item.ranks or 0,
     )
     return context.limited(task)
 
@@ -74,6 +76,9 @@ def listing_task(context: JobContext) -> Task:
         listing=True,
         preload=context.preload if preloads else (),
         gpus=gpus,
+        ranks=min((item.ranks or 1 for item in items), default=1)
+        if suite.torchrun
+        else 0,  # a conftest may need them
     )
     return context.limited(task)
 
@@ -95,9 +100,14 @@ def pytest_env(context: JobContext) -> dict[str, str]:
     return {HASH_SEED: seed, **safe_path, **context.env}
 
 
-def pytest_command(context: JobContext, *arguments: str) -> list[str]:
+def pytest_command(context: JobContext, *arguments: str, ranks: int = 0) -> list[str]:
     script = os.path.join(os.path.dirname(context.python), "pytest")
     program = [script] if context.safe_path else [context.python, "-m", "pytest"]
+    if ranks:
+        program = [
+            *torchrun(context.python, ranks),
+            *(["--no-python", script] if context.safe_path else program[1:]),
+        ]
     seed = [] if HASH_SEED in context.env else [f"{HASH_SEED}={pytest_env(context)[HASH_SEED]}"]
     pinning = pinning_options(context.listed, arguments, context.root) if context.listed else []
     ours = [_from_workdir(context, argument) for argument in (*arguments, *pinning)]

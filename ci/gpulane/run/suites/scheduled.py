@@ -125,7 +125,9 @@ def _on_event(scheduler: Scheduler, gpu_faults: list[Finding], process: PartProc
         faults = list(context.devices.retire_faulty(assignment.allocation.gpus)) if process.failed else []
         gpu_faults += faults
         failed = [(process.part, test) for test in process.failed]
-        scheduler.finished(assignment, ProcessOutcome(run=process.run(), failed=failed, gpu_fault=bool(faults)))
+        scheduler.finished(
+            assignment, ProcessOutcome(run=process.run(), failed=failed, gpu_fault=bool(faults))
+        )
 
 
 def conclude(context: JobContext, scheduler: Scheduler, gpu_faults: Sequence[Finding]) -> None:

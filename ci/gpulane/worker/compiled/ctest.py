@@ -95,7 +95,9 @@ def _identity(test: Any) -> tuple[str, str | None]:
 class _Run:
     def __init__(self, task: Task, frames: FrameWriter) -> None:
         self._task, self._frames = task, frames
-        self._waiting = dict(zip(task.select, task.repeat, strict=False))  # the other numbers only serve these
+        self._waiting = dict(
+            zip(task.select, task.repeat, strict=False)
+        )  # the other numbers only serve these
         self._why = ""
         self._status: int | None = None  # the one that its results explain
         self._any_failed = False
@@ -137,6 +139,13 @@ def judged(status: str, seconds: float, why: str) -> Event:
     elif status.startswith("Timeout"):
         failure.update(kind="timeout", type="Timeout", message=f"The test timed out after {seconds:.0f} s")
     elif "Exception:" in status:
-        name = next((name for words, name in SIGNALS.items() if words in status), status.replace("Exception:", "").strip())
+        name = next(
+            (name for words, name in SIGNALS.items() if words in status),
+            status.replace("Exception:", "").strip(),
+        )
         failure.update(kind="crash", type=name, message=f"The test was killed by {name}")
-    return {"outcome": "error" if status.startswith("Not Run") else "failed", "seconds": seconds, "failure": failure}
+    return {
+        "outcome": "error" if status.startswith("Not Run") else "failed",
+        "seconds": seconds,
+        "failure": failure,
+    }

@@ -101,7 +101,9 @@ class _Run:
             self._running, text = None, self._printed.text()
             first = FAILURE.search(text)
             details = text[first.start() :] if first else text if word == "SKIPPED" else ""
-            self._send(_result(self._waiting.pop(name), OUTCOMES[word], int(milliseconds or 0) / 1000, details))
+            self._send(
+                _result(self._waiting.pop(name), OUTCOMES[word], int(milliseconds or 0) / 1000, details)
+            )
         else:
             self._printed.add(line)
 
@@ -116,7 +118,9 @@ class _Run:
                 if case.get("status") == "NOTRUN":
                     yield _result(test, "skipped", 0.0, "disabled")
                 else:
-                    outcome = "failed" if details else "skipped" if case.get("result") == "SKIPPED" else "passed"
+                    outcome = (
+                        "failed" if details else "skipped" if case.get("result") == "SKIPPED" else "passed"
+                    )
                     yield _result(test, outcome, seconds, details)
 
     def _send(self, result: Event) -> None:

@@ -24,7 +24,7 @@ def read_order(arguments: list[str]) -> tuple[Task, FrameWriter]:
 
 
 def run(command: Sequence[str], on_line: Callable[[bytes], None]) -> int:
-    """Runs a program, and returns its status. Its output passes through, and `on_line` gets each line after."""
+    """Runs a program, and returns its status. Its output passes through, and then goes to `on_line`."""
     try:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except OSError as error:

@@ -162,4 +162,6 @@ class Coordinator:
         self._mailbox.order(order)
 
     def _stacks(self) -> dict[int, str]:
-        return {rank: self._mailbox.stack(rank).read_text(errors="replace") for rank in range(self._task.ranks)}
+        return {
+            rank: self._mailbox.stack(rank).read_text(errors="replace") for rank in range(self._task.ranks)
+        }

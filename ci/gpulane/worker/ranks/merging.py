@@ -87,7 +87,9 @@ class Merger:
         yield {
             "event": "ended",
             "output": "\n".join(
-                f"--- rank {one.number} ---\n{text}" for one in late if (text := (one.ended or {}).get("output"))
+                f"--- rank {one.number} ---\n{text}"
+                for one in late
+                if (text := (one.ended or {}).get("output"))
             ),
             "stack": "\n".join(self._stack(one, stacks.get(one.number, "")) for one in self.ranks),
             "measured": ended.get("measured"),
@@ -145,7 +147,11 @@ class Merger:
                 return
             # A test that some ranks skip has run. One that any rank failed as expected has not passed.
             shown = min(self.ranks, key=lambda one: _precedence(one.results[test]))
-            seconds = min(one.results[test].get("seconds", 0.0) for one in self.ranks if one.has_passed(test) or one is shown)
+            seconds = min(
+                one.results[test].get("seconds", 0.0)
+                for one in self.ranks
+                if one.has_passed(test) or one is shown
+            )
             self._reported, self._running = self._reported + 1, None
             yield from (extra for extra in shown.extras.get(test, ()) if extra["event"] == "recorded")
             yield {**shown.results[test], "seconds": seconds}
@@ -161,10 +167,14 @@ class Merger:
     def _failed_result(self, cause: RankFailure, failures: list[RankFailure]) -> Event:
         rank, failure = cause.rank, dict(cause.event["failure"])
         line, newline, rest = failure["message"].partition("\n")
-        failure.update(message=f"{line} (rank {rank.number}){newline}{rest}", log=rank_log(self._log, rank.number))
+        failure.update(
+            message=f"{line} (rank {rank.number}){newline}{rest}", log=rank_log(self._log, rank.number)
+        )
         gone = [one for one in self.ranks if cause.test in one.results]
         if cause.lost_a_peer and gone:  # no network's fault, whatever its words
-            message = f"Rank {gone[0].number} left while rank {rank.number} still needed it{self._uneven_skip()}"
+            message = (
+                f"Rank {gone[0].number} left while rank {rank.number} still needed it{self._uneven_skip()}"
+            )
             failure.update(kind="crash", type="", message=message, details="")
         poisoned = any(one.event.get("poisoned") for one in (cause, *failures) if one.test == cause.test)
         return {**cause.event, "failure": failure, "poisoned": poisoned}

@@ -25,7 +25,9 @@ class RankFailure:
 
     @property
     def lost_a_peer(self) -> bool:
-        text = self.event.get("output", "")[-_LAST_WORDS:] if self.is_death else self.event["failure"]["message"]
+        text = (
+            self.event.get("output", "")[-_LAST_WORDS:] if self.is_death else self.event["failure"]["message"]
+        )
         return PEER_SYMPTOM.search(text) is not None
 
     def blame(self) -> tuple[bool, bool, bool, float]:

@@ -28,7 +28,10 @@ class Relay:
         self._mailbox, self._rank = mailbox, rank
         came_from = {"GPULANE_CAME_FROM": root} if (root := os.environ.get(ROOT_VARIABLE)) else {}
         self._worker = subprocess.Popen(
-            [sys.executable, LAUNCH], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | came_from
+            [sys.executable, LAUNCH],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | came_from,
         )
         self._unread = b""
         self._kill_at: float | None = None
