@@ -131,7 +131,10 @@ def test_variants_inherit_from_their_target_and_replace_it():
         ('suite.a = { paths = "t", on = [] }', "suite.a.on: must not be empty"),
         ('suite.a = { paths = "t", exclude = "a.py::test" }', "--deselect"),
         ('suite.a = { paths = "t", command = "c" }', "needs exactly one of"),
-        ('suite.a = { paths = "t", ranks = 2 }', "suite.a.ranks: applies only to script suites"),
+        (
+            'suite.a = { command = "c", ranks = 2 }',
+            "suite.a.ranks: applies only to pytest, script and many-script suites",
+        ),
         ('suite.a = { command = "c", timeout = 2 }', "use job_timeout"),
         ('suite.a = { paths = "t", shards = 2, shard_duration = 9 }', "not both"),
         ('suite."a b".paths = "t"', 'suite."a b": a name has'),

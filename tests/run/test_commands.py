@@ -1,5 +1,8 @@
 """`command` suites, and set-up and tear-down."""
 
+import subprocess
+import sys
+
 import pytest
 
 from support.clock import LIMIT, clock_env
@@ -101,3 +104,17 @@ def test_a_failed_setup_is_the_one_finding_and_teardown_still_runs(tmp_path):
 def test_a_failed_teardown_is_not_green(tmp_path):
     result = run_hooks(tmp_path, [], ["false | cat"])
     assert (result.verdict, result.outcomes["test_it"]) == ("unknown", "passed")
+
+
+def test_the_repro_is_the_command_even_where_its_junit_names_a_pytest_test(tmp_path):
+    command = f"{sys.executable} -m pytest -p no:cacheprovider --junitxml=out.xml -k 'not other' ."
+    config = f'version = 1\n[suite.own]\ncommand = "{command}"\njunit = "out.xml"\n'
+    result = run(tmp_path, {"gpulane.toml": config, "test_a.py": "def test_a(): assert 0"})
+    assert result.findings[0]["repro"] == f"TEST_CONFIG=own SHARD_NUMBER=1 NUM_TEST_SHARDS=1 {command}"
+
+
+def test_the_repro_of_a_pipeline_fails_as_it_did(tmp_path):
+    result = run(
+        tmp_path, {"gpulane.toml": 'version = 1\n[suite.own]\ncommand = "exit $SHARD_NUMBER | cat"\n'}
+    )
+    assert subprocess.run(result.findings[0]["repro"], shell=True).returncode == 1

@@ -136,7 +136,7 @@ def test_a_binary_with_its_own_printer_is_judged_by_its_report(tmp_path, binary)
 def test_shards_share_the_cases_and_must_agree_on_them(tmp_path, binary):
     keys = 'args = ["--gtest_filter=All/*"]\nshards = 2'
     result = run_gtest(tmp_path, binary, keys)
-    assert (result.verdict, len(result.outcomes), len(result.records("result"))) == ("pass", 8, 8)
+    assert (result.verdict, len(result.outcomes), len(result.records("result"))) == ("passed", 8, 8)
     assert [len(listing["dealt"]) for listing in result.records("listing")] == [4, 4]
 
     grows = f'setup = "mkdir -p more && cp {binary} more/$(ls more | wc -l)_test"'

@@ -11,7 +11,7 @@ LOST = "RuntimeError: Connection closed by peer"
 
 class Ranks:
     def __init__(self, count=2, tests="abc", collected=None):
-        self.merger, self.events, self._now = Merger(count, "f.py", "/logs/1.log"), [], 0
+        self.merger, self.events, self._now = Merger(count, "f.py"), [], 0
         for rank, own in enumerate(collected or [tests] * count):
             self.add(rank, "collected", tests=list(own), digest="".join(sorted(own)))
             self.add(rank, "ready", tests=list(own))

@@ -33,6 +33,7 @@ class Failure(Data, frozen=True, kw_only=True, omit_defaults=True):
     log: str = ""  # the whole log, relative to the results folder
     shared_fixture: bool = False  # it arose in a fixture whose scope is wider than one test
     poisoned: bool = False  # it left the GPU context unusable
+    rank: int | None = None  # of pytest under torchrun: the first that failed
     measured: MachineState | None = None  # None where gpulane was not on the machine
 
     @property

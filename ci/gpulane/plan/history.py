@@ -18,8 +18,8 @@ from gpulane.model.measures import BENCHMARK
 from gpulane.model.plan import Job, Plan
 from gpulane.model.planning import FoundFile
 from gpulane.model.timings import TimedRun
-from gpulane.plan.history_timings import RECENT_RUNS, failed_lately, recorded_timings, with_urgent
 from gpulane.plan.case_times import with_test_times
+from gpulane.plan.history_timings import RECENT_RUNS, failed_lately, recorded_timings, with_urgent
 from gpulane.plan.plans import make_plan
 from gpulane.plan.selection import SuiteSelection
 from gpulane.report.formats.history import NO_RUN_YET
@@ -51,7 +51,9 @@ class PlanHistory:
         }
         flaky = list(Flakes(self._on_base, find_suspects(self._history.runs)).all())
         jobs = (_with_flaky_tests(self._with_base_metrics(plan, job), flaky) for job in plan.jobs)
-        plan = replace(plan, jobs=tuple(self._with_footprints(self._with_test_times(plan, job)) for job in jobs))
+        plan = replace(
+            plan, jobs=tuple(self._with_footprints(self._with_test_times(plan, job)) for job in jobs)
+        )
         return replace(with_urgent(plan, files), warnings=(*plan.warnings, *self._warnings()))
 
     def _with_base_metrics(self, plan: Plan, job: Job) -> Job:

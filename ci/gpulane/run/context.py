@@ -33,6 +33,7 @@ from gpulane.run.spans import Spans
 from gpulane.triage.explain import Explainer
 from gpulane.util.secrets import told_secrets
 from gpulane.util.spelling import as_argument
+from gpulane.worker.ranks.launcher import rank_log
 
 LOG_NAME_LENGTH = 120
 REPORTING_SECONDS = 1.0  # from the end of a test until its result is here
@@ -131,7 +132,7 @@ class JobContext:
         """Adds the log and the measurements. The work took `seconds`; by default, all the job's time."""
         positions = self.devices.healthy or () if gpus is None else gpus
         failure = self._gpu_meter.with_kernel_log(self.measured(failure, log, gpus), positions, seconds)
-        log = failure.log if os.path.isabs(failure.log) else log  # one rank's
+        log = log if failure.rank is None else rank_log(log, failure.rank)
         return replace(failure, log=Path(log).relative_to(self.recorder.out).as_posix())
 
     def failed_result(self, result: Result, log: str, command: Sequence[str], gpus: Sequence[int]) -> Result:

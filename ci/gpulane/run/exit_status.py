@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpulane.model.attempts import WORKER_LOST, Failure
 from gpulane.run.protocol import Ended, RankExit, Task
-from gpulane.worker.ranks.launcher import PEER_SYMPTOM, rank_log
+from gpulane.worker.ranks.launcher import PEER_SYMPTOM
 
 NO_TESTS = 5  # pytest's exit status
 LAST_ERROR = re.compile(r"Traceback \(most recent call last\)|terminate called")
@@ -22,7 +22,7 @@ def failure_of(ended: Ended, task: Task, subject: str, moment: str = "") -> Fail
     failure = Failure(kind="exit", details=ended.stack, output=ended.output, measured=ended.measured)
     if ended.rank is not None:
         moment += f" (rank {ended.rank})"
-        failure = replace(failure, log=rank_log(task.log, ended.rank))
+        failure = replace(failure, rank=ended.rank)
     if ended.limit:
         return replace(
             failure,

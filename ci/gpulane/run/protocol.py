@@ -63,6 +63,7 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     shares: bool = False
     paths: tuple[str, ...] = ()
     ranks: int = 0
+    rank: int | None = None
     command: str = ""
     keep_children: bool = False
 

@@ -34,6 +34,8 @@ def explain_failure(
 ) -> Finding:
     """The finding for one failure. Its evidence has no line numbers, since `source` itself is not read."""
     finding = _confirmed(failure, source, rules, stage)
+    if failure.rank is not None and (rank := f"rank {failure.rank}") not in finding.summary:
+        finding = replace(finding, summary=f"{finding.summary} ({rank})")
     logged = (
         [Evidence("kernel log", 0, line) for line in failure.measured.kernel_log] if failure.measured else []
     )

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -24,6 +25,7 @@ from gpulane.triage.outside_junit import failures_outside_junit
 from gpulane.util.errors import InputError
 
 KILLED_IN_A_SHELL = range(129, 160)
+PLAIN_COMMAND = re.compile(r"""(?!(exit|cd|source|time|\.) )([\w@%+=:,./*? -]|"[^"$`\\\n]*"|'[^'\n]*')+""")
 
 Stamp = tuple[int, int, int]
 
@@ -35,7 +37,7 @@ def run_command(context: JobContext, work: RemainingWork) -> None:
     metrics = [glob.escape(suite.metrics)] if suite.metrics else []
     stale = _stamps(context, [*suite.junit, *metrics])
     ended, failure = _run_once(context, env)
-    repro = context.repro(f"bash -c {shlex.quote(suite.command)}", env)
+    repro = context.repro(as_one_command(suite.command), env)
     if suite.junit:
         _record_junit(context, stale, ended, failure, repro)
     else:
@@ -45,6 +47,12 @@ def run_command(context: JobContext, work: RemainingWork) -> None:
         record_metrics(context, _written(context, metrics, stale), partial(_run_again, context, env, metrics))
     if ended.limit == "job":
         raise JobTimeoutError
+
+
+def as_one_command(command: str) -> str:
+    """Spells a suite's command so that variables can be put before it. Only shell syntax needs a shell."""
+    command = command.strip()
+    return command if PLAIN_COMMAND.fullmatch(command) else f"bash -eo pipefail -c {shlex.quote(command)}"
 
 
 def _run_once(context: JobContext, env: dict[str, str]) -> tuple[Ended, Failure | None]:
@@ -78,7 +86,7 @@ def _record_junit(
             result = replace(result, failure=measured)
             failed_tries.append(result)
         last[result.classname, result.test] = result
-        context.record(replace(result, repro=result.repro or repro) if result.failure else result)
+        context.record(replace(result, repro=repro) if result.failure else result)
     failures = [result.failure for result in last.values() if result.failure]
     if failure and not _tests_explain_exit(context, ended, failure, failures):
         context.record(Fault(step="command", failure=failure, repro=repro))

@@ -29,7 +29,9 @@ END_SECONDS = 30.0  # from the order to stop until the ranks must have said how 
 
 def _for_a_rank(task: Task) -> Event:
     """Returns the task that each rank's worker gets. It has no limits, since ranks wait for each other."""
-    own = dataclasses.replace(task, ranks=0, timeout=None, silence=None, job_seconds_left=None, env={})
+    own = dataclasses.replace(
+        task, ranks=0, timeout=None, silence=None, job_seconds_left=None, env={}, threads=0, shares=False
+    )
     # With nothing preloaded, a fork is as good as a new interpreter, and each rank has its own worker.
     return dataclasses.asdict(dataclasses.replace(own, isolation="fork", preload=[]))
 
@@ -38,7 +40,7 @@ class Coordinator:
     def __init__(self, connection: Connection, task: Task, environment: Mapping[str, str]) -> None:
         self._connection, self._task = connection, task
         self._environment = changed(environment, task.env)
-        self._mailbox, self._merger = Mailbox(rank_folder(task.log)), Merger(task.ranks, task.file, task.log)
+        self._mailbox, self._merger = Mailbox(rank_folder(task.log)), Merger(task.ranks, task.file)
         self._log, self._output = Log(Path(task.log)), HeadAndTail()  # torchrun's own
         self._redactor = Redactor(self._environment)
         self._started = self._step_started = self._heard = self._beat = time.monotonic()

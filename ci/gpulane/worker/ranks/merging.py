@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from ..frames import Event
-from .launcher import rank_log
 from .progress import RankFailure, RankProgress
 
 _FROM_FIRST_RANK = ("listed", "options", "junit-wanted")
@@ -12,11 +11,11 @@ _OF_A_RANK = ("collected", "ready", "started", "result", "recorded", "shared-tea
 
 
 class Merger:
-    def __init__(self, ranks: int, file: str, log: str) -> None:
+    def __init__(self, ranks: int, file: str) -> None:
         self.ranks = [RankProgress(number) for number in range(ranks)]
         self.agreed = False  # on the tests to run
         self.stopping = False
-        self._file, self._log = file, log
+        self._file = file
         self._reported = 0  # how many of the tests
         self._running: str | None = None
         self._file_reported = self._file_failed = False
@@ -167,9 +166,7 @@ class Merger:
     def _failed_result(self, cause: RankFailure, failures: list[RankFailure]) -> Event:
         rank, failure = cause.rank, dict(cause.event["failure"])
         line, newline, rest = failure["message"].partition("\n")
-        failure.update(
-            message=f"{line} (rank {rank.number}){newline}{rest}", log=rank_log(self._log, rank.number)
-        )
+        failure.update(message=f"{line} (rank {rank.number}){newline}{rest}", rank=rank.number)
         gone = [one for one in self.ranks if cause.test in one.results]
         if cause.lost_a_peer and gone:  # no network's fault, whatever its words
             message = (
