@@ -47,6 +47,12 @@ def child_wakeups() -> Iterator[int]:
         os.close(writer)
 
 
+def next_limit(task: Task, step_ends: float, heard: float, started: float) -> tuple[float, str]:
+    """Returns when a running task will reach its first limit, and which one that is."""
+    job_ends = math.inf if task.job_seconds_left is None else started + task.job_seconds_left
+    return min((step_ends, "timeout"), (heard + (task.silence or math.inf), "silence"), (job_ends, "job"))
+
+
 class Supervisor:
     def __init__(
         self,
@@ -85,7 +91,9 @@ class Supervisor:
         with child_wakeups() as wakeups:
             self._status = processes.reap().get(self._pid)
             while self._status is None:
-                deadline, limit = min(self._deadlines())
+                deadline, limit = next_limit(
+                    self._task, self._step_started + self._step_limit, self._heard, self._started
+                )
                 if time.monotonic() >= deadline:
                     self._stop(limit, wakeups)
                     break
@@ -103,13 +111,6 @@ class Supervisor:
             "cpu_seconds": self._usage.cpu_seconds,
             **self._exit_facts,
         }
-
-    def _deadlines(self) -> Iterator[tuple[float, str]]:
-        yield self._step_started + self._step_limit, "timeout"
-        if self._task.silence:
-            yield self._heard + self._task.silence, "silence"
-        if self._task.job_seconds_left is not None:
-            yield self._started + self._task.job_seconds_left, "job"
 
     def _wait(self, deadline: float, wakeups: int) -> None:
         now = time.monotonic()

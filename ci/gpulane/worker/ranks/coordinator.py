@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 from .. import processes
@@ -17,7 +18,7 @@ from ..environment import changed
 from ..frames import Event
 from ..output import HeadAndTail, Log
 from ..redaction import Redactor
-from ..supervisor import EXIT_SECONDS, HEARTBEAT_SECONDS, START_ALLOWANCE
+from ..supervisor import EXIT_SECONDS, HEARTBEAT_SECONDS, START_ALLOWANCE, next_limit
 from ..task import Task
 from .launcher import LAUNCH, rank_folder, rank_log, torchrun
 from .mailbox import DUMP, GO, POLL_SECONDS, STOP, Mailbox
@@ -54,15 +55,16 @@ class Coordinator:
     def run(self) -> Event:
         """Runs the ranks to their end, and returns how the process ended as a whole."""
         task, merger = self._task, self._merger
-        self._mailbox.open(_for_a_rank(task), task.ranks)
+        variables = self._mailbox.open(_for_a_rank(task), task.ranks)
         launcher = torchrun(sys.executable, task.ranks, self._environment["MASTER_PORT"])
         each_rank = [sys.executable, LAUNCH, "ranks.relay", str(self._mailbox.folder)]
         process = subprocess.Popen(
             [*launcher, "--no-python", *each_rank],
-            env=self._environment,
+            env=self._environment | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
+            preexec_fn=partial(processes.signal_on_parent_death, signal.SIGKILL),
         )
         assert process.stdout is not None
         with process.stdout as output:
@@ -102,7 +104,8 @@ class Coordinator:
             self._connection.send({"event": "alive"})
         self._connection.flush()
         if select.select([self._connection.input], [], [], POLL_SECONDS)[0]:  # gpulane has gone
-            self._mailbox.order(STOP)
+            processes.kill_descendants()
+            self._mailbox.close(self._task.ranks)
             shut_down()
 
     def _keep(self, data: bytes) -> None:
@@ -145,19 +148,14 @@ class Coordinator:
             self._begin_step(min(max(self._timeout, EXIT_SECONDS[0]), EXIT_SECONDS[1]))
         need = merger.need_to_stop()
         self._stop_at = min(self._stop_at, now + CATCH_UP_SECONDS) if need else math.inf
-        deadline, limit = min(self._deadlines())
+        deadline, limit = next_limit(
+            self._task, self._step_started + self._step_limit, self._heard, self._started
+        )
         if need == "now" or now >= self._stop_at or (need and now >= deadline):
             self._stop(STOP)
         elif now >= deadline:
             self._limit = {"limit": limit, "step_seconds": now - self._step_started}
             self._stop(f"{DUMP} {STOP}")
-
-    def _deadlines(self) -> Iterator[tuple[float, str]]:
-        yield self._step_started + self._step_limit, "timeout"
-        if self._task.silence:
-            yield self._heard + self._task.silence, "silence"
-        if self._task.job_seconds_left is not None:
-            yield self._started + self._task.job_seconds_left, "job"
 
     def _stop(self, order: str) -> None:
         self._merger.stopping, self._give_up_at = True, time.monotonic() + END_SECONDS

@@ -4,12 +4,15 @@ Each file has one writer and only grows, so a shared file system is all that ran
 """
 
 import json
+import os
 from io import FileIO  # bound early: tests mock `open`
 from pathlib import Path
 
 from ..frames import Event
 
 POLL_SECONDS = 0.02
+# The fields of a task that may hold secrets. They travel in this variable, since nothing secret is stored.
+ARGUMENTS_VARIABLE, ARGUMENTS = "GPULANE_RANK_ARGUMENTS", ("args", "select")
 # What the coordinator tells all ranks.
 GO = "go"  # they have collected the same tests
 STOP = "stop"
@@ -19,12 +22,9 @@ DUMP = "dump"  # print the stack, and stop
 class Mailbox:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._task = folder / "task.json"
         self._orders = str(folder / "orders")
         self._read: dict[int, int] = {}  # by rank: how many bytes of its events
-
-    @property
-    def task(self) -> Path:
-        return self.folder / "task.json"
 
     def stack(self, rank: int) -> Path:
         return self.folder / f"rank-{rank}.stack"
@@ -32,15 +32,19 @@ class Mailbox:
     def events(self, rank: int) -> Path:
         return self.folder / f"rank-{rank}.events"
 
-    def open(self, task: Event, ranks: int) -> None:
-        """Makes every file before a rank starts, since NFS remembers for a while that one was missing."""
+    def open(self, task: Event, ranks: int) -> dict[str, str]:
+        """Makes every file, since NFS remembers that one was missing. Returns the ranks' variables."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.task.write_text(json.dumps(task))
+        self._task.write_text(json.dumps({name: task[name] for name in task if name not in ARGUMENTS}))
         for path in self._growing(ranks):
             path.write_bytes(b"")
+        return {ARGUMENTS_VARIABLE: json.dumps({name: task[name] for name in ARGUMENTS})}
+
+    def take_task(self) -> Event:
+        return {**json.loads(self._task.read_text()), **json.loads(os.environ.pop(ARGUMENTS_VARIABLE))}
 
     def close(self, ranks: int) -> None:
-        for path in (self.task, *self._growing(ranks)):
+        for path in (self._task, *self._growing(ranks)):
             path.unlink(missing_ok=True)
 
     def order(self, word: str) -> None:

@@ -26,6 +26,7 @@ STACK_SECONDS = 10.0  # a process that is stuck in a driver handles no signal
 class Relay:
     def __init__(self, mailbox: Mailbox, rank: int) -> None:
         self._mailbox, self._rank = mailbox, rank
+        self._task = mailbox.take_task()
         came_from = {"GPULANE_CAME_FROM": root} if (root := os.environ.get(ROOT_VARIABLE)) else {}
         self._worker = subprocess.Popen(
             [sys.executable, LAUNCH],
@@ -39,8 +40,7 @@ class Relay:
 
     def run(self) -> None:
         assert self._worker.stdin is not None
-        task = json.loads(self._mailbox.task.read_text())
-        port = {"MASTER_PORT": os.environ["MASTER_PORT"]}
+        task, port = self._task, {"MASTER_PORT": os.environ["MASTER_PORT"]}
         task.update(log=rank_log(task["log"], self._rank), rank=self._rank, env=port)
         with self._worker, self._worker.stdin as tasks:
             tasks.write(json.dumps(task).encode() + b"\n")
