@@ -2,8 +2,10 @@
 
 import subprocess
 
+from support.cli import write_files
 from support.clock import LIMIT, clock_env
-from support.runs import processes_in, run
+from support.runs import processes_in, run, started
+from support.waiting import wait_until
 
 
 def run_ranks(root, files, *args, retries=0):
@@ -126,6 +128,24 @@ def test_hangs_tear_downs_exits_and_uneven_collection(tmp_path):
     assert result.failure("test_last")["shared_fixture"]
     assert "rank 1 has tests/test_uneven.py::test_extra" in result.failure("test_uneven.py")["message"]
     assert processes_in(tmp_path) == []
+
+
+def test_a_killed_run_leaves_no_rank_and_no_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "k3Zq" * 9)
+    file = """
+        import os, time
+        def test_waits():
+            print(os.environ["HF_TOKEN"])
+            open("began" + os.environ["RANK"], "w")
+            time.sleep(600)
+    """
+    config = 'version = 1\n[suite.d]\npaths = "tests"\noverride = [{ paths = "tests", ranks = 2 }]'
+    write_files(tmp_path, {"gpulane.toml": config, "tests/test_a.py": file})
+    with started(tmp_path, "--", "-k", f"not {secret}"):
+        wait_until(lambda: len(list(tmp_path.glob("began*"))) == 2, "both ranks")
+        stored = [path for path in (tmp_path / "gpulane-results").rglob("*") if path.is_file()]
+        assert [path for path in stored if secret.encode() in path.read_bytes()] == []
+    wait_until(lambda: not processes_in(tmp_path), "the ranks to end")
 
 
 def test_a_failure_that_needs_an_earlier_test_is_no_flake_and_its_repro_shows_it(tmp_path):

@@ -56,6 +56,8 @@ class JobSharing:
             item, known = part.item, self._known.get(part.item.file, Footprint())
             seconds = item.seconds if context.job.timed else known.seconds / item.pieces or item.seconds
             alone = item.file in self._runs_alone or self._never_shares(item.file, several_gpus=False)
+            # With no leases to keep them apart, the ranks of two files would meet on every GPU.
+            alone |= bool(item.ranks) and context.devices.healthy is None and not context.suite.workers
             part.item = replace(item, seconds=seconds, exclusive=item.exclusive or alone)
 
     @property
