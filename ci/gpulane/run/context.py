@@ -30,10 +30,10 @@ from gpulane.run.recording import Recorder
 from gpulane.run.refusals import check_accepted
 from gpulane.run.sharing.host import Host
 from gpulane.run.spans import Spans
+from gpulane.run.torchrun import rank_log
 from gpulane.triage.explain import Explainer
 from gpulane.util.secrets import told_secrets
 from gpulane.util.spelling import as_argument
-from gpulane.worker.ranks.launcher import rank_log
 
 LOG_NAME_LENGTH = 120
 REPORTING_SECONDS = 1.0  # from the end of a test until its result is here

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpulane.model.attempts import WORKER_LOST, Failure
 from gpulane.run.protocol import Ended, RankExit, Task
-from gpulane.worker.ranks.launcher import PEER_SYMPTOM
+from gpulane.run.torchrun import PEER_SYMPTOM
 
 NO_TESTS = 5  # pytest's exit status
 LAST_ERROR = re.compile(r"Traceback \(most recent call last\)|terminate called")

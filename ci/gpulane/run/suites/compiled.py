@@ -1,5 +1,6 @@
 """Runs a suite of ctest or GoogleTest tests: lists them once set-up is done, and runs this shard's."""
 
+import hashlib
 import os
 import shlex
 from collections import Counter
@@ -21,10 +22,10 @@ from gpulane.run.refusals import check_accepted
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.scheduler import FilePart
 from gpulane.run.suites.compiled_process import CtestProcess, GtestProcess, gtest_env
+from gpulane.run.suites.ctest_arguments import without_choosing
 from gpulane.run.suites.dealing import Piece, Times, cut_by_dependencies, cut_in_order, deal
 from gpulane.run.suites.scheduled import run_parts
 from gpulane.util.patterns import matching
-from gpulane.worker.parameters import digest
 
 Tests = Mapping[str, Sequence[FoundTest]]  # by binary or build folder
 
@@ -67,6 +68,8 @@ def _list(context: JobContext, pool: Pool, files: Sequence[str]) -> Tests | None
     suite, found = context.suite, {}
     for file in files:
         task = Task(kind=suite.kind, log=context.new_log(file), file=file, args=suite.args)
+        if suite.kind == "ctest":
+            task = replace(task, args=tuple(without_choosing(suite.args)), select=suite.args)
         events, ended, task = _ask(context, pool, task)
         tests = next((event.found for event in events if isinstance(event, Found)), None)
         if ended.status != 0 or ended.limit:
@@ -121,6 +124,10 @@ def _times(context: JobContext) -> Times:
     return Times(next((job.test_seconds for job in siblings if job.test_seconds), {}))
 
 
+def _digest(tests: Sequence[str]) -> str:
+    return hashlib.sha256("\n".join(tests).encode()).hexdigest()[:16]
+
+
 def _take_share(context: JobContext, work: RemainingWork, found: Tests, pieces: Sequence[Piece]) -> None:
     """Records this shard's tests before any runs, and puts those that remain into `work`."""
     job, whole = context.job, _files(context, found).items
@@ -137,7 +144,7 @@ def _take_share(context: JobContext, work: RemainingWork, found: Tests, pieces: 
         )
         for (file, number), piece in own.items()
     )
-    listing = Listing(dealt=items, digest=digest([test for piece in pieces for test in (*piece.tests, "")]))
+    listing = Listing(dealt=items, digest=_digest([test for piece in pieces for test in (*piece.tests, "")]))
     earlier = {one.digest for one in context.listings}
     if earlier - {listing.digest}:
         summary = f"Suite {job.suite} now has other tests than in the run that is resumed"
@@ -145,7 +152,7 @@ def _take_share(context: JobContext, work: RemainingWork, found: Tests, pieces: 
     if not earlier:
         context.record(listing)
         work.parts = list(map(FilePart, items))
-    digests = {file: digest([one.test for one in tests]) for file, tests in found.items()}
+    digests = {file: _digest([one.test for one in tests]) for file, tests in found.items()}
     for part in work.parts:
         file, number = part.item.file, part.item.piece
         part.collection = Collection(

@@ -12,11 +12,11 @@ from gpulane.run.context import JobContext
 from gpulane.run.exit_status import failure_of, running_test_failure
 from gpulane.run.protocol import Ended, Event, Finished, FoundTest, Started, Task
 from gpulane.run.scheduler import Assignment
+from gpulane.run.suites.ctest_arguments import without_choosing
 from gpulane.run.suites.dealing import reachable
 from gpulane.run.suites.pytest_parts import MOST_CRASHES_IN_A_ROW
 from gpulane.run.suites.pytest_repro import MOST_LENGTH
 from gpulane.run.suites.scheduled import PartProcess
-from gpulane.worker.compiled.ctest import without_choosing
 
 CTEST_ALLOWANCE = 60.0  # ctest enforces the limits; this much later, it has hung itself
 
@@ -120,7 +120,7 @@ class CtestProcess(_CompiledProcess):
             kind="ctest",
             log=context.new_log(self.tests[0]),
             file=item.file,
-            args=("--timeout", f"{item.timeout:g}", *context.suite.args),
+            args=("--timeout", f"{item.timeout:g}", *without_choosing(context.suite.args)),
             timeout=sum(limits) + CTEST_ALLOWANCE
             if all(limits) and "--timeout" not in context.suite.args
             else None,

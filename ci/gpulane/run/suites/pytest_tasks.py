@@ -10,7 +10,7 @@ from gpulane.run.context import JobContext
 from gpulane.run.protocol import Part, Task
 from gpulane.run.scheduler import Assignment, FilePart
 from gpulane.run.suites.pytest_root import pinning_options
-from gpulane.worker.ranks.launcher import torchrun
+from gpulane.run.torchrun import torchrun
 
 HASH_SEED = "PYTHONHASHSEED"
 

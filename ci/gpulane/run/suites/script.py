@@ -9,7 +9,7 @@ from gpulane.run.pool import Pool
 from gpulane.run.protocol import Task
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.suites.unrun_tests import unrun_tests
-from gpulane.worker.ranks.launcher import rank_log, torchrun
+from gpulane.run.torchrun import rank_log, torchrun
 
 
 def run_script(context: JobContext, work: RemainingWork) -> None:

@@ -10,7 +10,7 @@ from gpulane.run.resuming import RemainingWork
 from gpulane.run.scheduler import Assignment
 from gpulane.run.suites.scheduled import PartProcess, run_parts
 from gpulane.run.suites.script import ran_no_test, script_command
-from gpulane.worker.ranks.launcher import rank_log
+from gpulane.run.torchrun import rank_log
 
 
 def run_scripts(context: JobContext, work: RemainingWork) -> None:

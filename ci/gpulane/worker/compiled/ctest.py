@@ -23,12 +23,6 @@ SIGNALS = {"SegFault": "SIGSEGV", "Illegal": "SIGILL", "Numerical": "SIGFPE", "B
 SIGNALS |= {"aborted": "SIGABRT", "killed": "SIGKILL", "terminated": "SIGTERM", "Interrupt": "SIGINT"}
 FAILED_TESTS = 8  # ctest's exit status
 
-_CHOOSING = {"-R", "-E", "-L", "-LE", "-I", "--tests-information", "--tests-from-file", "--exclude-from-file"}
-_CHOOSING |= {"--tests-regex", "--exclude-regex", "--label-regex", "--label-exclude"}
-# These would choose tests too, or change the lines that are read here.
-_LEFT_OUT = {"-U", "--union", "--rerun-failed", "--output-on-failure", "--progress", "-Q", "--quiet"}
-_LEFT_OUT |= {"--schedule-random", "--stop-on-failure"}
-
 
 def main(arguments: list[str]) -> NoReturn:
     task, frames = program.read_order(arguments)
@@ -37,27 +31,17 @@ def main(arguments: list[str]) -> NoReturn:
     program.exit_like(_list(task, frames) if task.listing else _Run(task, frames).run())
 
 
-def without_choosing(args: Sequence[str]) -> list[str]:
-    """Drops the options that choose tests. They apply to the listing, and would change the tests' numbers."""
-    kept, words = [], iter(args)
-    for word in words:
-        if word in _CHOOSING:
-            next(words, None)
-        elif word not in _LEFT_OUT and word.partition("=")[0] not in _CHOOSING:
-            kept.append(word)
-    return kept
-
-
 def by_number(numbers: Sequence[object]) -> list[str]:
     return ["-I", ",".join(map(str, (0, 0, 0, *numbers)))]
 
 
 def _list(task: Task, frames: FrameWriter) -> int:
+    """Lists the tests that the arguments in `select` choose, with their numbers among all."""
     command = ["ctest", "--test-dir", as_seen_here(task.file), "--show-only=json-v1"]
     try:
         every, chosen = (
             json.loads(subprocess.check_output([*command, *args]))["tests"]
-            for args in (without_choosing(task.args), task.args)
+            for args in (task.args, task.select)
         )
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"cannot list the tests: {error}", file=sys.stderr)
@@ -104,7 +88,7 @@ class _Run:
 
     def run(self) -> int:
         task = self._task
-        command = ["ctest", "--test-dir", as_seen_here(task.file), *without_choosing(task.args)]
+        command = ["ctest", "--test-dir", as_seen_here(task.file), *task.args]
         status = program.run([*command, "--verbose", "-j", "1", *by_number(task.select)], self._on_line)
         if self._status is not None:
             self._frames.send("exit-facts", facts={"pytest_status": self._status})
