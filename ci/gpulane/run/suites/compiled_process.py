@@ -97,7 +97,14 @@ class GtestProcess(_CompiledProcess):
             self.tests = self.tests[:1]  # a crash outside any case then costs only the case that it precedes
         log, args = context.new_log(item.file), context.suite.args
         task = Task(
-            kind="gtest", log=log, file=item.file, args=args, timeout=item.timeout, repeat=(*self.tests,)
+            kind="gtest",
+            log=log,
+            file=item.file,
+            args=args,
+            timeout=item.timeout,
+            piece=item.piece,
+            paths=(*self.tests,),
+            repeat=assignment.repeat,
         )
         self.task = self.limited(task)
 
@@ -124,7 +131,9 @@ class CtestProcess(_CompiledProcess):
             timeout=sum(limits) + CTEST_ALLOWANCE
             if all(limits) and "--timeout" not in context.suite.args
             else None,
-            repeat=(*self.tests,),
+            piece=item.piece,
+            paths=(*self.tests,),
+            repeat=assignment.repeat,
             select=tuple(str(one.number) for one in needed),
         )
         self.task = self.limited(task)

@@ -79,9 +79,7 @@ def _identity(test: Any) -> tuple[str, str | None]:
 class _Run:
     def __init__(self, task: Task, frames: FrameWriter) -> None:
         self._task, self._frames = task, frames
-        self._waiting = dict(
-            zip(task.select, task.repeat, strict=False)
-        )  # the other numbers only serve these
+        self._waiting = dict(zip(task.select, task.paths, strict=False))  # the other numbers only serve these
         self._why = ""
         self._status: int | None = None  # the one that its results explain
         self._any_failed = False

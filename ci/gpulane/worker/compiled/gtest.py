@@ -16,7 +16,6 @@ from typing import Any, NoReturn
 from ..folders import ROOT, as_seen_here
 from ..frames import Event, FrameWriter
 from ..output import KIBIBYTE, HeadAndTail, shortened
-from ..redaction import real_id
 from ..task import Task
 from . import program
 
@@ -75,7 +74,7 @@ def _list(task: Task, frames: FrameWriter, report: Path) -> int:
 class _Run:
     def __init__(self, task: Task, frames: FrameWriter, report: Path) -> None:
         self._task, self._frames, self._report = task, frames, report
-        self._waiting = {real_id(test).removeprefix(f"{task.file}::"): test for test in task.repeat}
+        self._waiting = {test.removeprefix(f"{task.file}::"): test for test in task.paths}
         self._running: str | None = None
         self._printed = HeadAndTail()
         self._any_failed = False
