@@ -81,7 +81,7 @@ class Server:
     def _run_pytest(self, task: Task) -> Event:
         if refusal := _pytest_problem():
             return {"status": 1, "refusal": refusal}
-        if task.ranks:
+        if task.ranks and not task.warming:
             return Coordinator(self._connection, task, self._environment).run()
         self._prepare(task)
         if self._preload.problem or (task.preload == [] and self._preload.effects):

@@ -9,11 +9,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpulane.model.attempts import BodyRecord, Fault, Note, Result
+from gpulane.model.attempts import BodyRecord, Result
 from gpulane.model.findings import Finding
 from gpulane.model.phrases import plural
-from gpulane.run.context import JobContext, JobTimeoutError
-from gpulane.run.devices import GpusLostError
+from gpulane.run.context import JobContext
 from gpulane.run.flags.run import RunFlags
 from gpulane.run.pool import Pool
 from gpulane.run.preloading import remembered
@@ -28,6 +27,7 @@ from gpulane.run.suites.pytest_process import PytestProcess
 from gpulane.run.suites.pytest_repro import shortened
 from gpulane.run.suites.pytest_sharing import JobSharing
 from gpulane.run.suites.pytest_tasks import pytest_command, pytest_env, pytest_task
+from gpulane.run.suites.scheduled import conclude
 from gpulane.triage.explain import Explainer
 
 
@@ -61,7 +61,7 @@ class _PytestRun:
     def run(self, pool: Pool) -> None:
         with closing(self._helpers), closing(self._sharing):
             self._run_all(pool)
-        self._conclude()
+        conclude(self._context, self._scheduler, self._gpu_faults)
         self._division.advise()
         self._flags.end(self._scheduler)
 
@@ -80,24 +80,6 @@ class _PytestRun:
             self._start(pool, helper)
         else:
             self._context.poll(pool)
-
-    def _conclude(self) -> None:
-        queue, retries = self._scheduler.queue, self._scheduler.retries
-        if count := retries.over_budget:
-            text = f"{count} failed tests were not retried: the job's retry_budget is {retries.budget}."
-            self._context.record(Note(text=text))
-        if count := retries.not_replayed:
-            text = (
-                f"{count} tests passed alone but got no replay: the job's retry_budget is {retries.budget}."
-            )
-            self._context.record(Note(text=text))
-        if any(queued.purpose is None for queued in queue) and self._context.seconds_left() == 0:
-            raise JobTimeoutError
-        if queue and self._gpu_faults:
-            waiting = (test for queued in queue for test in queued.repeat)
-            raise GpusLostError(self._gpu_faults[-1], [t for t in waiting if t in retries.after_gpu_fault])
-        for finding in self._gpu_faults:
-            self._context.record(Fault(step="gpu", finding=replace(finding, blocking=False)))
 
     def _start(self, pool: Pool, assignment: Assignment) -> None:
         context, purpose = self._context, assignment.purpose

@@ -34,7 +34,9 @@ def _for_a_rank(task: Task) -> Event:
         task, ranks=0, timeout=None, silence=None, job_seconds_left=None, env={}, threads=0, shares=False
     )
     # With nothing preloaded, a fork is as good as a new interpreter, and each rank has its own worker.
-    return dataclasses.asdict(dataclasses.replace(own, isolation="fork", preload=[]))
+    return dataclasses.asdict(
+        dataclasses.replace(own, isolation="fork", preload=[], imports=[], warm_ups=[], learning=False)
+    )
 
 
 class Coordinator:
