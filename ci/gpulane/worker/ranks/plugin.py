@@ -6,6 +6,7 @@ test may have to reach the next one's fixtures before the others can go on.
 
 import faulthandler
 import functools
+import os
 from collections.abc import Callable, Generator
 from pathlib import Path
 from time import sleep  # bound early: tests mock it
@@ -29,6 +30,7 @@ class RankPlugin:
         self._mailbox, self._rank, self._frames = Mailbox(Path(log).parent), rank, frames
         self._stack = self._mailbox.stack(rank).open("ab")
         faulthandler.register(DUMP_STACK, self._stack)
+        frames.send("rank-began", pid=os.getpid())
         self._test = ""
         self._unsent: pytest.TestReport | None = None
         self._has_failed = False

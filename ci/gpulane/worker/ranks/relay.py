@@ -35,6 +35,7 @@ class Relay:
             env=os.environ | came_from,
         )
         self._unread = b""
+        self._pid: int | None = None  # of pytest
         self._kill_at: float | None = None
         self._killed = False
 
@@ -63,32 +64,29 @@ class Relay:
         if events:
             with self._mailbox.events(self._rank).open("a") as file:
                 for event in events:
+                    self._pid = event["pid"] if event["event"] == "rank-began" else self._pid
                     stopped = self._killed and event.get("status") == -signal.SIGKILL
                     file.write(json.dumps({"at": time.time(), "stopped": stopped, "body": event}) + "\n")
         return not any(event["event"] == "ended" for event in events)
 
     def _obey(self) -> None:
+        if self._pid is None or self._killed:
+            return
         if self._kill_at is None and STOP in (orders := self._mailbox.orders()):
-            self._kill_at = time.monotonic() + TEARDOWN_SECONDS
             if DUMP in orders:
-                self._dump_stack()
+                self._dump_stack(self._pid)
+            # After a dump, this lets the others print theirs before the loss of this rank moves them on.
+            self._kill_at = time.monotonic() + TEARDOWN_SECONDS
         if self._kill_at is not None and time.monotonic() >= self._kill_at:
             self._killed = True
-            for pid in self._test_processes():
-                processes.send(pid, signal.SIGKILL)
+            processes.send(self._pid, signal.SIGKILL)  # its worker ends what it leaves behind
 
-    def _dump_stack(self) -> None:
+    def _dump_stack(self, pid: int) -> None:
         stack, deadline = self._mailbox.stack(self._rank), time.monotonic() + STACK_SECONDS
-        for pid in self._test_processes()[:1]:
-            if processes.handles(pid, DUMP_STACK):
-                processes.send(pid, DUMP_STACK)
-                while not stack.stat().st_size and time.monotonic() < deadline:
-                    time.sleep(POLL_SECONDS)
-        # The others must print theirs before the loss of this rank moves them on.
-        self._kill_at = time.monotonic() + TEARDOWN_SECONDS
-
-    def _test_processes(self) -> list[int]:
-        return [pid for pid in processes.descendants() if pid != self._worker.pid]
+        if processes.handles(pid, DUMP_STACK):
+            processes.send(pid, DUMP_STACK)
+            while not stack.stat().st_size and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
 
 
 def main(arguments: list[str]) -> None:
