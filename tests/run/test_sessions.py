@@ -101,7 +101,11 @@ def test_a_replay_repeats_what_a_helper_really_ran(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_no_test_is_lost_or_run_twice(tmp_path, seed):
+def test_no_test_is_lost_or_run_twice(tmp_path, monkeypatch, seed):
+    if is_once := seed % 2:  # otherwise a hang or a kill beside others makes its file run again alone
+        monkeypatch.setattr(
+            "gpulane.run.suites.pytest_sharing.sign_of_contention", lambda *args, **options: None
+        )
     chance = random.Random(seed)
     actions = [PASS] * 12 + [FAIL, CRASH, HANG, KILL_WORKER]
     script = {
@@ -113,10 +117,11 @@ def test_no_test_is_lost_or_run_twice(tmp_path, seed):
     settings = {"workers": chance.randint(1, 4), "split": chance.random() < 0.7, "retries": 0}
     result = run_job(tmp_path, executor, items=items, **settings)
     tests = {name: action for file in script.values() for name, action in file.items()}
-    assert sorted(executor.tries.values()) == [1] * len(tests)
+    assert len(executor.tries) == len(tests)
+    assert not is_once or executor.tries.total() == len(tests)
     passed = {name for name, outcome in result.outcomes.items() if outcome == "passed"}
     assert passed == {name for name, action in tests.items() if action == PASS}
-    assert sorted(record["file"] for record in result.records("piece-end")) == list(script)
+    assert {record["file"] for record in result.records("piece-end")} == set(script)
 
 
 def test_the_first_claim_wins_until_it_is_released(tmp_path):

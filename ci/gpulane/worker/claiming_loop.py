@@ -36,7 +36,6 @@ class ClaimingLoop:
             session.items[:] = [self._items[test] for test in iter(self._picker.take_own, None)]
         yield
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if session.config.option.collectonly or self._has_rival(session.config):
             return None
@@ -69,7 +68,8 @@ class ClaimingLoop:
         """Whether another plugin brings its own loop over the tests."""
         hooks = config.hook.pytest_runtestloop.get_hookimpls()
         plain = (hook for hook in hooks if not (hook.hookwrapper or getattr(hook, "wrapper", False)))
-        return any(hook.plugin is not self and hook.plugin_name != "main" for hook in plain)
+        packages = {str(hook.function.__module__).partition(".")[0] for hook in plain}
+        return not packages <= {"_pytest", __package__}
 
     def _claim_next(self) -> pytest.Item | None:
         self._next = self._next or self._items.get(self._picker.take_own())
