@@ -63,7 +63,7 @@ class Runner:
         with (
             CompileCache(plan, job, self.root, out, self.notes.append) as cache,
             cache.open_executor(lambda request: contextlib.nullcontext(executor), request),
-            cache.in_use(executor, contextlib.nullcontext),
+            cache.in_use(executor, {}, contextlib.nullcontext),
         ):
             tick(cache)
             yield cache, Path(cache.variables()["TRITON_CACHE_DIR"]).parent

@@ -39,7 +39,8 @@ def test_no_summary_is_cut_short(tmp_path, group):
 def test_the_manual_names_every_command_and_variable():
     root = Path(__file__).parents[2]
     sources = [*root.glob("ci/**/*.py"), root / "pipelines/install.sh"]
-    variables = {name for file in sources for name in re.findall(r"GPULANE_[A-Z_]+", file.read_text())}
+    # Those that gpulane only passes to its own worker start with "_".
+    variables = {name for file in sources for name in re.findall(r"\bGPULANE_[A-Z_]+", file.read_text())}
     page = (root / "docs/commands.md").read_text()
     assert [name for name in (*COMMANDS, *sorted(variables)) if f"`{name}`" not in page] == []
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import shutil
 import subprocess
@@ -53,25 +54,29 @@ def test_the_example_goes_through_image_build_run_and_report(
 
 def test_tests_see_only_what_is_named_and_the_repro_command_works(project, engine):
     named = 'container.pass_env = ["NAMED"]\ncontainer.secrets = ["PHRASE"]'
-    project.configure(
-        EXISTING_IMAGE, named, CPU_TARGET, SUITE, "setup = 'touch /tmp/set-up'\nenv.GPULANE_SECRETS = 'OTHER'"
-    )
+    suite = """
+        setup = ['touch /tmp/set-up', 'echo "SCRATCH=$(mktemp -d)" >> "$GPULANE_ENV"']
+        secrets = "WORD"
+        env = { GPULANE_SECRETS = "OTHER", SEEN = "${PATH} ${HOME} ${UNNAMED:-unset}", IN = "${SCRATCH}/." }
+    """
+    project.configure(EXISTING_IMAGE, named, CPU_TARGET, SUITE, suite)
     test = """
         import os
         def test_surroundings():
             assert os.environ["NAMED"] == "yes"
             assert not {"UNNAMED", "GITHUB_TOKEN", "DOCKER_HOST"} & set(os.environ)
+            assert os.environ["SEEN"] == "{PATH} {HOME} unset".format(**os.environ)
             assert not os.access("/opt/gpulane/worker", os.W_OK)
         def test_fails():
-            print(os.environ["PHRASE"])
+            print(os.environ["PHRASE"], os.environ["WORD"], os.listdir(os.environ["IN"]))
             assert not os.path.exists("/tmp/set-up"), "it's so"
     """
     project.write({"tests/test_it.py": test})
-    env = {"NAMED": "yes", "UNNAMED": "no", "GITHUB_TOKEN": "no", "PHRASE": "open sesame"}
+    env = {"NAMED": "yes", "UNNAMED": "no", "GITHUB_TOKEN": "no", "PHRASE": "open sesame", "WORD": "hush"}
     done = project.gpulane("run", "--json", env=env)
     assert done.json["counts"] == {"passed": 1, "failed": 1, "error": 0, "skipped": 0}
     written = "".join(path.read_text() for path in project.out.rglob("*") if path.is_file())
-    assert "open sesame" not in done.stdout + done.stderr + written
+    assert not re.search("open sesame|hush", done.stdout + done.stderr + written)
 
     repro = shlex.split(done.json["findings"][0]["repro"])
     assert project.images()["ci-cpu"] in repro

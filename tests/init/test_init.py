@@ -53,6 +53,9 @@ def planned_files(folder):
         ({"tests": ["test_a.py"]}, {"benchmarks/test_b.py": TEST}),
         ({"tests": ["examples/test_a.py"]}, {}),
         ({"tests": ["ops/test_a.py"], "distributed": ["ops/multigpu_tests/test_b.py"]}, {}),
+        ({"tests": ["tests/test_a.py", "tests/test_b.py"]}, {"lib/io/perf_test.py": TEST}),
+        ({"tests": ["op_tests/test_a.py", "op_tests/test_b.py", "lib/tests/test_c.py"]}, {}),
+        ({"gtest": []}, {"CMakeLists.txt": "add_executable(t t.cpp)\ntarget_link_libraries(t GTest::gtest)"}),
         ({"ctest": []}, {"CMakeLists.txt": "include(CTest)", "test/py/test_a.py": TEST}),
         ({"tests": ["test/test_a.py"]}, {"CMakeLists.txt": "enable_testing()", "setup.py": ""}),
         (
@@ -76,6 +79,26 @@ def test_the_config_finds_each_of_the_projects_tests_once(tmp_path, suites, othe
     init(tmp_path, "github", source=PINNED)
 
     assert planned_files(tmp_path) == {suite: sorted(files) for suite, files in suites.items()}
+
+
+def test_scripts_and_files_that_expect_torchrun_are_told_from_plain_pytest(tmp_path):
+    script, ranked = f"{TEST}\nparser.parse_args()", "\nrank = os.environ['LOCAL_RANK']"
+    files = dict.fromkeys(("ops/test_a.py", "ops/test_b.py", "ops/multigpu/test_e.py"), script)
+    files |= {"ops/test_c.py": f"import pytest\n{TEST}", "ops/triton/test_d.py": TEST}
+    files |= {"ops/multigpu/test_f.py": script + ranked, "ops/multigpu/test_g.py": TEST + ranked}
+    files |= {"ops/distributed/test_h.py": f"{TEST}{ranked}\nmp.spawn(main)"}
+    write_files(tmp_path, files)
+
+    init(tmp_path, "github", source=PINNED)
+
+    plan, _ = plan_project(PlanRequest(config=tmp_path / "gpulane.toml"))
+    ranks = {job.suite: {item.file[-4]: item.ranks or 0 for item in job.items} for job in plan.jobs}
+    assert ranks == {
+        "tests": {"c": 0, "d": 0},
+        "distributed": {"g": 2, "h": 0},
+        "scripts": {"a": 0, "b": 0},
+        "distributed-scripts": {"e": 0, "f": 2},
+    }
 
 
 @pytest.mark.parametrize("targets", [(), ("mi300x", "gfx90a:xnack+", "B200", "cpu")])

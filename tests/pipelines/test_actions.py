@@ -38,6 +38,7 @@ EVERYTHING = """
     command = "true"
     on = ["push", "!draft", "schedule:0 3 * * MON"]
     runner = "big"
+    secrets = "PHRASE"
 """
 
 
@@ -191,10 +192,12 @@ def test_an_earlier_pass_does_not_cover_for_a_lost_or_skipped_job(actions, repos
     assert (lost.check, skipped.check) == ("failure", "failure")
 
 
-def test_a_schedule_and_a_person_each_run_their_own_suites(actions, repository):
-    write_files(repository, {"gpulane.toml": BY_EVENT})
+def test_a_schedule_and_a_person_each_run_their_own_suites(actions, repository, tmp_path):
+    kept = '[suite.slow]\nsetup = "echo $PHRASE > said.txt"\nsecrets = "PHRASE"\nartifacts = "*.txt"'
+    write_files(repository, {"gpulane.toml": BY_EVENT.replace("[suite.slow]", kept)})
     init(repository, "github")
     commit(repository)
+    actions.secrets["PHRASE"] = "open sesame"
 
     timed = actions.run("gpulane.yml", "schedule", {"schedule": "0 3 * * *"})
     chosen = actions.run(
@@ -203,7 +206,10 @@ def test_a_schedule_and_a_person_each_run_their_own_suites(actions, repository):
 
     assert timed.results == dict.fromkeys(("plan", "a / a-nightly", "report"), "success"), timed.log
     assert chosen.results == dict.fromkeys(("plan", "b / b-slow", "manual report"), "success"), chosen.log
-    assert [job["id"] for job in actions.report(run_id=2)["jobs"]] == ["b-slow"]
+    (job,) = actions.report(run_id=2)["jobs"]
+    assert job["id"] == "b-slow"
+    (said,) = tmp_path.glob(f"**/gpulane-report-1/{job['artifacts'][0]}")
+    assert said.read_text() == "***\n"
 
 
 def test_a_comment_runs_a_suite_on_a_forks_commit_and_gets_its_report(actions, repository, hub):

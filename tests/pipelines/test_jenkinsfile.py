@@ -232,14 +232,19 @@ def test_a_broken_config_is_reported(build, repository, hub):
     assert "suite.smoke.shard" in hub.comments[0]["body"]
 
 
-def test_each_stage_gets_its_credentials_and_publishing_decides_nothing(build, repository, hub):
-    write_files(repository, {"it's here/gpulane.toml": ONE_COMMAND + PRIVATE_IMAGE})
+def test_each_stage_gets_its_credentials_and_publishing_decides_nothing(build, repository, hub, tmp_path):
+    kept = 'command = "echo $PHRASE > said.txt"\nsecrets = "PHRASE"\nartifacts = "*.txt"'
+    config = ONE_COMMAND.replace('command = "true"', kept)
+    write_files(repository, {"it's here/gpulane.toml": config + PRIVATE_IMAGE})
     init(repository / "it's here", "jenkins")
     hub.fail("GET", "", 401, times=99)
 
-    done = build()
+    done = build(credentials={"PHRASE": "open sesame"})
 
     assert (done.result, len(done.caught)) == ("SUCCESS", 1), done.log
+    said = list(tmp_path.glob("jenkins/**/logs/*/artifacts/said.txt"))
+    assert {path.read_text() for path in said} == {"***\n"}
+    assert any((path.parents[3] / "history").is_dir() for path in said)  # where the report was made
     assert secrets_of(done.ran("gpulane run")[0]) == IMAGE_SECRETS
     assert secrets_of(done.ran("gpulane publish")[0]) == {"GITHUB_TOKEN": hub.env["GITHUB_TOKEN"]}
     assert len([command for command in done.commands if secrets_of(command)]) == 2

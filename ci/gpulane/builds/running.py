@@ -52,7 +52,7 @@ def run_build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> No
         python=target.python if image is None or target.name in image.targets else None,
         python_first=True,
         installs=True,
-        withheld=withheld_variables(plan.images.values()),
+        withheld=withheld_variables(plan),
         oom_verdict="build",
     )
     tell, read_only = partial(note, writer), is_untrusted()

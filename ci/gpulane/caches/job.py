@@ -46,7 +46,7 @@ class CompileCache:
         self._notes: list[str] = []
         self._note = self._notes.append
         self._suite, self._target = plan.suites[job.suite], plan.targets[job.target]
-        self._env = {**self._target.env, **self._suite.env}
+        self._env: Mapping[str, str] = {}  # the tests', once the cache is in use
         self._settings, self._read_only = read_settings(), is_untrusted()
         self._held = contextlib.ExitStack()
         self._copy: WorkingCopy | None = None
@@ -89,8 +89,9 @@ class CompileCache:
         self._copy = self._held.enter_context(held_copy(self._folder / "copies", name))
 
     @contextlib.contextmanager
-    def in_use(self, executor: Executor, interruptible: Callable[[], Interruptible]) -> Iterator[None]:
+    def in_use(self, executor: Executor, env: Mapping[str, str], interruptible: Callable[[], Interruptible]) -> Iterator[None]:
         """Goes around the tests alone, since set-up may install a compiler, and tear-down remove it."""
+        self._env = env
         with interruptible():
             self._restore(executor)
         cancelled = False
@@ -190,7 +191,9 @@ class CompileCache:
             (executor.image or "").rpartition("@")[2],
             build and build.spec,
             built and built.artifacts,
-            sorted(self._env.items()),
+            # As written, since what set-up hands over, such as a port, differs from job to job.
+            sorted({**self._target.env, **self._suite.env}.items()),
+            [(override.paths, override.env) for override in self._suite.overrides if override.env],
         )
         checkout = read_checkout(self._root, [self._out, self._folder])
         toolchain = ask_toolchain(executor, self._env)

@@ -58,10 +58,13 @@ def _to_project(root: RootTable, problems: Problems) -> Project:
     _check_references(root, problems)
     check_in_image(targets, root.image, root.build, problems)
     suites = {}
+    secrets = {name for table in root.suite.values() for name in table.secrets or ()}
     for name, table in root.suite.items():
         suites[name] = resolve_targets(to_suite(name, table, problems), targets, problems)
         if root.ignore_paths and table.ignore_paths is None:
             suites[name] = replace(suites[name], ignore_paths=tuple(root.ignore_paths))
+        if others := secrets.difference(table.secrets or ()):
+            suites[name] = replace(suites[name], others_secrets=tuple(sorted(others)))
         if suites[name].targets or not table.targets:
             check_gpus(suites[name], targets, problems)
 

@@ -1,17 +1,31 @@
 """The `[suite.NAME]` tables of gpulane.toml, and their overrides."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from gpulane.config.container import PassedVariable
 from gpulane.config.problems import Problems
-from gpulane.config.tables import Count, Duration, Env, Patterns, PositiveCount, Strings, Table, Text, Workers
+from gpulane.config.tables import (
+    Count,
+    Duration,
+    ExpandedEnv,
+    OneOrMore,
+    Patterns,
+    PositiveCount,
+    Strings,
+    Table,
+    Text,
+    Workers,
+)
 from gpulane.config.targets import Labels
 from gpulane.config.triggers import Triggers
 from gpulane.model.plan import MAX_SHARDS
 from gpulane.model.project import Isolation, Suite, SuiteKind, Target, matching_targets
+from gpulane.util.expansion import has_expansion
 from gpulane.util.patterns import is_pattern
 
 _KIND_BY_KEY: dict[str, SuiteKind] = {
@@ -23,7 +37,7 @@ _KIND_BY_KEY: dict[str, SuiteKind] = {
 }
 _SCHEDULED: tuple[SuiteKind, ...] = ("pytest", "scripts", "ctest", "gtest")
 _KINDS_THAT_TAKE: dict[str, tuple[SuiteKind, ...]] = {
-    **dict.fromkeys(("isolation", "preload", "graph_breaks"), ("pytest",)),
+    **dict.fromkeys(("isolation", "preload", "graph_breaks", "gpus_marker"), ("pytest",)),
     **dict.fromkeys(("shard_duration", "startup"), ("pytest", "scripts")),
     **dict.fromkeys(("workers", "exclusive", "override"), _SCHEDULED),
     "exclude": ("pytest", "scripts", "gtest"),
@@ -42,8 +56,16 @@ def _by_target(value: object) -> object:
 
 def _inside_project(folder: str) -> str:
     if folder.startswith("/") or ".." in folder.split("/") or "\\" in folder:
-        raise ValueError(f'"{folder}" must be a folder inside the project, with forward slashes')
+        raise ValueError(f'"{folder}" must be a path inside the project, with forward slashes')
     return folder
+
+
+def _marker(entry: str) -> str:
+    if not re.fullmatch(r"[^\W\d]\w*(=[1-9][0-9]{0,3})?", entry):
+        raise ValueError(
+            f'"{entry}" must be a name, as in "world_size", or a name and a number: "multi_gpu=2"'
+        )
+    return entry
 
 
 _LABELS = [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
@@ -69,6 +91,8 @@ class OverrideTable(Table):
     """Whether they may be cut into pieces."""
     timeout: Duration | None = None
     """The limit for each of their tests."""
+    env: ExpandedEnv | None = None
+    """Environment variables, over the suite's. Each of these files gets a fresh interpreter."""
     ranks: PositiveCount | None = None
     """How many processes run each of them, under torchrun."""
 
@@ -108,8 +132,12 @@ class SuiteTable(Table):
     """Globs of the JUnit files that the command writes."""
     args: list[str] | None = None
     """Arguments for pytest, each script, ctest or each binary, one string each."""
-    env: Env | None = None
-    """Environment variables, over the target's."""
+    env: ExpandedEnv | None = None
+    """Environment variables, over the target's. ${NAME} is expanded."""
+    secrets: OneOrMore[PassedVariable] | None = None
+    """Variables that only this suite gets, and never for a fork. Their values are masked."""
+    artifacts: OneOrMore[Annotated[Text, AfterValidator(_inside_project)]] | None = None
+    """Globs of the files that its jobs write, to keep and link from the report."""
     workdir: Annotated[Text, AfterValidator(_inside_project)] | None = None
     """The folder in which its tests, script or command start. Default: the config's folder."""
     setup: Strings | None = None
@@ -129,6 +157,8 @@ class SuiteTable(Table):
     """How many files run at once in a job. Default: "auto", as many as its cores and memory allow."""
     gpus: Count | None = None
     """How many GPUs a file, script or command gets. Default: one per rank, or 1 and more if a test asks."""
+    gpus_marker: OneOrMore[Annotated[Text, AfterValidator(_marker)]] | None = None
+    """The pytest markers that say how many GPUs a test needs. "NAME=2" is for one that gives no number."""
     exclusive: bool | None = None
     """Each file runs with nothing else of the job beside it."""
     isolation: Isolation | None = None
@@ -186,9 +216,10 @@ def to_suite(name: str, table: SuiteTable, problems: Problems) -> Suite:
             values["paths"] = values.pop(key)
     if table.ranks and "paths" in values:
         values["torchrun"] = True
-    for own in (values, *values.get("override", ())):
-        if own.get("ranks"):
-            own.setdefault("gpus", own["ranks"])
+    for own in (own for own in (values, *values.get("override", ())) if own.get("ranks")):
+        own.setdefault("gpus", own["ranks"])
+    if has_expansion([table.env or {}, *(override.env or {} for override in table.override)]):
+        values["expands_env"] = True
     values |= {"name": name, "kind": next(iter(kinds), "pytest"), "overrides": values.pop("override", [])}
     return msgspec.convert(values, Suite)
 

@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from gpulane.util.durations import DURATION, to_seconds
+from gpulane.util.expansion import check_syntax
 
 _VARIABLE = r"^[A-Za-z_][A-Za-z0-9_]*$"
 _NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -99,6 +100,7 @@ VariableValue = Annotated[
     str, BeforeValidator(_variable_value), WithJsonSchema({"type": ["string", "integer"]})
 ]
 Env = dict[VariableName, VariableValue]
+ExpandedEnv = dict[VariableName, Annotated[VariableValue, AfterValidator(check_syntax)]]
 
 
 def check_patterns(patterns: list[str]) -> list[str]:

@@ -10,8 +10,9 @@ from pydantic import AfterValidator
 from gpulane.config.architectures import require_architecture
 from gpulane.config.images import BuildTable, ImageTable
 from gpulane.config.problems import Problems
-from gpulane.config.tables import Env, Name, OneOrMore, PositiveCount, Table, Text, Version
+from gpulane.config.tables import Env, ExpandedEnv, Name, OneOrMore, PositiveCount, Table, Text, Version
 from gpulane.model.project import Architecture, Target
+from gpulane.util.expansion import has_expansion
 
 
 def _interpreter(value: str) -> str:
@@ -53,8 +54,8 @@ class VariantTable(Table):
     """How many GPUs one job may use. Default: as many as its suite needs."""
     python: Annotated[Version, AfterValidator(_interpreter)] | None = None
     """The interpreter that runs the tests."""
-    env: Env = {}
-    """Environment variables for its jobs."""
+    env: ExpandedEnv = {}
+    """Environment variables for its jobs. ${NAME} is expanded."""
 
 
 class TargetTable(VariantTable):
@@ -94,6 +95,7 @@ def _expand(name: str, table: TargetTable, arch: Architecture) -> list[Target]:
             gpus=variant.gpus or table.gpus,
             python=variant.python or table.python,
             env=table.env | variant.env,
+            expands_env=has_expansion([table.env | variant.env]) or UNSET,
         )
         for full_name, variant in (variants or {name: VariantTable()}).items()
     ]

@@ -13,6 +13,7 @@ from gpulane.doctor.scope import Scope
 from gpulane.engines.trust import withheld_variables
 from gpulane.executors.base import Executor, ExecutorRequest
 from gpulane.executors.opening import open_executor
+from gpulane.executors.variables import env_for_checks
 from gpulane.gpus.discovery import check_timeout
 from gpulane.model.gpus import Gpu
 from gpulane.model.images import Image
@@ -55,7 +56,8 @@ class RuntimeCheck:
             return outcome
         where = where or executor.interpreter
         suites = self.scope.suites_on(self.target)
-        prober = Prober(executor, {**self.target.env, **(suites[0].env if len(suites) == 1 else {})}, gpus)
+        only = suites if len(suites) == 1 else ()
+        prober = Prober(executor, env_for_checks(executor, self.target, *only), gpus)
         replaced = bool(self.target.build) or any(suite.setup for suite in suites)
         if with_pytest:
             needed = not suites or any(suite.traits.needs_pytest for suite in suites)
@@ -83,7 +85,7 @@ class RuntimeCheck:
             image=pinned,
             python=self.target.python,
             gpus=gpus,
-            withheld=withheld_variables(self.scope.plan.images.values()),
+            withheld=withheld_variables(self.scope.plan),
         )
         return self.held.enter_context(open_executor(request))
 

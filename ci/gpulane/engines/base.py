@@ -33,6 +33,7 @@ class BuildContext(Data, frozen=True, kw_only=True):
     name: str = ""  # of this job, for people
     url: str = ""
     log_url: str = ""
+    files_url: str = ""  # where the engine serves each file of the archived results folder
     url_prefixes: tuple[str, ...] | None = None  # of the engine's own pages
     completed_run: WorkflowRun | None = None  # the run whose end started this one
     comment: tuple[int, Comment] | None = None  # the comment that started it, after its pull request's number

@@ -52,6 +52,7 @@ class Jenkins(Engine):
             name=env["BUILD_TAG"],
             url=build and f"{build}/",
             log_url=build and f"{build}/console",
+            files_url=build and f"{build}/artifact/",
             url_prefixes=present(root and f"{root.rstrip('/')}/") if is_build else None,
         )
 

@@ -29,6 +29,7 @@ class ExecutorRequest:
     gpus: Sequence[Gpu] = ()
     installs: bool = False  # whether its commands may install packages
     withheld: Collection[str] = ()  # variables of gpulane's own that commands must not inherit
+    secrets: Collection[str] = ()  # variables of gpulane's own that commands get, and workers mask
     oom_verdict: Verdict = "test"  # whose fault it is to run out of memory
     shell_options: Sequence[str] = ()  # what makes `gpulane shell` open one like it
 

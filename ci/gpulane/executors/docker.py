@@ -124,7 +124,7 @@ def open_executor(request: ExecutorRequest) -> Iterator[Executor]:
             if os.getuid() != 0:
                 shared = [mount.target for mount in request.mounts if not mount.read_only]
                 stack.enter_context(keeping_ownership(container, [str(request.root), *shared]))
-            env |= passed_variables(image)
+            env |= passed_variables(image, request.secrets)
             if request.needs_python:
                 check_python(container, image, python, env)
         yield DockerExecutor(container, request, python, env)

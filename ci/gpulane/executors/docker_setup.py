@@ -3,7 +3,7 @@
 import glob
 import os
 import pwd
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from gpulane.clients.docker.container import Container
@@ -97,10 +97,10 @@ def check_python(container: Container, image: Image, python: str, env: Mapping[s
         raise ServiceError(None, f"the image {image.name} has no {python}", action=action)
 
 
-def passed_variables(image: Image) -> dict[str, str]:
+def passed_variables(image: Image, suite_secrets: Collection[str] = ()) -> dict[str, str]:
     """The variables that a container gets from this process, with GPULANE_SECRETS to name the secret ones."""
     options = image.spec.container
-    secrets = () if is_untrusted() else options.secrets
+    secrets = () if is_untrusted() else (*options.secrets, *suite_secrets)
     # The container holds only the leased GPUs, and numbers them anew.
     passed = {
         name: os.environ[name]

@@ -13,6 +13,7 @@ from gpulane.model.images import Mount
 from gpulane.model.root_causes import make_finding
 from gpulane.util.errors import InputError
 from gpulane.util.processes import KILLED, Completed, OnOutput, Variables, environment, run_process
+from gpulane.util.secrets import NAMED_SECRETS
 
 
 class HostExecutor:
@@ -53,7 +54,9 @@ class HostExecutor:
     def start_worker(self, env: Mapping[str, str]) -> Channel:
         self._workers = self._workers or Workers()
         argv = [self.interpreter, str(WORKER_FOLDER / "launch.py")]
-        return self._workers.start(argv, {**self._changes, **env}, self._request.root)
+        named = [*self._request.secrets, *filter(None, (each.get(NAMED_SECRETS) for each in (self.env, env)))]
+        secrets = {NAMED_SECRETS: ",".join(named)} if named else {}
+        return self._workers.start(argv, {**self._changes, **env, **secrets}, self._request.root)
 
     def explain_kill(self, status: int = KILLED) -> Finding | None:
         if self._workers:

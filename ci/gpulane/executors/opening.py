@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 
-from gpulane.engines.trust import withheld_variables
+from gpulane.engines.trust import granted_secrets, withheld_variables
 from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest
 from gpulane.model.findings import Evidence, FindingError
 from gpulane.model.gpus import Gpu
@@ -45,7 +45,8 @@ def job_request(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu]
         mounts=[WORKER_MOUNT, Mount(source=str(out), target=str(out))],
         gpus=gpus,
         installs=bool((build and build.spec.install) or suite.setup or suite.command),
-        withheld=withheld_variables(plan.images.values()),
+        withheld=withheld_variables(plan, suite),
+        secrets=granted_secrets(suite, plan.images.values()),
         shell_options=["--target", job.target, "--suite", job.suite, *count],
     )
 

@@ -57,7 +57,7 @@ def _config(request: InitRequest, root: Path, branch: str) -> tuple[Project, dic
         f"Set the targets and their runners in {DEFAULT_CONFIG}, and see the jobs with `gpulane plan`. "
         "With no `image`, pytest and the project's packages must come from the runners or a suite's `setup`."
     ]
-    if not (survey.files or survey.ctest):
+    if not (survey.files or survey.cmake):
         steps.insert(0, f"No test file was found: set suite.tests.paths in {DEFAULT_CONFIG}.")
     return parse_project(config.decode(), str(DEFAULT_CONFIG)), {root / DEFAULT_CONFIG: config}, steps
 
@@ -110,7 +110,7 @@ def _jenkins_steps(secrets: Secrets, script: str) -> list[str]:
     ]
     credentials += [
         f"{name} ({'user name and password' if name in secrets.logins else 'secret text'})"
-        for name in secrets.for_preparing
+        for name in secrets.names
         if name not in secrets.logins.values()
     ]
     return [

@@ -40,13 +40,17 @@ class Secrets:
     logins: dict[str, str]  # a password's -> its user name's
 
     @property
+    def names(self) -> list[str]:
+        return sorted({*self.for_preparing, *self.for_testing})
+
+    @property
     def github_token(self) -> bool:
         return "GITHUB_TOKEN" in self.for_preparing
 
     @property
     def stored(self) -> list[str]:
         """Lists the secrets that someone has to store in the CI engine."""
-        return [name for name in self.for_preparing if name != "GITHUB_TOKEN"]
+        return [name for name in self.names if name != "GITHUB_TOKEN"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +119,7 @@ def secrets_of(project: Project, *, on_github: bool) -> Secrets:
         preparing += [*always, *image.secrets]
         # With no repository, a test job builds the image itself.
         testing += always if image.repository else [*always, *image.secrets]
+    testing += [name for suite in project.suites.values() for name in suite.secrets or ()]
     for name in preparing:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise InputError(f"gpulane.toml: {name!r} cannot be the name of a pipeline's secret; rename it")

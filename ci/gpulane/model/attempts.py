@@ -153,6 +153,12 @@ class WantedJUnit(Record, frozen=True, kw_only=True, tag="wanted-junit"):
     path: str
 
 
+class KeptFile(Record, frozen=True, kw_only=True, tag="kept-file"):
+    """One of the suite's `artifacts`."""
+
+    file: str  # relative to the results folder
+
+
 class PieceEnd(Record, frozen=True, kw_only=True, tag="piece-end"):
     """Marks that a piece, or a whole file, has no more tests to run."""
 
@@ -234,6 +240,7 @@ BodyRecord = (
     | CoverageGaps
     | Narrowed
     | WantedJUnit
+    | KeptFile
 )
 AnyRecord = Manifest | BodyRecord | End
 

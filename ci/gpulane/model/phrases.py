@@ -91,3 +91,8 @@ def rest(items: Sequence[object], shown: int) -> str:
 
 def listing(names: Sequence[str], shown: int) -> str:
     return f"{', '.join(names[:shown])} {rest(names, shown)}".rstrip()
+
+
+def artifact_name(path: str) -> str:
+    """Returns a kept file's path in the project, without the `logs/ATTEMPT/artifacts/` before it."""
+    return path.split("/", 3)[-1]

@@ -37,6 +37,7 @@ class Target(Data, frozen=True, kw_only=True):
     python: str | None = None  # the interpreter that runs the tests
     env: dict[str, str] = {}
     in_image: bool | UnsetType = UNSET  # the CI engine starts its jobs inside `image`
+    expands_env: bool | UnsetType = UNSET  # as for a suite
 
 
 class Override(Data, frozen=True, kw_only=True):
@@ -49,6 +50,7 @@ class Override(Data, frozen=True, kw_only=True):
     split: bool | None = None
     timeout: float | None = None
     ranks: int | UnsetType = UNSET
+    env: dict[str, str] | UnsetType = UNSET
 
 
 class SuiteTraits(Data, frozen=True, kw_only=True):
@@ -128,6 +130,15 @@ class Suite(Data, frozen=True, kw_only=True):
     split_stated: bool | UnsetType = UNSET  # the config itself says `split = true`
     ignore_paths: tuple[str, ...] | UnsetType = UNSET
     runner: dict[str, tuple[str, ...]] | UnsetType = UNSET  # by target, in place of its own labels
+    expands_env: bool | UnsetType = UNSET  # `${` in `env` is no plain text, as it was in release 0.1.0
+    gpus_marker: tuple[str, ...] | UnsetType = UNSET  # "NAME", or "NAME=COUNT" for one that gives no number
+    artifacts: tuple[str, ...] | UnsetType = UNSET
+    secrets: tuple[str, ...] | UnsetType = UNSET
+    others_secrets: tuple[str, ...] | UnsetType = UNSET  # those suites may not be in the plan
+
+    @property
+    def all_secrets(self) -> tuple[str, ...]:
+        return (*(self.secrets or ()), *(self.others_secrets or ()))
 
     def runner_on(self, target: Target) -> tuple[str, ...]:
         return (self.runner or {}).get(target.name, target.runner)

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
+from msgspec import UNSET, UnsetType
+
 from gpulane.model.attempts import Failure, Outcome, Properties
 from gpulane.model.findings import Finding, Verdict
 from gpulane.model.history import Attribution
@@ -72,6 +74,7 @@ class JobSummary(Data, frozen=True, kw_only=True):
     counts: Counts
     seconds: float
     attempts: int
+    artifacts: tuple[str, ...] | UnsetType = UNSET  # paths from the report's folder
 
 
 class Report(Data, frozen=True, kw_only=True):

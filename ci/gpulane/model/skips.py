@@ -24,6 +24,12 @@ def was_run(reason: str) -> bool:
     return reason.startswith("xfail") and "[NOTRUN]" not in reason
 
 
+def gpus_marked(reason: str) -> int | None:
+    """Returns the GPUs that a test's marker asks for, if the worker held it back for want of them."""
+    found = re.fullmatch(r"gpulane: it is marked for (\d+) GPUs", reason)
+    return int(found[1]) if found else None
+
+
 def gpus_wanted(reason: str) -> int | None:
     """Returns the fewest GPUs that a test asks for, if it was skipped for want of several."""
     text = " ".join(reason.lower().split())

@@ -30,10 +30,13 @@ class SuiteFiles:
         for number, override in enumerate(suite.overrides, 1):
             changes = {key: value for key, value in asdict(override).items() if value not in (None, UNSET)}
             patterns, _ = changes.pop("paths"), changes.pop("split", None)
+            changes.pop("env", None)
             for path in self._matching(f"override[{number}].paths", patterns) - excluded:
                 self.items[path] = replace(self.items[path], **changes)
+        own_env = override_envs(suite, self._paths)
         for path, item in self.items.items():
-            if item.ranks or suite.traits.is_one_test:  # it starts programs of its own
+            # It starts programs of its own, or has variables that libraries read when they load.
+            if item.ranks or suite.traits.is_one_test or own_env[path]:
                 self.items[path] = replace(item, isolation="fresh")
             self.may_split[path] &= not suite.traits.is_one_test
 
@@ -56,6 +59,16 @@ def split_choices(suite: Suite, files: Iterable[str]) -> dict[str, bool | None]:
         if override.split is not None:
             choices |= dict.fromkeys(matching(override.paths, list(choices)), override.split)
     return choices
+
+
+def override_envs(suite: Suite, files: Sequence[str]) -> dict[str, list[dict[str, str]]]:
+    """Returns the `env` of each override that matches a file, in order."""
+    tables: dict[str, list[dict[str, str]]] = {file: [] for file in files}
+    for override in suite.overrides:
+        if override.env:
+            for file in matching(override.paths, files):
+                tables[file].append(override.env)
+    return tables
 
 
 def whole_item(suite: Suite, file: str) -> Item:

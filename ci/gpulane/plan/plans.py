@@ -38,6 +38,10 @@ def make_plan(
             made = opaque_jobs(target, suite, runs)
         jobs += made.jobs
         warnings += made.warnings
+        if suite.gpus_marker and target.arch is None:
+            warnings.append(
+                f"suite.{suite.name}.gpus_marker does nothing with no target, which leases no GPU"
+            )
     _check_ids(jobs)
     return Plan(
         id="",

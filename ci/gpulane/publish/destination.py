@@ -25,6 +25,7 @@ class Destination(Data, frozen=True, kw_only=True):
     run: WorkflowRun | None = None  # the completed run, under `workflow_run`
     run_url: str = ""  # empty outside CI
     log_url: str = ""
+    files_url: str = ""
     stamp: Stamp = Stamp()
     linkable: tuple[str, ...] | None = None
 
@@ -72,6 +73,7 @@ def _from_engine(env: Mapping[str, str], named_repo: str | None) -> Destination:
         head=build.head,
         run_url=build.url,
         log_url=build.log_url,
+        files_url=build.files_url,
         stamp=Stamp(series=_series(build.pipeline), run=build.number, attempt=build.attempt),
     )
 

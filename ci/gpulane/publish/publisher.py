@@ -34,6 +34,7 @@ def comment_context(destination: Destination, commit: str | None) -> CommentCont
         commit=commit,
         run_url=destination.run_url,
         log_url=destination.log_url or destination.run_url,
+        files_url=destination.files_url,
         linkable=destination.linkable,
     )
 

@@ -13,6 +13,8 @@ from gpulane.model.report import Report
 from gpulane.model.rules import Rule
 from gpulane.report import inputs
 from gpulane.report.builder import ReportBuilder, ReportHook
+from gpulane.report.kept_files import KeptFiles
+from gpulane.report.marked_tests import MarkedTests
 from gpulane.report.outputs import refuse_to_overwrite, write_reports
 from gpulane.report.pytest_flags import PytestFlags
 from gpulane.results.folder import attempt_files, read_selection
@@ -71,7 +73,7 @@ def read_run(
     flags: PytestFlags | None = None,
 ) -> Report:
     """Builds the report on these jobs without writing it."""
-    builder = ReportBuilder(Explainer(rules), [*hooks, flags or PytestFlags()])
+    builder = ReportBuilder(Explainer(rules), [MarkedTests(), *hooks, flags or PytestFlags(), KeptFiles(out)])
     index = index_attempts([path for path, _ in attempt_files(out, live=bool(running))], unstored)
     if running:
         builder.notes.append(f"Still running in this folder, and not in this report: {listing(running, 6)}.")
@@ -105,7 +107,7 @@ def read_paths(
 ) -> Report:
     """Builds the report without writing it. `out` is where it will be written, if anywhere."""
     found = find_results(paths)
-    builder = ReportBuilder(Explainer(rules), [*hooks, PytestFlags()])
+    builder = ReportBuilder(Explainer(rules), [MarkedTests(), *hooks, PytestFlags(), KeptFiles(out)])
     builder.allow_all_skipped = allow_all_skipped
     index = index_attempts(found.attempts)
     builder.add_unreadable([*found.problems, *index.problems])

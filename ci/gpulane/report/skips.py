@@ -7,7 +7,7 @@ from gpulane.model.findings import Evidence, Finding
 from gpulane.model.phrases import listing, plural
 from gpulane.model.report import Case
 from gpulane.model.root_causes import make_finding
-from gpulane.model.skips import gpus_wanted, was_run
+from gpulane.model.skips import gpus_marked, gpus_wanted, was_run
 
 MOST_REASONS = 8
 MOST_FILES = 8  # in one note, since long notes are cut
@@ -57,6 +57,6 @@ def _reasons(cases: Iterable[Case]) -> Counter[str]:
     exact = Counter(case.reason for case in cases if case.outcome == "skipped")
     reasons: Counter[str] = Counter()
     for reason, count in sorted(exact.items()):
-        if not was_run(reason):
+        if not (was_run(reason) or gpus_marked(reason)):
             reasons[" ".join(reason.split())[:_REASON_LENGTH] or "no reason given"] += count
     return reasons

@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from gpulane.model.images import FinishedBuild, ResolvedImage
+from gpulane.results.kept_files import is_kept
 from gpulane.util.data import SCHEMA_VERSION
 from gpulane.util.errors import InputError
 from gpulane.util.files import read_text, write_bytes
@@ -38,7 +39,8 @@ def forget_handoff(out: Path, kind: type[Handoff], name: str) -> None:
 
 
 def find_under(out: Path, name: str) -> list[Path]:
-    return [path for path in out.rglob(name) if "previous" not in path.relative_to(out).parts]
+    found = (path for path in out.rglob(name) if not is_kept(path))
+    return [path for path in found if "previous" not in path.relative_to(out).parts]
 
 
 def _stored(out: Path, kind: type[Handoff], name: str) -> list[tuple[Path, Handoff]]:

@@ -13,6 +13,7 @@ from gpulane.model.attempts import Attempt, Manifest
 from gpulane.results.attempts import SUFFIX, read_attempt, read_manifest
 from gpulane.results.folder import JUNIT_FILE, PLAN, PREVIOUS
 from gpulane.results.junit.names import OWN_NAME
+from gpulane.results.kept_files import is_kept
 from gpulane.util.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -140,7 +141,7 @@ def _walk(root: Path, found: ResultFiles) -> None:
     seen: set[str] = set()
     for folder, folders, names in os.walk(root, onerror=unreadable, followlinks=True):
         real = os.path.realpath(folder)
-        if real in seen or "pyvenv.cfg" in names or os.path.basename(folder) == ".git":
+        if real in seen or "pyvenv.cfg" in names or os.path.basename(folder) == ".git" or is_kept(folder):
             folders.clear()
             continue
         seen.add(real)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from gpulane.model.config import Project
 from gpulane.model.plan import Job, Plan
 from gpulane.util.errors import InputError
+from gpulane.util.expansion import without_variables
 from gpulane.util.secrets import (
     NAMED_SECRETS,
     REFERENCE,
@@ -111,10 +112,14 @@ def _learn_secrets_of(plan: Plan) -> None:
         if options:
             named = (*table.secrets, *options.secrets, login and login.password_env)
             learn_secrets({NAMED_SECRETS: ",".join(filter(None, named))})
-        args = getattr(table, "args", ())
-        for variables in (getattr(table, "env", None), args):
+        if listed := getattr(table, "all_secrets", ()):
+            learn_secrets({NAMED_SECRETS: ",".join(listed)})
+        args, overrides = getattr(table, "args", ()), getattr(table, "overrides", ())
+        # `API_KEY = "${HF_TOKEN}"` holds no secret yet.
+        spelt = without_variables if getattr(table, "expands_env", False) else str
+        for variables in (getattr(table, "env", None), args, *(override.env for override in overrides)):
             if variables and isinstance(variables, dict):
-                learn_secrets({name: text for name, text in variables.items() if not REFERENCE.search(text)})
+                learn_secrets({n: spelt(text) for n, text in variables.items() if not REFERENCE.search(text)})
         if isinstance(args, tuple):
             learn_secret_options(args)
 
@@ -149,12 +154,18 @@ def _changed(plan: Plan, change: _Change) -> Plan:
     )
 
 
-def _table_changed(kind: str, table: Any, change: _Change) -> Any:
+def _table_changed(kind: str, table: Any, change: _Change, name: str | None = None) -> Any:
     changes: dict[str, object] = {}
+    name = name or table.name
+    if overrides := getattr(table, "overrides", None):
+        changes["overrides"] = tuple(
+            _table_changed(kind, override, change, f"{name}.override.{at}")
+            for at, override in enumerate(overrides)
+        )
     for key in _USERS_TEXT:
-        place, value = f"{kind}.{table.name}.{key}", getattr(table, key, None)
+        place, value = f"{kind}.{name}.{key}", getattr(table, key, None)
         if isinstance(value, dict):
-            changes[key] = {name: change(f"{place}.{name}", text) for name, text in value.items()}
+            changes[key] = {entry: change(f"{place}.{entry}", text) for entry, text in value.items()}
         elif isinstance(value, tuple):
             changes[key] = tuple(change(f"{place}.{at}", text) for at, text in enumerate(value))
         elif value:

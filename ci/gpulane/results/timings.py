@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpulane.model.report import Case
 from gpulane.model.timings import ANY, TimedRun, Timing, TimingTable
+from gpulane.results.kept_files import is_kept
 from gpulane.util.errors import InputError
 from gpulane.util.files import read_text
 
@@ -86,7 +87,7 @@ def _cases_under(folder: Path) -> Iterator[Case]:
     from gpulane.results.junit.stream import NotJUnitError
 
     for path in sorted(folder.rglob("*.[xX][mM][lL]")):
-        if path.is_file() and not path.name.startswith("._"):
+        if path.is_file() and not path.name.startswith("._") and not is_kept(path):
             with suppress(NotJUnitError):
                 yield from _cases(path)
 

@@ -31,8 +31,9 @@ from gpulane.run.refusals import check_accepted
 from gpulane.run.sharing.host import Host
 from gpulane.run.spans import Spans
 from gpulane.run.torchrun import rank_log
+from gpulane.run.variables import JobVariables, command_variables
 from gpulane.triage.explain import Explainer
-from gpulane.util.secrets import told_secrets
+from gpulane.util.secrets import reading_references, told_secrets
 from gpulane.util.spelling import as_argument
 
 LOG_NAME_LENGTH = 120
@@ -68,16 +69,20 @@ class JobContext:
     _preload_problems: set[str] = field(default_factory=set)
     _described: bool = False
     _log_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
-    setup_pool: Pool | None = None
+    setup_pools: list[Pool] = field(default_factory=list)
+    variables: JobVariables = field(init=False)
     spans: Spans = field(init=False)
 
     def __post_init__(self) -> None:
         self.spans = Spans(self.recorder)
+        given = {**self.devices.env(), **command_variables(self.suite, self.job)}
+        files = (item.file for item in self.job.items)
+        self.variables = JobVariables(self.executor, self.target, self.suite, given, files)
         self._gpu_meter = GpuMeter(self.executor, self.devices, self.env, Explainer(self.rules))
 
     @property
     def env(self) -> dict[str, str]:
-        return {**self.target.env, **self.suite.env}
+        return self.variables.env
 
     @property
     def preload(self) -> tuple[str, ...] | None:
@@ -91,10 +96,11 @@ class JobContext:
     def open_pool(self, env: dict[str, str], *, in_root: bool = False) -> closing[Pool]:
         """Opens a pool of workers, which start in the suite's working folder unless `in_root`."""
         suite = self.suite
-        folder = {"GPULANE_WORKDIR": suite.workdir} if suite.workdir and not in_root else {}
+        folder = {"_GPULANE_WORKDIR": suite.workdir} if suite.workdir and not in_root else {}
         selected = (name for item in self.job.items for name in item.select)
         given = (*env.values(), *suite.args, suite.command or "", *suite.setup, *suite.teardown, *selected)
-        return closing(new_pool(self.executor, {**env, **folder, **told_secrets(given)}, self.cache))
+        told = told_secrets((*given, *self.variables.values))
+        return closing(new_pool(self.executor, {**env, **folder, **told}, self.cache))
 
     def record(self, record: BodyRecord) -> None:
         self.recorder.append(record)
@@ -109,11 +115,13 @@ class JobContext:
         return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
 
     def limited(self, task: Task) -> Task:
-        """Adds the job's time limits to a task, and the user's own MASTER_PORT in place of a free one."""
+        """Adds to a task the job's limits, its file's variables, and the user's MASTER_PORT, if any."""
+        own = self.variables.of_process(None if task.listing else task.file, task.env)
         port = {name: value for name, value in self.env.items() if name == "MASTER_PORT"}
         return replace(
             task,
-            env={**port, **task.env},
+            env={**port, **own, **task.env},
+            gpus_marker=self.suite.gpus_marker or (),
             silence=self.suite.silence_timeout,
             job_seconds_left=self.seconds_left(),
         )
@@ -140,12 +148,18 @@ class JobContext:
         return replace(
             result,
             failure=self.with_log(result.failure, log, gpus, result.seconds + REPORTING_SECONDS),
-            repro=self.repro(shlex.join(command)),
+            repro=self.repro(shlex.join(command), test=result.test),
             gpus=self.devices.ids(gpus),
         )
 
-    def repro(self, command: str, env: dict[str, str] | None = None, *, in_root: bool = False) -> str:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in {**(env or {}), **self.env}.items()]
+    def repro(
+        self, command: str, env: dict[str, str] | None = None, *, in_root: bool = False, test: str = ""
+    ) -> str:
+        """Spells a command with the job's variables, and with those of the file of `test`."""
+        own = {**(env or {}), **self.variables.for_repro(test.partition("::")[0])}
+        variables = [f"{name}={reading_references(shlex.quote(value))}" for name, value in own.items()]
+        if (name := command.partition("=")[0]) in own:  # an override's hash seed beats gpulane's own
+            command = re.sub(rf"^{name}=\S* ", "", command)
         line = " ".join([*variables, command])
         if self.suite.workdir and not in_root:
             line = f"(cd {shlex.quote(as_argument(self.suite.workdir))} && {line})"
@@ -170,8 +184,8 @@ class JobContext:
     def poll(self, pool: Pool) -> None:
         pool.poll(POLL_SECONDS / self.host.jobs**2)
         self.host.take_turns()
-        if self.setup_pool:
-            self.setup_pool.poll(0)  # an aborting Jenkins waits until its dead worker is reaped
+        for setup_pool in self.setup_pools:
+            setup_pool.poll(0)  # an aborting Jenkins waits until its dead worker is reaped
         self.progress.tick()
         self.devices.follow_kernel_log()
         self.cancellation.check()

@@ -146,7 +146,7 @@ class JobRun:
         work = wider_work(items, attempts, wanted, self._gpus_had, most)
         if not work.needed:
             return None
-        widths = {part.item.file: part.item.gpus for part in work.parts}
+        widths = dict(sorted((part.item.file, part.item.gpus) for part in work.parts))  # the most of each
         wider = JobRun(self._state, replace(self.job, gpus=max(widths.values())), attempts)
         work.retries = wider.remaining.retries
         wider.remaining, wider._gpus_had = work, self._gpus_had | widths
@@ -264,7 +264,7 @@ class JobRun:
                 with state.cancellation.immediate():
                     ready = self._passes(check_torch(executor, context.env, leased))
             if ready:
-                with self._cache.in_use(executor, state.cancellation.immediate):
+                with self._cache.in_use(executor, context.env, state.cancellation.immediate):
                     self._runner.run(context, self.remaining)
 
     def _open_recorder(self) -> Recorder:

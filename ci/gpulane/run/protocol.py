@@ -53,6 +53,7 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     unshared: tuple[str, ...] = ()
     warming: bool = False
     gpus: int = 0
+    gpus_marker: tuple[str, ...] = ()
     graph_breaks: bool = False
     tell_options: bool = False
     maxfail: int = 0

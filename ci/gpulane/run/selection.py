@@ -1,5 +1,6 @@
 """Decides which plan a run follows, and which of its jobs run here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,10 @@ from gpulane.config.project import find_project
 from gpulane.gpus.survey import usable_gpus
 from gpulane.model.findings import FindingError
 from gpulane.model.plan import Job, Plan
-from gpulane.model.project import Target, matching_targets
+from gpulane.model.project import Suite, Target, matching_targets
 from gpulane.model.runs import BaselineOptions, RunRequest, Settings
 from gpulane.plan.command import plan_paths, plan_project
+from gpulane.plan.items import override_envs
 from gpulane.results import folder
 from gpulane.results.plan_secrets import (
     args_with_secrets,
@@ -233,7 +235,13 @@ def with_settings(plan: Plan, settings: Settings) -> Plan:
             name: replace(suite, **given, args=suite.args + (args if suite.traits.needs_pytest else ()))
             for name, suite in plan.suites.items()
         },
-        jobs=tuple(
-            replace(job, items=tuple(replace(item, **for_items) for item in job.items)) for job in plan.jobs
-        ),
+        jobs=tuple(_with_item_settings(job, plan.suites[job.suite], for_items) for job in plan.jobs),
+    )
+
+
+def _with_item_settings(job: Job, suite: Suite, settings: Mapping[str, object]) -> Job:
+    own_env = override_envs(suite, [item.file for item in job.items])
+    items = (replace(item, **settings) for item in job.items)
+    return replace(
+        job, items=tuple(replace(it, isolation="fresh") if own_env[it.file] else it for it in items)
     )

@@ -2,12 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpulane.builds.install import Installation, restore_build
 from gpulane.config.project import load_project
+from gpulane.engines.trust import granted_secrets
 from gpulane.executors.base import WORKER_MOUNT, ExecutorRequest, Interactive
 from gpulane.executors.opening import open_executor
 from gpulane.gpus.leasing import lease
@@ -17,6 +18,7 @@ from gpulane.images.stage import resolve_unrecorded
 from gpulane.model.config import Project
 from gpulane.model.findings import EXIT_CODES, FindingError
 from gpulane.model.images import Build, FinishedBuild, Image, Mount, PinnedImage
+from gpulane.model.plan import Job
 from gpulane.model.project import Suite, Target
 from gpulane.model.references import parse_reference
 from gpulane.model.report import Report
@@ -25,13 +27,18 @@ from gpulane.plan.selection import choose_targets
 from gpulane.report.printing import print_report
 from gpulane.results.handoffs import read_handoff
 from gpulane.run.cancellation import Cancellation
+from gpulane.run.variables import HANDOVER, JobVariables, command_variables
 from gpulane.util.console import say
 from gpulane.util.errors import InputError
 from gpulane.util.processes import strict_shell
+from gpulane.util.secrets import reading_references
 from gpulane.util.spelling import suggestion
 
 _LEASE_WAIT_SECONDS = 3600
 _SHELL = '"$(command -v bash || echo /bin/sh)"'
+_TAKE_HANDOVER = (
+    f'while IFS= read -r line || [ -n "$line" ]; do [ -z "$line" ] || export "$line"; done <"${HANDOVER}"'
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +86,19 @@ def _open(request: ShellRequest, project: Project, root: Path) -> int:
             gpus=leased,
             python=target.python,
             installs=True,
+            secrets=granted_secrets(suite, images.values()),
         )
         with open_executor(wanted) as executor:
             assert isinstance(executor, Interactive)
             steps = [*install.steps(executor.interpreter, executor.path_of(WORKER_MOUNT)), *suite.setup]
-            argv = ["/bin/sh", "-c", _script(steps, request.command)]
-            return executor.interact(argv, {**target.env, **suite.env})
+            variables = JobVariables(executor, target, suite, _given(suite, target))
+            argv = ["/bin/sh", "-c", _script(steps, variables.awaiting_setup(), request.command)]
+            return executor.interact(argv, variables.env)
+
+
+def _given(suite: Suite, target: Target) -> dict[str, str]:
+    """Returns what `env` may use of a job's own variables, as the only shard would have them."""
+    return command_variables(suite, Job(id="shell", target=target.name, suite=suite.name))
 
 
 def _target(project: Project, name: str | None) -> Target:
@@ -127,9 +141,12 @@ def _install(build: Build | None, root: Path, out: Path) -> Installation:
     return restore_build(build, record, root, out)
 
 
-def _script(steps: Sequence[str], command: str | None) -> str:
+def _script(steps: Sequence[str], awaited: Mapping[str, str], command: str | None) -> str:
     """Writes the script that runs the steps and then the shell. A prompt opens even if a step fails."""
     on_failure = "echo 'gpulane: that step failed' >&2" if command is None else "exit"
-    lines = [f"{shlex.join(strict_shell(step))} </dev/null >&2 || {on_failure}" for step in steps]
+    lines = [f'export {HANDOVER}="$(mktemp)"'] if steps else []
+    for step in steps:
+        lines += [f"{shlex.join(strict_shell(step))} </dev/null >&2 || {on_failure}", _TAKE_HANDOVER]
+    lines += [reading_references(f"export {name}={shlex.quote(value)}") for name, value in awaited.items()]
     last = _SHELL if command is None else f"{_SHELL} -c {shlex.quote(command)}"
     return "\n".join([*lines, f"exec {last}"])

@@ -14,6 +14,8 @@ REPORT_ARTIFACT = 512 * MEBIBYTE
 HISTORY_RECORD = 256 * MEBIBYTE  # also each of its files, unpacked
 HISTORY_UNPACKED = 2 * GIBIBYTE
 HISTORY_ARTIFACT = 64 * MEBIBYTE
+KEPT_BYTES = 256 * MEBIBYTE  # of a suite's `artifacts`, in one attempt; and copied beside one report
+KEPT_FILES = 1000
 
 
 def shown(limit: int) -> str:

@@ -11,10 +11,10 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from gpulane.worker.credential_forms import ALL_FORMS, MASK, SURE_FORMS, Forms
-from gpulane.worker.redaction import REFERENCE, Redactor, reference, resolved
+from gpulane.worker.redaction import REFERENCE, Redactor, reading_references, reference, resolved
 from gpulane.worker.secret_variables import NAMED_SECRETS, TOLD_SECRET, is_secret
 
-__all__ = ["MASK", "NAMED_SECRETS", "REFERENCE", "Redactor", "reference", "resolved"]
+__all__ = ["MASK", "NAMED_SECRETS", "REFERENCE", "Redactor", "reading_references", "reference", "resolved"]
 
 _Record = TypeVar("_Record", bound=Struct)
 _Variables = tuple[tuple[str, str], ...]
@@ -74,9 +74,9 @@ def _redactor(environments: tuple[_Variables, ...], forms: Forms) -> RecordRedac
     return RecordRedactor(*map(dict, environments), forms=forms)
 
 
-def stream_redactor() -> Redactor:
+def stream_redactor(*, for_display: bool = True) -> Redactor:
     """Returns a redactor of its own for one stream, since that holds text back."""
-    return Redactor(os.environ, *map(dict, _learned), forms=ALL_FORMS)
+    return Redactor(os.environ, *map(dict, _learned), forms=ALL_FORMS if for_display else SURE_FORMS)
 
 
 def mask(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 
-ROOT_VARIABLE = "GPULANE_ROOT"  # launch.py sets it when it moves to a suite's `workdir`
+ROOT_VARIABLE = "_GPULANE_ROOT"  # launch.py sets it when it moves to a suite's `workdir`
 
 _START = os.getcwd()
 ROOT = os.environ.get(ROOT_VARIABLE) or _START

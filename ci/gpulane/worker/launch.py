@@ -10,16 +10,16 @@ PACKAGE = "gpulane_worker"
 
 def _is_in_workdir() -> bool:
     """Starts Python again in the suite's working folder, so that sys.path has nothing of the root."""
-    workdir = os.environ.pop("GPULANE_WORKDIR", None)
-    os.environ.pop("GPULANE_ROOT", None)  # it may be an outer gpulane's
-    if root := os.environ.pop("GPULANE_CAME_FROM", None):
-        os.environ["GPULANE_ROOT"] = root
+    workdir = os.environ.pop("_GPULANE_WORKDIR", None)
+    os.environ.pop("_GPULANE_ROOT", None)  # it may be an outer gpulane's
+    if root := os.environ.pop("_GPULANE_CAME_FROM", None):
+        os.environ["_GPULANE_ROOT"] = root
     if not workdir:
         return True
     root = os.getcwd()
     try:
         os.chdir(workdir)
-        os.environ.update(GPULANE_CAME_FROM=root, PWD=os.getcwd())
+        os.environ.update(_GPULANE_CAME_FROM=root, PWD=os.getcwd())
         os.execv(sys.executable, [sys.executable, os.path.join(root, __file__)])
     except OSError:
         refusal = f"The project has no folder {workdir}, which is the suite's `workdir`"
@@ -46,7 +46,7 @@ def main() -> None:
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     role = importlib.import_module(PACKAGE + "." + (sys.argv[1] if sys.argv[1:] else "server"))
-    if script_folder_on_path and not os.environ.get("GPULANE_SAFE_PATH"):
+    if script_folder_on_path and not os.environ.get("_GPULANE_SAFE_PATH"):
         sys.path.insert(0, os.getcwd())  # as `python -m` does
     role.main(sys.argv[2:])
 

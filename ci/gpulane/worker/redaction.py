@@ -99,7 +99,7 @@ class Redactor:
         """Rewrites a shell command to read each secret from its variable."""
         quoted = {value.replace("'", "'\"'\"'"): reference(name) for value, name in self.variables.items()}
         command = _replace_all(_UNSPELLABLE_PARAMETERS.sub("", command), quoted)
-        return self.text(REFERENCE.sub(_expansion, command))
+        return self.text(reading_references(command))
 
     def field(self, name: str, value: Any) -> Any:
         """Hides secrets in a field of an event or record, at any depth. A new field is taken for text."""
@@ -141,6 +141,11 @@ class Redactor:
 def resolved(text: str, variables: Mapping[str, str]) -> str:
     """Puts the variables' values in place of references. A reference to any other name stays."""
     return REFERENCE.sub(lambda match: variables.get(match[1], match[0]), text)
+
+
+def reading_references(command: str) -> str:
+    """Rewrites a shell command to read each reference from its variable."""
+    return REFERENCE.sub(_expansion, command)
 
 
 def real_id(test: str) -> str:

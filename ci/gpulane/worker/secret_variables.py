@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus, unquote
 
 NAMED_SECRETS = "GPULANE_SECRETS"  # more variables to hide, separated by commas
-TOLD_SECRET = "GPULANE_SECRET_"  # before a name: a secret of a worker's arguments, which it could not know
+TOLD_SECRET = "_GPULANE_SECRET_"  # before a name: a secret of a worker's arguments, which it could not know
 SHORTEST_GUESSED = 8  # hiding "1" or "true" would garble every log
 
 _SURE_WORD = r"TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PSW|(?:^|_)(?:API|ACCESS|PRIVATE|SECRET)_?KEY"

@@ -16,6 +16,7 @@ from .dynamo import DynamoRecorder
 from .environment import apply_changes
 from .folders import as_seen_here
 from .frames import FrameWriter
+from .gpu_marker import GpuMarker
 from .import_effects import ImportEffects
 from .import_log import ImportLog
 from .listing import Lister
@@ -111,6 +112,7 @@ def _plugins(task: Task, frames: FrameWriter, seed: int | None, guard: PreloadGu
         collector,
         Reporter(collector.files_of, frames, dynamo),
         Witness(frames),
+        *([GpuMarker(task)] if task.gpus_marker else []),
         *filter(None, [dynamo, loop]),
     ]
 

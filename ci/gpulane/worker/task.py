@@ -37,6 +37,7 @@ class Task:
     unshared: list[str] = field(default_factory=list)  # those that each process must import for itself
     warming: bool = False  # only preload
     gpus: int = 0
+    gpus_marker: list[str] = field(default_factory=list)
     graph_breaks: bool = False
     tell_options: bool = False  # only say what pytest's options are
     maxfail: int = 0

@@ -4,14 +4,16 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from gpulane.executors.base import WORKER_FOLDER
 from gpulane.investigate.subject import Subject
 from gpulane.model.images import Mount
+from gpulane.util.expansion import has_expansion
 
 
 def with_install(subject: Subject, pip_arguments: Sequence[str], scratch: Path) -> Subject:
@@ -41,9 +43,21 @@ def with_overlay(subject: Subject, package: Path, changed_files: Sequence[str], 
 def with_import_paths(subject: Subject, folders: Sequence[Path]) -> Subject:
     if not folders:
         return subject
+
+    def in_front(env: Mapping[str, str]) -> str:
+        return os.pathsep.join(filter(None, [*map(str, folders), env.get("PYTHONPATH")]))
+
+    overrides = tuple(
+        replace(it, env={**it.env, "PYTHONPATH": in_front(it.env)})
+        if it.env and "PYTHONPATH" in it.env
+        else it
+        for it in subject.suite.overrides
+    )
     inherited = {} if subject.target.image else os.environ
-    own = {**inherited, **subject.target.env, **subject.suite.env}.get("PYTHONPATH")
-    return _with_variable(subject, "PYTHONPATH", os.pathsep.join(filter(None, [*map(str, folders), own])))
+    value = in_front({**inherited, **subject.target.env, **subject.suite.env})
+    return _with_variable(
+        replace(subject, suite=replace(subject.suite, overrides=overrides)), "PYTHONPATH", value
+    )
 
 
 def with_own_caches(subject: Subject, scratch: Path) -> Subject:
@@ -67,7 +81,8 @@ def with_mounts(subject: Subject, *, writable: Iterable[Path], read_only: Iterab
 
 
 def _with_variable(subject: Subject, name: str, value: str) -> Subject:
-    return replace(subject, suite=replace(subject.suite, env={**subject.suite.env, name: value}))
+    env = {**subject.suite.env, name: value}  # the value may come from the target's `env`
+    return replace(subject, suite=replace(subject.suite, env=env, expands_env=has_expansion([env]) or UNSET))
 
 
 def _python(subject: Subject) -> str:

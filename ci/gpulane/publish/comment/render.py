@@ -9,6 +9,7 @@ from gpulane.model.history import NEW, ON_BASE
 from gpulane.model.publishing import CommentContext
 from gpulane.model.quarantine import QUARANTINED
 from gpulane.model.report import Report
+from gpulane.publish.comment.artifacts import artifact_lines
 from gpulane.publish.comment.findings import FindingWriter, link, rerun_fates
 from gpulane.publish.comment.grid import render_grid
 from gpulane.publish.comment.headline import ICONS, answer, in_words, is_real
@@ -47,7 +48,9 @@ def render_comment(report: Report, context: CommentContext) -> str:
     writer = FindingWriter(report.jobs, context)
     for detail in _DETAILS:
         findings = _findings(report.findings, writer, detail)
-        comment = "\n\n".join(filter(None, [*top, *findings, _passed_jobs(report), _notes(report, detail)]))
+        kept = artifact_lines(report, context, detail.brief)
+        rest = [_folded("Artifacts", kept) if kept else "", _passed_jobs(report), _notes(report, detail)]
+        comment = "\n\n".join(filter(None, [*top, *findings, *rest]))
         if len(comment.encode()) <= SIZE_LIMIT:
             break
     return comment + "\n"

@@ -30,7 +30,7 @@ def render_markdown(report: Report, *, limit: int = SIZE_LIMIT) -> str:
         shown += 1
     if more := phrases.rest(report.findings, shown):
         blocks.append(f"... {more}; the JSON report lists every finding.")
-    for block in (_notes(report.notes), _jobs(report.jobs), phrases.usage(report)):
+    for block in (_notes(report.notes), _jobs(report.jobs), _artifacts(report.jobs), phrases.usage(report)):
         if block and _size(block) <= room:
             blocks.append(block)
             room -= _size(block)
@@ -76,6 +76,13 @@ def _notes(notes: Sequence[str]) -> str:
     if more := phrases.rest(notes, MAX_NOTES):
         lines.append(f"- {more}")
     return "\n".join(["### Notes", "", *lines]) if lines else ""
+
+
+def _artifacts(jobs: Sequence[JobSummary]) -> str:
+    """Names the files. A step summary has no folder that a link could start from."""
+    kept = [(job.id, job.artifacts) for job in jobs if job.artifacts][:MAX_JOBS]
+    lines = [f"- {code(job)}: {phrases.listing(list(map(code, paths)), MAX_TESTS)}" for job, paths in kept]
+    return "\n".join(["### Artifacts", "", "`report.html` links to them.", "", *lines]) if lines else ""
 
 
 def _jobs(jobs: Sequence[JobSummary]) -> str:

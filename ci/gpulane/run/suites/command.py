@@ -20,6 +20,7 @@ from gpulane.run.protocol import Ended, Task
 from gpulane.run.resuming import RemainingWork
 from gpulane.run.suites.junit_results import results_from_reports
 from gpulane.run.suites.metrics import record_metrics
+from gpulane.run.variables import command_variables
 from gpulane.triage.failures import explain_failure
 from gpulane.triage.outside_junit import failures_outside_junit
 from gpulane.util.errors import InputError
@@ -33,7 +34,7 @@ Stamp = tuple[int, int, int]
 def run_command(context: JobContext, work: RemainingWork) -> None:
     suite, job = context.suite, context.job
     assert suite.command is not None
-    env = {"TEST_CONFIG": suite.name, "SHARD_NUMBER": str(job.shard), "NUM_TEST_SHARDS": str(job.shards)}
+    env = command_variables(suite, job)
     metrics = [glob.escape(suite.metrics)] if suite.metrics else []
     stale = _stamps(context, [*suite.junit, *metrics])
     ended, failure = _run_once(context, env)

@@ -78,7 +78,7 @@ def _list(context: JobContext, pool: Pool, files: Sequence[str]) -> Tests | None
             command = (
                 [here, "--gtest_list_tests"] if suite.kind == "gtest" else ["ctest", "--test-dir", here, "-N"]
             )
-            repro = context.repro(shlex.join([*command, *suite.args]))
+            repro = context.repro(shlex.join([*command, *suite.args]), test=file)
             context.record(Fault(step="collection", failure=failure, repro=repro))
             return None
         if tests is None:

@@ -176,7 +176,7 @@ class _PytestRun:
     ) -> Result:
         context = self._context
         if not result.failure:
-            return replace(result, repro=context.repro(shlex.join(command)))
+            return replace(result, repro=context.repro(shlex.join(command), test=result.test))
         if process.is_file(result.test) or self._explainer.is_fatal(result.failure):
             self._beyond_retry[process].append(result.test)
         return context.failed_result(result, process.log, command, assignment.allocation.gpus)

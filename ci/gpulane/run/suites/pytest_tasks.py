@@ -96,7 +96,7 @@ def hash_seed(source: str) -> str:
 def pytest_env(context: JobContext) -> dict[str, str]:
     """Returns the workers' variables. One hash seed makes sets of strings iterate alike in every piece."""
     seed = hash_seed(context.plan.commit or context.plan.id)
-    safe_path = {"GPULANE_SAFE_PATH": "1"} if context.safe_path else {}
+    safe_path = {"_GPULANE_SAFE_PATH": "1"} if context.safe_path else {}
     return {HASH_SEED: seed, **safe_path, **context.env}
 
 

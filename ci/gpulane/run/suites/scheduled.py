@@ -62,7 +62,7 @@ class PartProcess:
             return self.with_repro(result, log, self.ran if purpose == "replay" else [test])
         if purpose == "retry" and (origin := self.assignment.origin) and not self.is_one_test:
             command = self.command(origin.run.up_to(test))
-            return replace(result, repro=self.context.repro(shlex.join(command)))
+            return replace(result, repro=self.context.repro(shlex.join(command), test=test))
         return result
 
     def with_repro(self, result: Result, log: str, tests: Sequence[str]) -> Result:

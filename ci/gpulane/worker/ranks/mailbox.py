@@ -12,7 +12,7 @@ from ..frames import Event
 
 POLL_SECONDS = 0.02
 # The fields of a task that may hold secrets. They travel in this variable, since nothing secret is stored.
-ARGUMENTS_VARIABLE, ARGUMENTS = "GPULANE_RANK_ARGUMENTS", ("args", "select")
+ARGUMENTS_VARIABLE, ARGUMENTS = "_GPULANE_RANK_ARGUMENTS", ("args", "select")
 # What the coordinator tells all ranks.
 GO = "go"  # they have collected the same tests
 STOP = "stop"

@@ -27,7 +27,7 @@ class Relay:
     def __init__(self, mailbox: Mailbox, rank: int) -> None:
         self._mailbox, self._rank = mailbox, rank
         self._task = mailbox.take_task()
-        came_from = {"GPULANE_CAME_FROM": root} if (root := os.environ.get(ROOT_VARIABLE)) else {}
+        came_from = {"_GPULANE_CAME_FROM": root} if (root := os.environ.get(ROOT_VARIABLE)) else {}
         self._worker = subprocess.Popen(
             [sys.executable, LAUNCH],
             stdin=subprocess.PIPE,
