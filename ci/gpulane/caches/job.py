@@ -89,7 +89,9 @@ class CompileCache:
         self._copy = self._held.enter_context(held_copy(self._folder / "copies", name))
 
     @contextlib.contextmanager
-    def in_use(self, executor: Executor, env: Mapping[str, str], interruptible: Callable[[], Interruptible]) -> Iterator[None]:
+    def in_use(
+        self, executor: Executor, env: Mapping[str, str], interruptible: Callable[[], Interruptible]
+    ) -> Iterator[None]:
         """Goes around the tests alone, since set-up may install a compiler, and tear-down remove it."""
         self._env = env
         with interruptible():
