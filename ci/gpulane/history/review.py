@@ -1,6 +1,7 @@
 """Labels a report's findings from history."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice
 
@@ -35,7 +36,8 @@ from gpulane.model.root_causes import make_finding
 from gpulane.report.builder import JobResults, ReportBuilder, ReportHook
 from gpulane.report.formats import history as wording
 
-# Every failing test is labelled. So many get their recent results too, and as many more root causes.
+# Every failing test is labelled. So many of each label get their recent results too, and as many more
+# root causes.
 MOST_DETAILED = 100
 # A quarantined test has recovered once it has passed in this many runs of the base branch, or in all.
 RUNS_TO_RECOVER = 10
@@ -55,6 +57,7 @@ class HistoryReview(ReportHook):
         self._action_notes = action_notes
         self._tests: list[TestHistory] = []
         self._detailed: set[tuple[str, str | None]] = set()
+        self._told: Counter[str | None] = Counter()
         self._lost: list[LostTests] = []
         self._failing: set[Group] = set()
 
@@ -126,7 +129,8 @@ class HistoryReview(ReportHook):
                 FailingTest(group, case.id, fingerprint, failure_lines(case)), base, self._with.flakes
             )
         is_first = (fingerprint, ruling.label) not in self._detailed
-        if len(self._tests) < MOST_DETAILED * (2 if is_first else 1):
+        if self._told[ruling.label] < MOST_DETAILED * (2 if is_first else 1):
+            self._told[ruling.label] += 1
             self._detailed.add((fingerprint, ruling.label))
             failure_range = None
             if ruling.label in (NEW, ON_BASE):

@@ -227,6 +227,11 @@ class Attribution(Data, frozen=True, kw_only=True):
     versions: tuple[EnvironmentChange, ...] = ()
     suspects: tuple[Suspect, ...] = ()
 
+    @property
+    def compared_with(self) -> str | None:
+        """The base branch, if history holds a run of it to compare with."""
+        return self.base if self.baselines else None
+
 
 class FlakyTest(Data, frozen=True, kw_only=True):
     target: str

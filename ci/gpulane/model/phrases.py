@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from msgspec import UNSET, UnsetType
+
 from gpulane.model.findings import Evidence, Finding, Verdict
+from gpulane.model.not_run import NotRun, count_names
 from gpulane.model.report import Counts, Report, finding_kind
 
 HEADLINES: dict[Verdict, tuple[str, str]] = {
@@ -19,12 +22,25 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def tally(counts: Counts) -> str:
+def amounts(work: NotRun) -> str:
+    """Words tests and whole files apart, since a file may hold any number of tests."""
+    nouns = {"job": work.jobs, "file": work.files, "file piece": work.pieces, "test": work.tests}
+    parts = [plural(count, noun) for noun, count in nouns.items() if count]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def test_count(names: Sequence[str]) -> str:
+    return amounts(count_names(names))
+
+
+def tally(counts: Counts, not_run: NotRun | UnsetType = UNSET) -> str:
+    errors = counts.error - (not_run.total if not_run else 0)
     parts = [
         f"{counts.failed:,} failed" if counts.failed else "",
-        plural(counts.error, "error") if counts.error else "",
+        plural(errors, "error") if errors > 0 else "",
         f"{counts.passed:,} passed" if counts.passed else "",
         f"{counts.skipped:,} skipped" if counts.skipped else "",
+        f"{amounts(not_run)} did not run" if not_run and not_run.total else "",
     ]
     return ", ".join(filter(None, parts)) or "no tests"
 
@@ -34,7 +50,7 @@ def totals(report: Report) -> str:
     if report.counts is None:
         return ""
     flaky = sum(case.flaky for case in report.cases)
-    text = tally(report.counts) + (f" ({flaky:,} flaky)" if flaky else "")
+    text = tally(report.counts, report.not_run) + (f" ({flaky:,} flaky)" if flaky else "")
     return f"{text} in {plural(len(report.jobs), 'job')}" if len(report.jobs) > 1 else text
 
 

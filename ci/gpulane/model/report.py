@@ -6,10 +6,11 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
-from gpulane.model.attempts import Failure, Outcome, Properties
+from gpulane.model.attempts import Failure, Outcome, Properties, Repeat
 from gpulane.model.findings import Finding, Verdict
 from gpulane.model.history import Attribution
 from gpulane.model.measures import CompileEvent
+from gpulane.model.not_run import NotRun, count_names
 from gpulane.model.timeline import AttemptTimes
 from gpulane.model.usage import Usage
 from gpulane.util.data import Data
@@ -23,6 +24,16 @@ Recurrence = Literal["in-order", "not-replayed", "only-in-replay", "fatal"]
 FINDING_CLASS = "gpulane"
 
 
+class TrySummary(Data, frozen=True, kw_only=True):
+    """One of several tries at a test."""
+
+    outcome: Outcome
+    seconds: float
+    attempt: int  # from 1, among those that tried this test
+    repeat: Repeat | None
+    failure: Failure | None
+
+
 class Case(Data, frozen=True, kw_only=True, gc=False):
     """The final result of one test. Its identity is target, suite and `test`."""
 
@@ -34,10 +45,12 @@ class Case(Data, frozen=True, kw_only=True, gc=False):
     job: str = ""
     source: str = ""  # the file that it was read from
     outcome: Outcome
-    seconds: float = 0.0
+    seconds: float = 0.0  # of its longest try, if one failed
     failure: Failure | None = None  # the first that counts
     earlier: tuple[Failure, ...] = ()  # its other tries that failed, oldest first
+    tries: tuple[TrySummary, ...] = ()  # all in order, where there were several and one failed
     recurrence: Recurrence | None = None
+    labels: tuple[str, ...] = ()  # those of its finding
     reason: str = ""  # why it was skipped
     repro: str | None = None
     compiles: tuple[CompileEvent, ...] | None = None  # None: they were not recorded
@@ -55,6 +68,10 @@ class Case(Data, frozen=True, kw_only=True, gc=False):
     @property
     def flaky(self) -> bool:
         return bool(self.earlier) and self.failure is None
+
+    @property
+    def not_run(self) -> bool:
+        return self.failure is not None and self.failure.kind == "not-run"
 
 
 class Counts(Data, frozen=True):
@@ -74,6 +91,7 @@ class JobSummary(Data, frozen=True, kw_only=True):
     counts: Counts
     seconds: float
     attempts: int
+    not_run: NotRun | UnsetType = UNSET  # among its errors
     artifacts: tuple[str, ...] | UnsetType = UNSET  # paths from the report's folder
 
 
@@ -82,6 +100,7 @@ class Report(Data, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]  # ranked
     notes: tuple[str, ...] = ()
     counts: Counts | None = None  # None where no tests were read, as for a log
+    not_run: NotRun | UnsetType = UNSET  # among the errors
     jobs: tuple[JobSummary, ...] = ()
     commit: str | None = None
     usage: Usage | None = None
@@ -91,12 +110,18 @@ class Report(Data, frozen=True, kw_only=True):
     plans: tuple[str, ...] = ()  # ids
     targets: tuple[str, ...] = ()  # all that the plans name, whether or not they ran here
     timeline: tuple[AttemptTimes, ...] = ()
+    attempt_files: dict[str, tuple[str, ...]] = {}  # each attempt's copies by its id; its logs lie near one
     history: Attribution | None = None
 
 
 def count_outcomes(cases: Iterable[Case]) -> Counts:
     counts = Counter(case.outcome for case in cases)
     return Counts(counts["passed"], counts["failed"], counts["error"], counts["skipped"])
+
+
+def count_not_run(cases: Iterable[Case]) -> NotRun | UnsetType:
+    counted = count_names(case.id for case in cases if case.not_run)
+    return counted if counted.total else UNSET
 
 
 def finding_kind(finding: Finding) -> str:

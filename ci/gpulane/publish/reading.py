@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from gpulane.model.findings import Finding, Verdict, overall_verdict, ranked
+from gpulane.model.not_run import NotRun
 from gpulane.model.report import Counts, JobSummary, Report
 from gpulane.model.root_causes import make_finding
 from gpulane.publish.destination import COMMIT
@@ -29,6 +31,7 @@ class _Document(Data, frozen=True, kw_only=True):
     findings: tuple[ComparedFinding, ...]
     notes: tuple[str, ...] = ()
     counts: Counts | None = None
+    not_run: NotRun | UnsetType = UNSET
     jobs: tuple[JobSummary, ...] = ()
     commit: str | None = None
 
@@ -63,6 +66,7 @@ def parse_report(text: str, source: str, token: str) -> Report:
         findings=findings,
         notes=tuple(map(masker.text, document.notes)),
         counts=document.counts,
+        not_run=document.not_run,
         jobs=document.jobs,
         commit=document.commit if COMMIT.fullmatch(document.commit or "") else None,
     )

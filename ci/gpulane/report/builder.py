@@ -22,7 +22,7 @@ from gpulane.model.measures import Measurement
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite
 from gpulane.model.quarantine import QUARANTINED
-from gpulane.model.report import Case, JobSummary, Report, count_outcomes, stand_in_cases
+from gpulane.model.report import Case, JobSummary, Report, count_not_run, count_outcomes, stand_in_cases
 from gpulane.model.root_causes import fold
 from gpulane.model.timeline import AttemptTimes
 from gpulane.report import problems, skips
@@ -151,9 +151,10 @@ class ReportBuilder:
             own = self._close_job(results)
             findings += own
             jobs.append(_summary(results, own))
-        for case in self.junit:
+        for index, case in enumerate(self.junit):
             if finding := self.explainer.explain_case(case):
                 findings.append(self._reviewed(finding, case, None))
+                self.junit[index] = replace(case, labels=findings[-1].labels)
         cases = [*_once_each(self.job_results), *self.junit]
         findings += self._run_findings(cases, findings)
         masker = Masker()
@@ -168,6 +169,7 @@ class ReportBuilder:
             findings=folded,
             notes=tuple(map(masker.text, dict.fromkeys(notes))),
             counts=count_outcomes(cases),
+            not_run=count_not_run(cases),
             jobs=tuple(jobs),
             commit=next(iter(self.commits)) if len(self.commits) == 1 else None,
             cases=tuple(map(masker.case, cases)),
@@ -183,10 +185,11 @@ class ReportBuilder:
         for index, case in enumerate(results.cases):
             if finding := self.explainer.explain_case(case):
                 findings.append(self._reviewed(_with_pollution_hint(finding, case), case, results))
+                results.cases[index] = replace(case, labels=findings[-1].labels)
             findings += (self._reviewed(other, case, results) for other in self._others_of(case, results))
             if case.flaky:
                 own = tuple(failure for failure in case.earlier if not self.explainer.is_infra(case, failure))
-                results.cases[index] = replace(case, earlier=own)
+                results.cases[index] = replace(results.cases[index], earlier=own)
         whole = (replace(finding, jobs=(results.job.id,)) for finding in results.findings)
         return [*findings, *(self._reviewed(finding, None, results) for finding in whole)]
 
@@ -254,6 +257,7 @@ def _summary(results: JobResults, findings: Sequence[Finding]) -> JobSummary:
         shards=job.shards,
         verdict=overall_verdict(failures),
         counts=count_outcomes([*results.cases, *results.not_run]),
+        not_run=count_not_run([*results.cases, *results.not_run]),
         seconds=results.seconds,
         attempts=results.attempts,
     )

@@ -81,7 +81,7 @@ def read_run(
     builder.notes += index.notes
     own = [stored for stored in index.attempts if stored.manifest.plan == plan.id]
     inputs.add_plan(builder, plan, [job for job in plan.jobs if job.id in jobs], own)
-    return builder.close()
+    return replace(builder.close(), attempt_files=index.files())
 
 
 def report_paths(
@@ -122,4 +122,4 @@ def read_paths(
     inputs.add_unplanned(builder, [stored for stored in index.attempts if stored.manifest.plan not in plans])
     inputs.add_junit(builder, junit, found.named)
     builder.searched = [str(path) for path in paths]
-    return builder.close()
+    return replace(builder.close(), attempt_files=index.files())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpulane.model.plan import Job
-from gpulane.model.report import Case, Recurrence
+from gpulane.model.report import Case, Recurrence, TrySummary
 from gpulane.results.tries import Tries, Try
 
 
@@ -41,11 +41,28 @@ def final_case(job: Job, own: Sequence[Try], tries: Tries) -> Case:
     shown = _first_real(uncleared, tries) if uncleared else _without_failure(ran)
     # A pass alone holds the command with the earlier tests, without which the test would not fail.
     commands = [*(one for one in ran if not one.failure), shown, *ran]
+    has_failed = any(one.failure for one in ran)
     return replace(
         case_of(job, shown),
+        seconds=max(one.result.seconds for one in (ran if has_failed else [shown])),
+        tries=_summaries(ran) if has_failed and len(ran) > 1 else (),
         earlier=tuple(one.failure for one in ran if one.failure and one is not shown),
         repro=next((one.result.repro for one in commands if one.result.repro), None),
         recurrence=_recurrence(ran, uncleared, tries),
+    )
+
+
+def _summaries(ran: Sequence[Try]) -> tuple[TrySummary, ...]:
+    attempts = list(dict.fromkeys(one.source for one in ran))
+    return tuple(
+        TrySummary(
+            outcome=one.result.outcome,
+            seconds=one.result.seconds,
+            attempt=attempts.index(one.source) + 1,
+            repeat=one.repeat,
+            failure=one.failure,
+        )
+        for one in ran
     )
 
 

@@ -16,7 +16,7 @@ class Masker:
         self.text = cache(self._redactor.text)
 
     def case(self, case: Case) -> Case:
-        if not (case.failure or case.earlier or case.reason):
+        if not (case.failure or case.earlier or case.tries or case.reason):
             return (
                 case if (test := self._stored.test_id(case.test)) == case.test else replace(case, test=test)
             )

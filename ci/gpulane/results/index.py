@@ -60,6 +60,9 @@ class AttemptIndex:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def files(self) -> dict[str, tuple[str, ...]]:
+        return {stored.manifest.id: tuple(map(str, stored.copies)) for stored in self.attempts}
+
 
 def find_results(paths: Sequence[Path]) -> ResultFiles:
     """Finds the result files under `paths`. Raises InputError for a path that does not exist."""

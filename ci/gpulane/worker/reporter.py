@@ -120,7 +120,9 @@ class Reporter:
         elif not report.skipped:  # pytest-rerunfailures is about to try again
             failure = failure_from([report], "")
             result = {"outcome": "failed", "failure": failure, "poisoned": current.poisoned}
-            self._frames.send("result", test=self._test, rerun=True, **result)
+            self._frames.send(
+                "result", test=self._test, rerun=True, seconds=round(current.seconds, 4), **result
+            )
             self._try = Try(poisoned=current.poisoned)
         elif current.outcome == "passed" and not is_subtest:
             current.outcome, current.reason = "skipped", _skip_reason(report)
@@ -183,7 +185,7 @@ def failure_from(reports: list[Any], exception: str) -> dict[str, str]:
         "kind": "crash" if reports[0].when == FORK_DIED else "raised",
         "type": exception,
         "message": shortened(_message(reports[0]), 3 * KIBIBYTE, KIBIBYTE),
-        "details": shortened("\n\n".join(details)),
+        "details": shortened("\n\n".join(details), 32 * KIBIBYTE, 96 * KIBIBYTE),  # no log holds it
         "output": shortened("".join(f"\n--- {title} ---\n{text}" for title, text in logged.items())),
     }
 

@@ -12,6 +12,8 @@ def report_document(report: Report) -> dict[str, object]:
     document: dict[str, object] = {"schema_version": SCHEMA_VERSION, "verdict": report.verdict}
     if report.counts is not None:
         document["counts"] = msgspec.to_builtins(report.counts)
+    if report.not_run:
+        document["not_run"] = msgspec.to_builtins(report.not_run)
     document["findings"] = [
         {**msgspec.to_builtins(finding), "passes_on": targets}
         for finding, targets in zip(report.findings, passing_targets(report), strict=True)

@@ -97,7 +97,7 @@ def _jobs(jobs: Sequence[JobSummary]) -> str:
         cells = (
             *(place if planned else (words(job.id, 120),)),
             job.verdict if job.verdict == "passed" else f"**{job.verdict}**",
-            phrases.tally(job.counts),
+            phrases.tally(job.counts, job.not_run),
             phrases.duration(job.seconds) if job.attempts else "no attempt",
         )
         lines.append(f"| {' | '.join(cells)} |")
