@@ -193,8 +193,8 @@ def test_an_earlier_pass_does_not_cover_for_a_lost_or_skipped_job(actions, repos
 
 
 def test_a_schedule_and_a_person_each_run_their_own_suites(actions, repository, tmp_path):
-    kept = '[suite.slow]\nsetup = "echo $PHRASE > said.txt"\nsecrets = "PHRASE"\nartifacts = "*.txt"'
-    write_files(repository, {"gpulane.toml": BY_EVENT.replace("[suite.slow]", kept)})
+    kept = 'setup = "echo $PHRASE > said.txt", secrets = "PHRASE", artifacts = "*.txt", on = "manual"'
+    write_files(repository, {"gpulane.toml": BY_EVENT.replace('on = "manual"', kept)})
     init(repository, "github")
     commit(repository)
     actions.secrets["PHRASE"] = "open sesame"

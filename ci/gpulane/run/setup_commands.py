@@ -60,12 +60,16 @@ def _handover_file(context: JobContext) -> Iterator[Path | None]:
     if not context.suite.setup:
         yield None
         return
-    path = context.recorder.out.absolute() / f".{context.recorder.logs.name}.env"
+    path = _handover_path(context)
     path.touch(0o600)
     try:
         yield path
     finally:
         path.unlink(missing_ok=True)
+
+
+def _handover_path(context: JobContext) -> Path:
+    return context.recorder.out.absolute() / f".{context.recorder.logs.name}.env"
 
 
 def _open_pool(context: JobContext, held: contextlib.ExitStack, handover: Path | None) -> None:
@@ -135,7 +139,9 @@ def _check_exit(context: JobContext, step: str, task: Task, ended: Ended) -> boo
     if ended.status == 0 and not ended.limit:
         return True
     failure = context.with_log(failure_of(ended, task, f"The {step} command"), task.log)
-    unread = {HANDOVER: os.devnull} if HANDOVER in task.command else None
+    handover = _handover_path(context)
+    hands_over = HANDOVER in task.command or (handover.is_file() and handover.stat().st_size)
+    unread = {HANDOVER: os.devnull} if hands_over else None
     context.record(
         Fault(
             step=step,
