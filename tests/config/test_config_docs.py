@@ -59,7 +59,7 @@ def test_the_schema_refuses_what_gpulane_refuses(suite):
     ("page", "tables"),
     [
         ("config.md", [RootTable, TargetTable, SuiteTable, OverrideTable, ArchTable]),
-        ("containers.md", [ImageTable, LoginTable, ContainerTable, BuildTable]),
+        ("config.md", [ImageTable, LoginTable, ContainerTable, BuildTable]),
         ("history.md", [HistoryTable]),
         ("verdicts.md", [RuleTable]),
         ("quarantine.md", [EntryTable, KnownTable]),
