@@ -10,7 +10,7 @@ from gpulane.report.builder import with_finding
 from gpulane.report.formats.document import render_json
 from gpulane.report.formats.markdown import render_markdown
 from gpulane.report.page import write_page
-from gpulane.results.folder import JSON_FILE, JUNIT_FILE, PAGE_FILE, SUMMARY_FILE
+from gpulane.results.folder import JSON_FILE, JUNIT_FILE, PAGE_FILE, SUMMARY_FILE, remove_page_files
 from gpulane.results.index import plans_behind, same_file
 from gpulane.results.junit.writer import write_junit
 from gpulane.util.errors import InputError
@@ -29,6 +29,7 @@ def write_reports(report: Report, out: Path) -> Report:
     """Writes the report's files, and returns the report, which is no longer green if that failed."""
     with contextlib.suppress(OSError):
         (out / PAGE_FILE).unlink()  # an earlier page must not outlive its report
+    remove_page_files(out)
     try:
         _write(report, out)
     except OSError as error:

@@ -23,6 +23,7 @@ from gpulane.util.limits import MEBIBYTE
 
 PLAN, SELECTION, PREVIOUS = "plan.json", "run.json", "previous"
 JUNIT_FILE, JSON_FILE, SUMMARY_FILE, PAGE_FILE = "junit.xml", "report.json", "summary.md", "report.html"
+PAGE_FOLDER = "report-files"  # what the page links to: its logs as pages, and its style sheet
 REPORTS = (JUNIT_FILE, JSON_FILE, SUMMARY_FILE, PAGE_FILE)
 
 
@@ -132,6 +133,20 @@ def remove_reports(out: Path) -> None:
     for name in REPORTS:
         for path in (out / name, *out.glob(f".{name}.*.partial")):
             path.unlink(missing_ok=True)
+    remove_page_files(out)
+
+
+def remove_page_files(out: Path) -> None:
+    """Deletes the pages of logs and no more, since the folder may be the user's."""
+    folder = out / PAGE_FOLDER
+    with contextlib.suppress(OSError):
+        if folder.is_symlink():  # pages would be written through it
+            folder.unlink()
+        for path in sorted(folder.rglob("*"), reverse=True):
+            if path.is_symlink() or path.name.endswith(".log.html"):
+                path.unlink()
+            elif path.is_dir() and not any(path.iterdir()):
+                path.rmdir()
 
 
 def is_disk_full(error: OSError) -> bool:

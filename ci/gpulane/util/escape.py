@@ -33,6 +33,12 @@ def one_line(text: str, limit: int = 300) -> str:
     return _LOG_COMMAND.sub("## ", _printable(text))
 
 
+def printable_lines(text: str) -> str:
+    """Makes text of any length printable, and keeps its lines. It is not safe for a CI's log."""
+    lines = ANSI_ESCAPE.sub("", text).replace("\r\n", "\n").replace("\r", "\n").expandtabs(4).split("\n")
+    return "\n".join(line if line.isprintable() else _printable(line) for line in lines)
+
+
 def inert_line(text: str, limit: int) -> str:
     """Like `one_line`, but safe at the start of a line, where Actions obeys "::"."""
     return _inert(one_line(text, limit))

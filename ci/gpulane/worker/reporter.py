@@ -185,7 +185,7 @@ def failure_from(reports: list[Any], exception: str) -> dict[str, str]:
         "kind": "crash" if reports[0].when == FORK_DIED else "raised",
         "type": exception,
         "message": shortened(_message(reports[0]), 3 * KIBIBYTE, KIBIBYTE),
-        "details": shortened("\n\n".join(details), 32 * KIBIBYTE, 96 * KIBIBYTE),  # no log holds it
+        "details": shortened("\n\n".join(details), 32 * KIBIBYTE, 96 * KIBIBYTE),
         "output": shortened("".join(f"\n--- {title} ---\n{text}" for title, text in logged.items())),
     }
 

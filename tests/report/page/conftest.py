@@ -13,9 +13,15 @@ def browser():
         yield browser
 
 
+def is_own(request, address, blocked):
+    folder = address.partition("#")[0].rpartition("/")[0]
+    is_style = blocked and request.url == f"{folder}/report-files/style.css"
+    return is_style or (request.is_navigation_request() and request.url.startswith(f"{folder}/"))
+
+
 @pytest.fixture
 def visit(browser):
-    """Opens a file or an address. The page may raise no error, and fetch nothing."""
+    """Opens a file or an address. The page may raise no error, and fetch nothing from elsewhere."""
     contexts, trouble = [], []
 
     def visit(where, *, blocked=False, **options):
@@ -25,7 +31,8 @@ def visit(browser):
         page.set_default_timeout(60_000)
         page.on("pageerror", trouble.append)
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url == address or trouble.append(request.url))
+        # Where scripts are blocked, it asks for the style sheet beside it.
+        page.on("request", lambda request: is_own(request, address, blocked) or trouble.append(request.url))
         if not blocked:
             page.on("console", lambda message: trouble.append(message.text))
         page.goto(address)

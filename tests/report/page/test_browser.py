@@ -1,5 +1,8 @@
 """report.html in Chromium."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
@@ -149,14 +152,15 @@ def test_the_page_tells_the_story(visit, matrix):
     assert not page.is_visible("#no-search")
 
 
-def test_and_tells_it_under_jenkins_content_policy(visit, matrix):
-    with served_as_by_jenkins(matrix) as address:
+@pytest.mark.parametrize("alone", [False, True])
+def test_and_tells_it_under_jenkins_content_policy(visit, matrix, tmp_path, alone):
+    with served_as_by_jenkins(Path(shutil.copy(matrix, tmp_path)) if alone else matrix) as address:
         page = visit(address, blocked=True)
-    assert page.evaluate("getComputedStyle(document.body).maxWidth") == "none"
+    assert page.evaluate("getComputedStyle(document.body).maxWidth") == ("none" if alone else "1160px")
     check_the_story(page)
     assert page.is_visible("#no-search")
     assert not page.is_visible("#query")
-    page.locator(".finding a").first.click()
+    page.locator(".finding .test-link").first.click()
     page.wait_for_selector(".test[open]")
     assert "test_a.py:2: AssertionError" in page.inner_text(".test[open]")
 
@@ -183,10 +187,13 @@ def test_the_keyboard_is_enough(visit, matrix):
     page.keyboard.press("Enter")
     page.wait_for_selector(".test[open] > summary:focus")
     assert "unlucky" in page.inner_text(".test[open] dl")
-    page.keyboard.press("Tab")
+    stops = page.locator(".test[open] a, .test[open] button").count()
+    for _ in range(stops):
+        page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     page.wait_for_selector("button:text-matches('Copied|Selected')")
-    page.keyboard.press("Shift+Tab")
+    for _ in range(stops):
+        page.keyboard.press("Shift+Tab")
     page.keyboard.press("Enter")
     assert page.locator(".test[open]").count() == 0
 
@@ -240,7 +247,7 @@ def test_hostile_text_stays_text_even_on_a_phone(visit, tmp_path):
     assert page.evaluate(shape) == tame.evaluate(shape)
     assert page.locator(".finding .title strong").all_text_contents() == HOSTILE
     assert page.locator(".finding .repro code").all_text_contents() == HOSTILE
-    assert page.locator(".test .title code").all_text_contents() == sorted(HOSTILE)
+    assert page.locator(".test .title code").all_text_contents() == HOSTILE
     for name in HOSTILE:
         assert found(page, name) == [name, name]
     page.evaluate("document.querySelectorAll('details').forEach((details) => details.open = true)")
@@ -260,16 +267,16 @@ def test_100_000_tests_can_all_be_found_in_a_small_page(visit, tmp_path):
         Case(test=f"test_ops.py::test_{number}_end", outcome="passed", seconds=number % 99_000)
         for number in range(100_000)
     ]
-    cases[50_000:51_000] = (
-        replace(case, outcome="failed", failure=ASSERTION) for case in cases[50_000:51_000]
+    cases[50_000:51_100] = (
+        replace(case, outcome="failed", failure=ASSERTION) for case in cases[50_000:51_100]
     )
     path = written(Report(verdict="test", findings=(), cases=tuple(cases)), tmp_path)
     page = visit(path)
     assert page.inner_text("#count") == "100,000 of 100,000"
     assert found(page, "")[0] == "test_ops.py::test_50000_end"
-    assert page.locator("*").count() < 10_000
-    assert path.stat().st_size < 2_000_000
-    assert "200 of 1,000" in page.inner_text("#failing > p:last-child")
+    assert page.locator("*").count() < 40_000
+    assert path.stat().st_size < 3_000_000
+    assert "1,000 of 1,100" in page.inner_text("#failing > p:last-child")
     page.click("#more")
     assert len(set(page.locator("#matches code").all_text_contents())) == 100
     assert found(page, "_99999_") == ["test_ops.py::test_99999_end"]

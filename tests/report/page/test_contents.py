@@ -66,7 +66,7 @@ def test_a_mass_failure_crowds_out_no_other_finding(tmp_path):
     )
     failures = Failures(report)
     assert (len(failures.entries), failures.total) == (MAX_ENTRIES, MAX_ENTRIES + 51)
-    assert failures.anchor_in(report.findings[1], "z.py::t") == failures.entries[-1].anchor
+    assert [entry.case.id for entry in failures.of_finding(1)] == ["z.py::t"]
 
 
 def test_a_finding_links_to_the_test_on_its_own_target(tmp_path):
@@ -77,14 +77,20 @@ def test_a_finding_links_to_the_test_on_its_own_target(tmp_path):
         b=all_fail("a.py", "t"),
     )
     failures = Failures(report)
-    targets = {entry.anchor: entry.case.target for entry in failures.entries}
-    assert [targets[failures.anchor_in(finding, "a.py::t")] for finding in report.findings] == ["y", "x"]
+    assert [[entry.case.target for entry in failures.of_finding(n)] for n in (0, 1)] == [["y"], ["x"]]
 
 
-def test_a_long_traceback_keeps_both_ends():
-    shown = text.block("first\n" + "frame\n" * 100_000 + "last")
-    assert (shown[:5], shown[-4:]) == ("first", "last")
-    assert len(shown) < text.BLOCK_LENGTH + 100
+@pytest.mark.parametrize("lines", [1, 49, 50, 51, 1000])
+def test_folding_loses_no_line(lines):
+    whole = "\n".join(f"{number} {'x' * 2000}" for number in range(lines))
+    assert "\n".join(text.folded(whole)) == whole
+
+
+def test_a_full_page_still_has_a_row_for_each_test(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpulane.report.formats.page.failures.MAX_TEXT", len(ASSERTION.message + ASSERTION.details))
+    report = reported(tmp_path, plan_of(job("a", "a.py")), a=all_fail("a.py", "one", "two"))
+    assert [entry.whole for entry in Failures(report).entries] == [True, False]
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("This page is full") == 1
 
 
 @pytest.mark.parametrize(
@@ -100,7 +106,7 @@ def test_other_tools_junit_gets_a_page(tmp_path, junit):
 def test_a_page_that_fails_half_way_changes_no_verdict_and_leaves_nothing(
     tmp_path, monkeypatch, capsys, error
 ):
-    def broken(report):
+    def broken(*_):
         yield "<!doctype html>"
         raise error
 

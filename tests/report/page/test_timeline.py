@@ -52,7 +52,7 @@ def test_what_a_kill_left_unrecorded_is_not_idle():
 
 def test_nodes_keep_their_own_lanes_and_workers_are_not_gpu_time():
     bookings = [booking(0, 10, span(0, 4), node="x"), booking(0, 10, span(0, 9), node="y", job="other")]
-    assert idle_of(*bookings) == {("x", "worker 1"): 6, ("y", "worker 1"): 1}
+    assert idle_of(*bookings) == {("x", "worker 1 of job"): 6, ("y", "worker 1 of other"): 1}
     assert build_timeline(bookings, ()).gpu_seconds == 0
 
 

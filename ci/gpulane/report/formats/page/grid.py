@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import astuple
+
 from gpulane.model.findings import PRECEDENCE, Finding
+from gpulane.model.not_run import NotRun
 from gpulane.model.report import Counts, JobSummary, Report
 from gpulane.util.data import Data
 
@@ -14,6 +17,7 @@ class Cell(Data, frozen=True, kw_only=True):
     state: str  # the worst verdict, or "skipped" where nothing ran
     blocking: bool
     counts: Counts
+    not_run: NotRun
     seconds: float  # of its slowest shard
     jobs: tuple[JobSummary, ...]
     findings: tuple[int, ...]  # by their numbers on the page
@@ -61,6 +65,7 @@ def _cell(jobs: Sequence[JobSummary], findings: dict[int, Finding]) -> Cell:
         state="skipped" if only_skips else verdict,
         blocking=bool(blocking) or not findings,
         counts=counts,
+        not_run=NotRun(*map(sum, zip(*(astuple(job.not_run) for job in jobs if job.not_run), strict=True))),
         seconds=max(job.seconds for job in jobs),
         jobs=tuple(jobs),
         findings=tuple(sorted(findings)),

@@ -8,37 +8,33 @@ from functools import lru_cache
 import msgspec
 from markupsafe import Markup
 
+from gpulane.model.anchors import shown_name
 from gpulane.model.report import Case
-from gpulane.report.formats.page.failures import message_of, state_of
-from gpulane.report.formats.page.text import LINE_LENGTH
+from gpulane.report.formats.page.failures import failures_of, group_of, has_failed, message_of, state_of
 from gpulane.util.escape import one_line
 
 BLOCK_TESTS = 10_000  # the browser stays responsive between blocks
-MESSAGE_LENGTH = 200
-
-_Row = tuple[str, str, str, str, float, str, str]
+MAX_TEXT = 16_000_000  # characters of whole messages; later ones are cut to a line
+LINE_LENGTH = 200
 
 
 def index_blocks(cases: Sequence[Case], anchor: Callable[[Case], str]) -> Iterator[Markup]:
     """Yields the tests, failures first, as Base64 of deflated JSON, which no name can break out of."""
-    failing = [case for case in cases if case.failed or case.earlier]
-    ordered = sorted(failing, key=lambda case: not case.failed)
-    ordered += (case for case in cases if not (case.failed or case.earlier))
+    ordered = sorted(filter(has_failed, cases), key=lambda case: (case.not_run, group_of(case)))
+    ordered += (case for case in cases if not has_failed(case))
+    room, place = MAX_TEXT, lru_cache(shown_name)
     for start in range(0, len(ordered), BLOCK_TESTS):
-        rows = [_row(case, anchor) for case in ordered[start : start + BLOCK_TESTS]]
-        yield Markup(base64.b64encode(zlib.compress(msgspec.json.encode(rows), 1)).decode())
-
-
-def _row(case: Case, anchor: Callable[[Case], str]) -> _Row:
-    name = case.id
-    if len(name) > LINE_LENGTH or not name.isprintable():
-        name = one_line(name, LINE_LENGTH)
-    target, suite, seconds = _short(case.target), _short(case.suite), round(case.seconds, 3)
-    if case.failed or case.earlier:
-        return (state_of(case), name, target, suite, seconds, _short(message_of(case)), anchor(case))
-    return (case.outcome, name, target, suite, seconds, _short(case.reason), "")
-
-
-@lru_cache(maxsize=4096)
-def _short(text: str) -> str:
-    return one_line(text, MESSAGE_LENGTH)
+        messages = {"": 0}  # each is stored once, with its number
+        rows = []
+        for case in ordered[start : start + BLOCK_TESTS]:
+            is_failing = has_failed(case)
+            text = " ".join(dict.fromkeys(map(message_of, failures_of(case)))) if is_failing else case.reason
+            if text not in messages:
+                room -= len(text)
+                text = text if room >= 0 else one_line(text, LINE_LENGTH)
+            where = (shown_name(case.id), place(case.target), place(case.suite))
+            message = messages.setdefault(text, len(messages))
+            labels, entry = (place(", ".join(case.labels)), anchor(case)) if is_failing else ("", "")
+            rows.append((state_of(case), *where, round(case.seconds, 3), message, labels, entry))
+        lines = [one_line(text, 4 * len(text) + 1) for text in messages]
+        yield Markup(base64.b64encode(zlib.compress(msgspec.json.encode([lines, rows]), 1)).decode())

@@ -2,6 +2,8 @@
 // Search, copy buttons, and links that open what they point at. Text from tests only ever becomes text nodes.
 
 const PAGE_ROWS = 50;
+const EXCERPT = 210;
+const CONTROLS = { q: "query", outcome: "outcome", order: "order" }; // by their names in the address
 const byId = (id) => document.getElementById(id);
 
 function element(name, className, ...children) {
@@ -17,17 +19,43 @@ async function readBlock(block) {
   const bytes = new Uint8Array(binary.length);
   for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
   const inflated = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
-  const rows = await new Response(inflated).json();
-  return rows.map(([outcome, name, target, suite, seconds, message, anchor]) => (
-    { outcome, name, target, suite, seconds: seconds ?? 0, message, anchor }
+  const [messages, rows] = await new Response(inflated).json();
+  return rows.map(([outcome, name, target, suite, seconds, message, labels, entry]) => (
+    { outcome, name, target, suite, seconds: seconds ?? 0, message: messages[message], labels, entry }
   ));
 }
 
-function matcher(query, outcome) {
+// As anchor_of_test() in model/anchors.py.
+function anchorOf(test) {
+  const escaped = (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`;
+  const quote = (text) => encodeURIComponent(text).replace(/[!'()*]/g, escaped);
+  const name = quote(test.name).replaceAll("%2F", "/").replaceAll("%3A", ":");
+  return `test/${quote(test.target)}/${quote(test.suite)}/${name}`;
+}
+
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+// The traceback and output of a test that has an entry.
+function textOf(test) {
+  if (!test.entry) return "";
+  return (test.text ??= [...byId(test.entry).querySelectorAll(".text")].map((pre) => pre.textContent).join("\n"));
+}
+
+function patterns(query) {
   const literal = (word) => new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
-  const words = query.split(/\s+/).filter(Boolean).map(literal);
+  return query.split(/\s+/).filter(Boolean).map(literal);
+}
+
+function matcher(words, outcome) {
   const holds = (test, word) =>
-    word.test(test.name) || word.test(test.target) || word.test(test.suite) || word.test(test.message);
+    word.test(test.name) || word.test(test.target) || word.test(test.suite) || word.test(test.message) ||
+    word.test(test.labels) || word.test(textOf(test));
   return (test) => (!outcome || test.outcome === outcome) && words.every((word) => holds(test, word));
 }
 
@@ -36,17 +64,24 @@ function duration(seconds) {
   return `${Math.floor(seconds / 60)}m ${String(Math.floor(seconds % 60)).padStart(2, "0")}s`;
 }
 
-function tableRow(test) {
-  let name = element("code", "", test.name);
-  if (test.anchor) {
-    name = element("a", "", name);
-    name.href = `#${test.anchor}`;
-  }
-  const outcome = element("span", "outcome", test.outcome.replace("-", " "));
+// The start of a test's message, or else the text around a word that the row would not show.
+function excerpt(test, words) {
+  const start = test.message.length > EXCERPT ? `${test.message.slice(0, EXCERPT)}…` : test.message;
+  const hidden = words.find((word) => ![test.name, test.target, test.suite, test.labels, start].some((text) => word.test(text)));
+  if (!hidden) return start;
+  const text = hidden.test(test.message) ? test.message : textOf(test);
+  const from = Math.max(0, text.search(hidden) - EXCERPT / 3);
+  return `…${text.slice(from, from + EXCERPT)}…`;
+}
+
+function tableRow(test, words) {
+  const name = element("a", "", element("code", "", test.name));
+  name.href = `#${test.entry || anchorOf(test)}`;
+  const outcome = element("span", "outcome", test.outcome.replace("not-run", "did not run"));
   outcome.dataset.outcome = test.outcome;
   const cells = [
     [outcome],
-    [name, element("span", "message", test.message)],
+    [name, " ", element("small", "", test.labels), element("span", "message", excerpt(test, words))],
     [test.target],
     [test.suite],
     [duration(test.seconds)],
@@ -57,12 +92,14 @@ function tableRow(test) {
 class Search {
   tests = [];
   matches = [];
+  words = [];
+  wanted = null; // the anchor of the one test that the address names
   loading = true;
 
   async start() {
     byId("no-search").hidden = true;
     byId("search").hidden = false;
-    for (const id of ["query", "outcome", "order"]) byId(id).addEventListener("input", () => this.update());
+    for (const id of Object.values(CONTROLS)) byId(id).addEventListener("input", () => this.typed());
     byId("more").addEventListener("click", () => this.showMore());
     document.addEventListener("keydown", focusOnSlash);
     try {
@@ -81,11 +118,34 @@ class Search {
     }
     this.loading = false;
     this.update();
+    if (this.wanted || this.words.length) byId("tests").scrollIntoView();
     byId("matches").closest("table").removeAttribute("aria-busy");
   }
 
+  typed() {
+    this.wanted = null;
+    const set = Object.entries(CONTROLS).map(([name, id]) => [name, byId(id).value]).filter(([, value]) => value);
+    this.update();
+    history.replaceState(null, "", `#${set.length ? new URLSearchParams(set) : "tests"}`);
+  }
+
+  // Shows the search or the test that an address names.
+  follow(fragment) {
+    const isTest = fragment.startsWith("test/");
+    const values = new URLSearchParams(isTest ? { q: decoded(fragment.split("/").slice(3).join("/")) } : fragment);
+    if (!Object.keys(CONTROLS).some((name) => values.has(name))) return;
+    for (const [name, id] of Object.entries(CONTROLS)) byId(id).value = values.get(name) ?? "";
+    this.wanted = isTest ? decoded(fragment) : null;
+    this.update();
+    byId("tests").scrollIntoView();
+  }
+
   update() {
-    this.matches = this.tests.filter(matcher(byId("query").value, byId("outcome").value));
+    this.words = patterns(byId("query").value);
+    this.matches = this.tests.filter(matcher(this.words, byId("outcome").value));
+    // If this report lacks the very test, its namesakes on other targets are the next best.
+    const exact = this.wanted ? this.matches.filter((test) => decoded(anchorOf(test)) === this.wanted) : [];
+    if (exact.length) this.matches = exact;
     if (byId("order").value === "slowest") this.matches.sort((a, b) => b.seconds - a.seconds);
     const [found, all] = [this.matches, this.tests].map((tests) => tests.length.toLocaleString("en"));
     byId("count").textContent = this.loading ? "Loading…" : `${found} of ${all}`;
@@ -96,7 +156,7 @@ class Search {
   showMore() {
     const body = byId("matches");
     const shown = body.rows.length;
-    body.append(...this.matches.slice(shown, shown + PAGE_ROWS).map(tableRow));
+    body.append(...this.matches.slice(shown, shown + PAGE_ROWS).map((test) => tableRow(test, this.words)));
     byId("more").hidden = body.rows.length >= this.matches.length;
   }
 }
@@ -124,15 +184,21 @@ function addCopyButton(repro) {
   repro.append(button);
 }
 
-function reveal(hash) {
-  const details = byId(hash.slice(1))?.closest("details");
+function reveal() {
+  const fragment = location.hash.slice(1);
+  const named = byId(fragment);
+  if (!named) return search?.follow(fragment);
+  const details = named.closest("details");
   if (!details) return;
   details.open = true;
   details.querySelector("summary").focus({ preventScroll: true });
-  details.scrollIntoView();
+  (named.matches("li") ? named : details).scrollIntoView();
 }
 
 document.querySelectorAll(".repro").forEach(addCopyButton);
-addEventListener("hashchange", () => reveal(location.hash));
-if (location.hash) reveal(location.hash);
-if (byId("search")) new Search().start();
+const search = byId("search") && new Search();
+search?.start();
+addEventListener("hashchange", reveal);
+// A click on the link that the address already holds changes no hash.
+addEventListener("click", (event) => event.target.closest("a")?.href === location.href && setTimeout(reveal));
+reveal();

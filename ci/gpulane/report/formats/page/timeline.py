@@ -62,7 +62,7 @@ class Timeline(Data, frozen=True, kw_only=True):
 
 @dataclass
 class _Device:
-    """A GPU, or a worker of jobs that have none."""
+    """A GPU, or a worker of one job that has none."""
 
     node: str
     name: str
@@ -131,7 +131,7 @@ def _devices(attempts: Iterable[AttemptTimes]) -> list[_Device]:
             continue
         used: dict[str, list[Span]] = {gpu: [] for gpu in attempt.gpus}
         for span in attempt.spans:
-            for name in span.gpus if attempt.gpus else [f"worker {span.worker}"]:
+            for name in span.gpus if attempt.gpus else [f"worker {span.worker} of {attempt.job}"]:
                 used.setdefault(name, []).append(span)
         for name, spans in used.items():
             device = devices.setdefault((attempt.node, name), _Device(attempt.node, name, bool(attempt.gpus)))
