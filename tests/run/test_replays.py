@@ -124,7 +124,8 @@ def test_the_first_failure_is_the_finding_and_the_others_are_shown(tmp_path):
     junit = (run.out / "junit.xml").read_text()
     assert '<failure type="timeout' in junit
     assert '<rerunFailure type="FileExistsError"' in junit
-    assert "<dt>Another try</dt>" in (run.out / "report.html").read_text()
+    tries = (run.out / "report.html").read_text().partition("<dt>Tries</dt>")[2].partition("</ol>")[0]
+    assert "FileExistsError" in tries
 
 
 @pytest.mark.parametrize(

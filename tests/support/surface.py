@@ -14,6 +14,7 @@ from gpulane.model.attempts import AnyRecord
 from gpulane.model.findings import CAUSES, EXIT_CODES
 from gpulane.model.history import Attribution, Overview
 from gpulane.model.matrix import Matrix
+from gpulane.model.not_run import NotRun
 from gpulane.model.plan import Plan
 from gpulane.model.report import Counts, JobSummary
 from gpulane.model.timings import Sharding
@@ -25,6 +26,7 @@ SNAPSHOT = Path(__file__).parents[1] / "compat/surface.txt"
 DOCUMENTS = {
     "report.findings[]": ComparedFinding,
     "report.counts": Counts,
+    "report.not_run": NotRun,
     "report.jobs[]": JobSummary,
     "report.history": Attribution,
     "plan": Plan,

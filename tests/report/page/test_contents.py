@@ -87,7 +87,9 @@ def test_folding_loses_no_line(lines):
 
 
 def test_a_full_page_still_has_a_row_for_each_test(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpulane.report.formats.page.failures.MAX_TEXT", len(ASSERTION.message + ASSERTION.details))
+    monkeypatch.setattr(
+        "gpulane.report.formats.page.failures.MAX_TEXT", len(ASSERTION.message + ASSERTION.details)
+    )
     report = reported(tmp_path, plan_of(job("a", "a.py")), a=all_fail("a.py", "one", "two"))
     assert [entry.whole for entry in Failures(report).entries] == [True, False]
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("This page is full") == 1
