@@ -14,6 +14,7 @@ from support.engines.configs import BY_EVENT, STOPPING
 from support.engines.linters import assert_accepted, parser_command
 from support.engines.machine import commit, git, init, quick_install
 from support.github import READ_TOKEN
+from support.page import missing_logs
 
 EVERYTHING = """
     version = 1
@@ -152,6 +153,8 @@ def test_a_failure_that_history_excuses_fails_no_job(actions, repository, hub, t
 
     assert run.results == dict.fromkeys(("plan", "local / local-unit", "report"), "success"), run.log
     assert [finding["labels"] for finding in actions.report()["findings"]] == [["on-base"]]
+    (page,) = tmp_path.glob("**/gpulane-report-1/report.html")
+    assert missing_logs(page.parent) == []
 
 
 def test_a_broken_config_is_reported(actions, repository):

@@ -11,6 +11,7 @@ from support.engines.configs import BY_EVENT, STOPPING
 from support.engines.jenkinsfile import run_jenkinsfile
 from support.engines.machine import commit, git, init, new_repository, quick_install
 from support.jenkins import TOKEN, USER, Jenkins
+from support.page import missing_logs
 
 AGENTS = {"any": [], "gpu-1": ["big", "linux"], "gpu-2": ["big", "linux"]}
 ONE_COMMAND = 'version = 1\n[suite.smoke]\ncommand = "true"\n'
@@ -116,6 +117,7 @@ def test_only_retryable_jobs_are_rerun_and_only_once(build, repository, hub, mar
     assert done.caught == ["gpulane ended with exit code 1"]  # left to the report, unlike the outage
     assert sum(case["failed"] for case in done.junit) == 2
     assert "AssertionError" in hub.comments[0]["body"]
+    assert missing_logs(done.archive) == []
 
 
 def test_retries_are_bounded_reruns_are_opt_in_and_a_fork_gets_no_credentials(build, repository):

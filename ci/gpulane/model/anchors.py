@@ -1,12 +1,9 @@
 """Names the places in report.html that a link can open. Each is URL-safe, and the same in every report."""
 
+import hashlib
 import re
-from urllib.parse import quote
 
 from gpulane.model.findings import Finding
-from gpulane.util.escape import one_line
-
-NAME_LENGTH = 1000
 
 
 def finding_anchor(finding: Finding) -> str:
@@ -16,10 +13,6 @@ def finding_anchor(finding: Finding) -> str:
 
 
 def anchor_of_test(target: str, suite: str, test: str) -> str:
-    """Names a test. script.js spells the same for the tests that it lists."""
-    place = "/".join(quote(shown_name(name), safe="") for name in (target, suite))
-    return f"test/{place}/{quote(shown_name(test), safe='/:')}"
-
-
-def shown_name(name: str) -> str:
-    return name if len(name) <= NAME_LENGTH and name.isprintable() else one_line(name, NAME_LENGTH)
+    """Names a test by a digest, so that its link is short and holds none of the user's text."""
+    key = f"{target}\0{suite}\0{test}".encode(errors="backslashreplace")
+    return f"test-{hashlib.sha256(key).hexdigest()[:12]}"

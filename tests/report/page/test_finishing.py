@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shutil
-from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import pytest
@@ -309,6 +308,8 @@ def test_the_address_holds_the_search(visit, many):
     sent.fill("#query", "é")
     sent.click("#matches a")
     assert sent.url.partition("#")[2] == anchor_of_test("gfx 942", "a/b", ODD)
+    sent.evaluate("location.hash = 'test-000000000000'")
+    sent.get_by_text("This run has no such test").wait_for()
 
 
 def test_a_test_s_link_opens_it_in_any_report(open_report, many):
@@ -317,7 +318,7 @@ def test_a_test_s_link_opens_it_in_any_report(open_report, many):
     row.wait_for()
     assert ODD in row.inner_text()
     assert 0 <= row.bounding_box()["y"] < 720
-    assert unquote(row.locator("a").get_attribute("href")) == unquote(f"#{anchor}")
+    assert row.locator("a").get_attribute("href") == f"#{anchor}"
     later = open_report(many / "later", anchor)
     later.wait_for_selector(".test[open]")
     assert "assert 1 == 2" in later.inner_text(".test[open]")

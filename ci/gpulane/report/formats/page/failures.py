@@ -157,7 +157,7 @@ def _anchors(cases: Iterable[Case]) -> Iterator[str]:
     for case in cases:
         anchor = anchor_of_test(case.target, case.suite, case.id)
         seen[anchor] += 1
-        yield anchor if seen[anchor] == 1 else f"{anchor}@{seen[anchor]}"
+        yield anchor if seen[anchor] == 1 else f"{anchor}-{seen[anchor]}"
 
 
 def _ran(case: Case) -> bool:

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from gpulane import __version__
 from gpulane.model import phrases
@@ -106,8 +106,8 @@ def _environment() -> Environment:
     return environment
 
 
-def _anchor(case: Case) -> Markup:
-    return escape(anchor_of_test(case.target, case.suite, case.id))
+def _anchor(case: Case) -> str:
+    return anchor_of_test(case.target, case.suite, case.id)
 
 
 def _source(asset: str) -> str:

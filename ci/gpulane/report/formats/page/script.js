@@ -5,6 +5,7 @@ const PAGE_ROWS = 50;
 const EXCERPT = 210;
 const CONTROLS = { q: "query", outcome: "outcome", order: "order" }; // by their names in the address
 const byId = (id) => document.getElementById(id);
+const entries = new Set([...document.querySelectorAll(".test > dl")].map((entry) => entry.id));
 
 function element(name, className, ...children) {
   const made = document.createElement(name);
@@ -20,31 +21,15 @@ async function readBlock(block) {
   for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
   const inflated = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
   const [messages, rows] = await new Response(inflated).json();
-  return rows.map(([outcome, name, target, suite, seconds, message, labels, entry]) => (
-    { outcome, name, target, suite, seconds: seconds ?? 0, message: messages[message], labels, entry }
+  return rows.map(([outcome, name, target, suite, seconds, message, labels, anchor]) => (
+    { outcome, name, target, suite, seconds: seconds ?? 0, message: messages[message], labels, anchor }
   ));
-}
-
-// As anchor_of_test() in model/anchors.py.
-function anchorOf(test) {
-  const escaped = (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`;
-  const quote = (text) => encodeURIComponent(text).replace(/[!'()*]/g, escaped);
-  const name = quote(test.name).replaceAll("%2F", "/").replaceAll("%3A", ":");
-  return `test/${quote(test.target)}/${quote(test.suite)}/${name}`;
-}
-
-function decoded(text) {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text;
-  }
 }
 
 // The traceback and output of a test that has an entry.
 function textOf(test) {
-  if (!test.entry) return "";
-  return (test.text ??= [...byId(test.entry).querySelectorAll(".text")].map((pre) => pre.textContent).join("\n"));
+  if (!entries.has(test.anchor)) return "";
+  return (test.text ??= [...byId(test.anchor).querySelectorAll(".text")].map((pre) => pre.textContent).join("\n"));
 }
 
 function patterns(query) {
@@ -76,7 +61,7 @@ function excerpt(test, words) {
 
 function tableRow(test, words) {
   const name = element("a", "", element("code", "", test.name));
-  name.href = `#${test.entry || anchorOf(test)}`;
+  name.href = `#${test.anchor}`;
   const outcome = element("span", "outcome", test.outcome.replace("not-run", "did not run"));
   outcome.dataset.outcome = test.outcome;
   const cells = [
@@ -131,24 +116,24 @@ class Search {
 
   // Shows the search or the test that an address names.
   follow(fragment) {
-    const isTest = fragment.startsWith("test/");
-    const values = new URLSearchParams(isTest ? { q: decoded(fragment.split("/").slice(3).join("/")) } : fragment);
-    if (!Object.keys(CONTROLS).some((name) => values.has(name))) return;
+    const isTest = fragment.startsWith("test-");
+    const values = new URLSearchParams(fragment);
+    if (!isTest && !Object.keys(CONTROLS).some((name) => values.has(name))) return;
     for (const [name, id] of Object.entries(CONTROLS)) byId(id).value = values.get(name) ?? "";
-    this.wanted = isTest ? decoded(fragment) : null;
+    this.wanted = isTest ? fragment : null;
     this.update();
     byId("tests").scrollIntoView();
   }
 
   update() {
-    this.words = patterns(byId("query").value);
-    this.matches = this.tests.filter(matcher(this.words, byId("outcome").value));
-    // If this report lacks the very test, its namesakes on other targets are the next best.
-    const exact = this.wanted ? this.matches.filter((test) => decoded(anchorOf(test)) === this.wanted) : [];
-    if (exact.length) this.matches = exact;
+    this.words = this.wanted ? [] : patterns(byId("query").value);
+    const isWanted = (test) => test.anchor === this.wanted;
+    this.matches = this.tests.filter(this.wanted ? isWanted : matcher(this.words, byId("outcome").value));
+    if (this.wanted) byId("query").value = this.matches[0]?.name ?? "";
     if (byId("order").value === "slowest") this.matches.sort((a, b) => b.seconds - a.seconds);
     const [found, all] = [this.matches, this.tests].map((tests) => tests.length.toLocaleString("en"));
-    byId("count").textContent = this.loading ? "Loading…" : `${found} of ${all}`;
+    const isMissing = this.wanted && !this.matches.length;
+    byId("count").textContent = this.loading ? "Loading…" : isMissing ? "This run has no such test" : `${found} of ${all}`;
     byId("matches").replaceChildren();
     this.showMore();
   }

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
-from gpulane.model.anchors import NAME_LENGTH
 from gpulane.util.escape import CODE_SPAN, command_lines, one_line, printable_lines
 
+NAME_LENGTH = 1000
 HEAD_LINES, TAIL_LINES = 12, 28  # of a long text, which are in view before it is unfolded
 FEWEST_FOLDED = 10
 
