@@ -6,8 +6,9 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from gpulane.history import commands
-from gpulane.model.attempts import Fault
+from gpulane.model.attempts import Fault, FileUse
 from gpulane.model.planning import PlanRequest
+from gpulane.model.usage import Footprint
 from gpulane.plan.command import plan_project
 from gpulane.results.attempts import read_attempt
 from gpulane.run.scheduler import priority
@@ -64,6 +65,16 @@ def test_a_job_learns_which_of_its_tests_are_flaky_on_its_target(project):
     project.land({A: Fails(then_passes=True), B: Fails()}, target="gfx942")
     flaky = {job.target: job.flaky_tests for job in plan(project).jobs if job.flaky_tests}
     assert flaky == {"gfx942": (A,)}
+
+
+def test_a_job_gets_the_latest_footprints_of_its_files_on_its_target(project):
+    def used(file, memory):
+        return FileUse(file=file, footprint=Footprint(memory=memory, runs_alone=3))
+
+    project.land({}, target="gfx942", extra=[used(FILES[0], 1), used(FILES[1], 2), used("tests/gone.py", 3)])
+    project.land({}, target="gfx942", extra=[used(FILES[0], 4)])
+    known = {job.target: job.footprints for job in plan(project).jobs if job.footprints}
+    assert known == {"gfx942": {FILES[0]: used("", 4).footprint, FILES[1]: used("", 2).footprint}}
 
 
 def test_hosts_that_plan_their_own_shard_ignore_history_and_named_timings_win(project):

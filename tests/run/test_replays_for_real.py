@@ -34,6 +34,24 @@ FILES = {
     """,
     "count/test_held_count.py": "def test_counted(): assert 0, 'counted'",
     "count/test_held_alone.py": "def test_not_counted(): assert 0, 'not counted'",
+    "guarded/conftest.py": """
+        import sys
+        def pytest_sessionfinish(session, exitstatus):
+            if exitstatus == 0 and getattr(sys.modules.get("test_held_guard"), "LEAKS", ()):
+                session.exitstatus = 1
+    """,
+    "guarded/test_held_guard.py": "LEAKS = []\ndef test_x(): assert 0\ndef test_spills(): LEAKS.append(1)",
+    "guarded/test_held_clean.py": """
+        MADE = []
+        def test_makes(): MADE.append(1); assert 0, "makes"
+        def test_needs(): assert MADE
+    """,
+    "same/conftest.py": """
+        def pytest_sessionfinish(session, exitstatus):
+            session.exitstatus = 0 if exitstatus == 5 else exitstatus
+    """,
+    "same/test_same.py": "def test_real(): assert 0, 'real'",
+    "same/test_held_same.py": "def test_excused(): assert 0, 'excused'",
     "test_held_too.py": """
         import pytest
         @pytest.fixture(scope="module")
@@ -56,7 +74,7 @@ FILES = {
         def test_cached_set_up(server): pass
         def test_torn_down(): pass
     """,
-    "gpulane.toml": "version = 1\n[suite.all]\npaths = ['.']\nretry_budget = 20",
+    "gpulane.toml": "version = 1\n[suite.all]\npaths = ['.']\nretry_budget = 30",
     "gpulane-quarantine.toml": """
         version = 1
         [[quarantine]]
@@ -108,3 +126,15 @@ def test_a_quarantined_failure_does_not_hide_a_hook_that_fails_the_session(resul
 def test_nor_one_that_adds_to_the_count_of_failures(result):
     assert finding_of(result, "test_held_count.py")["blocking"]
     assert not any("count/test_held_alone.py" in finding["tests"] for finding in result.findings)
+
+
+def test_nor_one_that_checks_only_when_no_test_failed(result):
+    assert finding_of(result, "test_held_guard.py")["blocking"]
+    assert not finding_of(result, "test_makes")["blocking"]
+    assert (result.outcomes["test_makes"], result.outcomes["test_needs"]) == ("failure", "passed")
+
+
+def test_a_hook_that_sets_the_same_status_again_is_no_failure(result):
+    failed = {test for finding in result.findings for test in finding["tests"]}
+    assert failed.isdisjoint(["same/test_same.py", "same/test_held_same.py", "guarded/test_held_clean.py"])
+    assert [finding_of(result, name)["blocking"] for name in ("test_real", "test_excused")] == [True, False]

@@ -205,7 +205,7 @@ def test_a_retry_that_a_kill_cut_off_is_run_on_resuming(tmp_path):
             with open("tries", "a") as file:
                 file.write("x")
             if os.path.getsize("tries") == 2:
-                psutil.Process().parent().parent().kill()
+                next(p for p in psutil.Process().parents() if "run" in p.cmdline()).kill()
             assert os.path.getsize("tries") >= 3
     """
     assert run(tmp_path, {"test_it.py": source}, ".").done.code == -9

@@ -1,5 +1,7 @@
 """The rules of sharing a machine, with no process."""
 
+from unittest import mock
+
 import pytest
 
 from gpulane.gpus import sampling
@@ -14,9 +16,16 @@ from gpulane.run.resources import Need, Resources, Room, allocate
 from gpulane.run.sharing import limits
 from gpulane.run.sharing.contention import sign_of_contention
 from gpulane.run.sharing.footprints import never_shares
-from gpulane.run.sharing.processes import CONTEXT_BYTES, RunningProcess, attribute, guess_need
+from gpulane.run.sharing.processes import (
+    CONTEXT_BYTES,
+    FIRST_MEMORY_GUESS,
+    RunningProcess,
+    attribute,
+    guess_need,
+)
+from gpulane.run.suites.pytest_room import RoomMeter
 from gpulane.util.errors import InputError
-from support.fake_executor import FAIL, PASS, FakeExecutor
+from support.fake_executor import CRASH, FAIL, PASS, FakeExecutor, Skip
 from support.fake_jobs import run_job
 from support.gpus import AmdHost, Host
 
@@ -163,6 +172,77 @@ def test_a_failure_alone_is_real_and_its_retry_runs_alone_too(tmp_path):
     run = run_job(tmp_path, executor, workers=2)
     assert (run.outcomes, run.report.notes) == ({"a": "failure", "b": "failure"}, ())
     assert executor.beside[2:] == [[], [], []]
+
+
+def unseen_clash(task, earlier):
+    return FAIL if task.shares else PASS
+
+
+@pytest.mark.parametrize("budget", [1, 2, 6, 7])
+def test_a_spent_budget_does_not_let_neighbours_make_a_job_red(tmp_path, budget):
+    executor = FakeExecutor({f"{n}.py": {f"t{n}": unseen_clash} for n in range(6)})
+    run = run_job(tmp_path, executor, workers=2, retry_budget=budget)
+    assert (run.report.verdict, set(run.outcomes.values())) == ("passed", {"flakyFailure"})
+    assert not any("no replay" in note for note in run.report.notes)
+
+
+def test_a_job_that_is_red_anyway_keeps_to_its_budget(tmp_path):
+    executor = FakeExecutor({f"{n}.py": {f"t{n}": FAIL} for n in range(6)})
+    run = run_job(tmp_path, executor, workers=2, retry_budget=2)
+    assert (set(run.outcomes.values()), len(executor.tasks)) == ({"failure"}, 6 + 2)
+
+
+@pytest.mark.parametrize(
+    ("action", "settings"),
+    [
+        (unseen_clash, {"retries": 0}),
+        (unseen_clash, {"retry_budget": 0}),
+        ([CRASH, PASS], {"retry_budget": 1}),
+    ],
+)
+def test_a_last_replay_overrules_no_setting_and_no_crash(tmp_path, action, settings):
+    executor = FakeExecutor({f"{n}.py": {f"t{n}": action} for n in range(2)})
+    assert run_job(tmp_path, executor, workers=2, **settings).report.verdict == "test"
+    assert not any(len(task.repeat) and executor.tries[task.repeat[0]] > 2 for task in executor.tasks)
+
+
+def test_a_skip_that_stays_alone_is_trusted_until_its_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPULANE_CACHE_DIR", str(tmp_path / "cache"))
+
+    def shares_of_each_try():
+        executor = FakeExecutor({"a.py": {"a": Skip("needs 80 GB")}, "b.py": {"b": PASS}}, seconds_a_test=1)
+        assert run_job(tmp_path, executor, workers=2).outcomes == {"a": "skipped", "b": "passed"}
+        return [task.shares for task in executor.tasks if task.file == "a.py"]
+
+    assert [shares_of_each_try() for _ in range(3)] == [[True, False], [True], [True]]
+    (tmp_path / "a.py").write_text("# edited")
+    assert shares_of_each_try() == [True, False]
+
+
+def test_footprints_of_the_plan_pack_the_job(tmp_path):
+    executor = FakeExecutor({f"{name}.py": {name: PASS} for name in "abc"})
+    run_job(tmp_path, executor, workers=2, footprints={"b.py": Footprint(runs_alone=3)})
+    assert {task.file: task.shares for task in executor.tasks} == {"a.py": True, "b.py": False, "c.py": True}
+
+
+@pytest.mark.parametrize(
+    ("env", "container", "gib"),
+    [
+        ({}, None, 64),
+        ({}, 8 * GIB, 8),
+        ({"SLURM_MEM_PER_NODE": "4096"}, 8 * GIB, 4),
+        ({"SLURM_MEM_PER_CPU": "1024", "SLURM_CPUS_PER_TASK": "6"}, None, 6),
+        ({"SLURM_MEM_PER_NODE": "0"}, 128 * GIB, 64),  # --mem=0 asks for all
+    ],
+)
+def test_the_memory_left_is_within_the_container_and_the_allocation(monkeypatch, env, container, gib):
+    for name in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
+        monkeypatch.setenv(name, env.get(name, ""))
+    image = mock.Mock(**{"spec.container.memory": container})
+    monkeypatch.setattr("gpulane.run.suites.pytest_room.image_of", lambda images, target: image)
+    monkeypatch.setattr(limits, "free_memory", lambda: 64 * GIB)
+    context = mock.Mock(**{"host.processes": [RunningProcess(job="")], "sampler.gpus": []})
+    assert RoomMeter(context, {}).room().memory == gib * GIB - FIRST_MEMORY_GUESS
 
 
 def test_many_clashes_end_the_sharing(tmp_path):

@@ -60,6 +60,28 @@ def test_a_clash_is_decided_alone_and_remembered(tmp_path):
     assert sum(use["footprint"].get("runs_alone", 0) > 0 for use in result.records("file-use")) == 4
 
 
+def test_a_clash_of_child_processes_is_no_flake(tmp_path):
+    waits = """
+        import gpu, multiprocessing, os, subprocess
+        def test_shell():
+            gpu.marked("again") or gpu.wait_for("held")
+            try: subprocess.run("test ! -e out", shell=True, check=True)
+            finally: gpu.mark("end")
+    """
+    holds = """
+        import gpu, multiprocessing, os
+        def hold():
+            os.mkdir("out"); gpu.mark("held"); gpu.wait_for("end"); os.rmdir("out"); gpu.mark("again")
+        def test_spawned():
+            child = multiprocessing.get_context("spawn").Process(target=hold)
+            child.start(); child.join()
+    """
+    files, env = {"test_waits.py": waits, "test_holds.py": holds}, shared_host(tmp_path / "host").env
+    result = run(tmp_path / "project", files, ".", "--retries", "0", "--workers", "2", env=env)
+    assert (result.outcomes, result.findings) == ({"test_shell": "passed", "test_spawned": "passed"}, [])
+    assert "(child processes), so it ran again alone" in result.notes
+
+
 @pytest.mark.parametrize("seed", [1])
 def test_a_mix_of_sizes_has_the_outcomes_of_one_worker(tmp_path, seed):
     files, outcomes = mix(seed, files=6, longest=0.6)

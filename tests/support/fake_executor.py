@@ -1,9 +1,9 @@
 """An executor whose workers follow a script, and speak the real protocol with no process.
 
 A script maps each file to its tests, and each test to what it does: PASS, FAIL, SKIP, CRASH, HANG,
-KILL_WORKER or a `Failure`. A list gives one of those for each try, and its last repeats. A function is called
-with the task and the names of the tests that this process has run, and returns one. A `script` suite's file
-and a command are keys too, and map straight to PASS, FAIL, CRASH, HANG or a list of those.
+KILL_WORKER, a `Skip` or a `Failure`. A list gives one for each try, and its last repeats. A function is
+called with the task and the names of the tests that this process has run, and returns one. A `script` suite's
+file and a command are keys too, and map straight to PASS, FAIL, CRASH, HANG or a list of those.
 """
 
 import contextlib
@@ -20,6 +20,10 @@ from gpulane.worker.collection import piece_of
 from support.results import ASSERTION
 
 PASS, FAIL, SKIP, CRASH, HANG, KILL_WORKER = "passed", "failed", "skipped", "crash", "hang", "kill worker"
+
+
+class Skip(str):
+    """A skip with this reason."""
 
 
 class FakeExecutor:
@@ -94,10 +98,11 @@ class FakeExecutor:
                 yield self._exit(action, task)
                 return
             failure = action if isinstance(action, Failure) else ASSERTION if action == FAIL else None
-            yield protocol.Finished(test, FAIL if failure else action, failure=failure)
+            outcome, reason = (SKIP, str(action)) if isinstance(action, Skip) else (action, "")
+            yield protocol.Finished(test, FAIL if failure else outcome, failure=failure, reason=reason)
             status |= failure is not None
             earlier.append(test.partition("::")[2])
-        yield protocol.Ended(status, pytest_status=status)
+        yield protocol.Ended(status, seconds=self.seconds_a_test * len(earlier), pytest_status=status)
 
     def _action(self, name, actions, task, earlier):
         self.tries[name] += 1

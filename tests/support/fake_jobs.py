@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from msgspec import UNSET
+
 from gpulane.model.gpus import Gpu
 from gpulane.model.plan import Item, Job, Plan
 from gpulane.model.project import Architecture, Suite, Target
@@ -34,13 +36,23 @@ class FakeRun:
         return records(self.out, kind)
 
 
-def run_job(root, executor, *, items=None, leased=0, faulty=(), resume=False, flaky=(), **suite):
+def run_job(
+    root, executor, *, items=None, leased=0, faulty=(), resume=False, flaky=(), footprints=UNSET, **suite
+):
     """`suite` holds the suite's settings. Of the `leased` GPUs, those in `faulty` fail their health check."""
     suite = Suite(name="unit", **{"timeout": 60.0, **suite})
     if items is None:
         items = [Item(file=file, timeout=suite.timeout) for file in executor.script if file.endswith(".py")]
     items = tuple(items) if suite.traits.lists_tests else ()
-    job = Job(id="job", target="fake", suite="unit", items=items, gpus=min(leased, 1), flaky_tests=flaky)
+    job = Job(
+        id="job",
+        target="fake",
+        suite="unit",
+        items=items,
+        gpus=min(leased, 1),
+        flaky_tests=flaky,
+        footprints=footprints,
+    )
     target = Target(name="fake", arch=H100 if leased else None, gpus=leased)
     plan = Plan(id="plan", targets={"fake": target}, suites={"unit": suite}, jobs=(job,))
     selection, out = RunSelection(plan, root, [job], Settings()), root / "results"

@@ -83,10 +83,12 @@ def test_both_sides_mean_the_same_by_a_task():
 
 def test_the_worker_imports_only_the_standard_library_and_pytest():
     imported = set()
-    for path in Path(gpulane.worker.__file__).parent.glob("*.py"):
+    for path in Path(gpulane.worker.__file__).parent.rglob("*.py"):
+        if path.name == "coverage_report.py":  # a program of its own, which runs only after pytest-cov has
+            continue
         for node in ast.parse(path.read_text()).body:  # torch is imported only inside functions
             if isinstance(node, ast.Import):
                 imported.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names == {"pytest"}
+    assert imported - sys.stdlib_module_names == {"pytest", "_pytest"}

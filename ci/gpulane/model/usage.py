@@ -11,6 +11,8 @@ class Footprint(Data, frozen=True, kw_only=True, omit_defaults=True):
     memory: int = 0  # at its peak
     gpu_memory: int = 0  # at its peak, on one GPU
     runs_alone: int = 0  # it clashed with other files, so this many more runs give it the job to itself
+    skips_alone: tuple[int, ...] = ()  # checksums of the tests that skipped for want of room even alone
+    skips_trusted: int = 0  # in this many more runs, such a skip beside other files needs no run alone
 
 
 class Usage(Data, frozen=True, kw_only=True):

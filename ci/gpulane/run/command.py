@@ -80,7 +80,7 @@ def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
     flags = RunFlags(
         jobs=selection.jobs,
         typed=selection.settings.args or (),
-        blocking=partial(_count_blocking, plan, out, rules, partial(new_hooks, history=None, base=None)),
+        blocking=partial(_blocking, plan, out, rules, partial(new_hooks, history=None, base=None)),
     )
     if request.list_only:
         return _list_tests(selection, out, rules, cancellation, flags)
@@ -116,17 +116,17 @@ def _list_tests(
     return Ran(report, _exit_code(report, cancellation), text)
 
 
-def _count_blocking(
+def _blocking(
     plan: Plan,
     out: Path,
     rules: Sequence[Rule],
     new_hooks: Callable[[], Sequence[ReportHook]],
     job: Job,
     failed: Collection[str],
-) -> int:
-    """Counts those of a running job's failed tests that block, by the rules of the final report."""
+) -> set[str]:
+    """Returns those of a running job's failed tests that block, by the rules of the final report."""
     findings = read_run(plan, [job.id], out, rules, new_hooks()).findings
-    return len({test for finding in findings if finding.blocking for test in finding.tests} & set(failed))
+    return {test for finding in findings if finding.blocking for test in finding.tests} & set(failed)
 
 
 def _exit_code(report: Report, cancellation: Cancellation) -> int:

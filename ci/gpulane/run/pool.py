@@ -17,7 +17,7 @@ from gpulane.run.preloading import ImportPlanner
 from gpulane.run.protocol import Ended, Task, decode_event, encode_task
 
 POLL_SECONDS = 0.1
-DRAIN_SECONDS = 0.5
+DRAIN_SECONDS = 2.0  # only a worker that does not answer takes all of it
 # A worker sends an event every 20 s, except while it imports torch and tries a fork, which time out sooner.
 SILENT_WORKER_SECONDS = 600.0
 LOST_EXIT_SECONDS = 0.1

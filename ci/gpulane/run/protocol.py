@@ -41,6 +41,7 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     select: tuple[str, ...] = ()
     done: tuple[str, ...] = ()
     repeat: tuple[str, ...] = ()
+    expected: tuple[str, ...] = ()
     parts: tuple[Part, ...] = ()
     claims: str = ""
     process: int = 0

@@ -9,6 +9,7 @@ from gpulane.model.plan import Item, Job
 from gpulane.model.project import Suite
 from gpulane.results.rounds import rounds_at
 from gpulane.results.tries import Process, Tries, Try
+from gpulane.run.last_replays import FirstTries
 from gpulane.run.replays import ProcessRun
 from gpulane.run.retries import RetryPolicy
 from gpulane.run.scheduler import FailedProcess, FilePart
@@ -33,6 +34,7 @@ class RemainingWork:
     anew: list[str] = field(default_factory=list)  # files that must be run from their start
     retries: RetryPolicy = field(default_factory=lambda: RetryPolicy(per_test=0, budget=0))
     owed: list[FailedProcess] = field(default_factory=list)  # whose retries or replay a stop cut off
+    unchecked: list[FirstTries] = field(default_factory=list)  # whose session a hook may yet have to check
 
 
 def remaining_whole(earlier: EarlierAttempts) -> RemainingWork:
@@ -69,9 +71,11 @@ def remaining_parts(earlier: EarlierAttempts) -> RemainingWork:
     for test in (test for part in finished if part.collection for test in part.collection.tests):
         if count := _retries_had(_since_first_try(tries.by_test[test]), tries):
             retries.spent[test] = count
+    groups = [[part] for part in finished if part.item.isolation != "none"]
+    groups += [session] if is_session_finished else []
+    if work.needed:
+        work.unchecked = [process for group in groups for process in _with_failures(group, tries)]
     if retries.has_budget:
-        groups = [[part] for part in finished if part.item.isolation != "none"]
-        groups += [session] if is_session_finished else []
         work.owed = [origin for group in groups for origin in _owed(group, tries, retries)]
     work.needed |= bool(work.parts or work.owed)
     return work
@@ -147,6 +151,20 @@ def _owed(parts: Sequence[FilePart], tries: Tries, retries: RetryPolicy) -> Iter
         else:
             origins[first.process].to_retry[test] = part
     return origins.values()
+
+
+def _with_failures(parts: Sequence[FilePart], tries: Tries) -> Iterable[FirstTries]:
+    """Finds the processes of finished parts in which a test failed that no later try has cleared."""
+    found: dict[Process | None, FirstTries] = {}
+    part_of = {test: part for part in parts if part.collection for test in part.collection.tests}
+    importable = list(filter(_is_importable, parts))
+    for test in part_of:
+        first = _since_first_try(tries.by_test[test])[0]
+        if first.failure and tries.uncleared(tries.by_test[test]):
+            if first.process not in found:
+                found[first.process] = FirstTries(importable, _process_run(first, part_of, tries), [])
+            found[first.process].failed.append(test)
+    return found.values()
 
 
 def _is_importable(part: FilePart) -> bool:

@@ -55,6 +55,7 @@ class Assignment:
     repeat: tuple[str, ...] = ()  # the tests of a retry or a replay, in order
     origin: FailedProcess | None = None  # what a retry or a replay is for
     had_company: bool = False  # another process ran the same parts beside it
+    expected: tuple[str, ...] = ()  # in a replay for the session's sake, the tests that are known to fail
     allocation: Allocation = field(init=False)  # set when it leaves the queue
 
     @property
@@ -74,6 +75,7 @@ class ProcessOutcome:
     unrepeatable: Container[str] = ()  # the failed tests that would not do the same work alone
     beyond_retry: Sequence[str] = ()  # failed files, and tests with a fatal error: no pass clears them
     gpu_fault: bool = False  # one of its GPUs then proved faulty
+    shared: bool = False  # other processes ran beside it
 
 
 def priority(item: Item) -> tuple[bool, int, float]:
@@ -143,7 +145,16 @@ class Scheduler:
     def requeue(self, assignment: Assignment) -> None:
         """Takes back an assignment whose process never began."""
         self.running.remove(assignment)
-        self._enqueue(assignment)
+        self.enqueue(assignment)
+
+    def enqueue(self, assignment: Assignment) -> None:
+        bisect.insort_left(self.queue, assignment, key=self._order)
+
+    def reopen(self, origin: FailedProcess) -> None:
+        """Gives settled tests a replay after all, outside the budget."""
+        self.settled[:] = [test for test in self.settled if test not in origin.suspects]
+        self.retries.not_replayed -= sum(test in self.retries.spent for test in origin.suspects)
+        self._enqueue_replay(origin)
 
     def _awaits_verdict(self, assignment: Assignment) -> bool:
         """Whether a retry or a replay of an earlier failure in its parts is still running."""
@@ -154,7 +165,7 @@ class Scheduler:
         others = (other for other in (*self.running, *self.queue) if not other.purpose)
         is_last = all(other.parts is not assignment.parts for other in others)
         if is_last and not all(part.finished for part in assignment.parts):
-            self._enqueue(Assignment(assignment.parts))
+            self.enqueue(Assignment(assignment.parts))
         origin = FailedProcess(assignment.parts, outcome.run, {test: part for part, test in outcome.failed})
         for test in list(origin.to_retry):
             self._retry_or_settle(origin, test, self._grant(test, outcome))
@@ -170,7 +181,7 @@ class Scheduler:
     def _after_replay(self, assignment: Assignment, outcome: ProcessOutcome) -> None:
         failed = [test for _, test in outcome.failed]
         if outcome.gpu_fault and sum(self.retries.grant(test, gpu_fault=True) for test in failed):
-            self._enqueue(assignment)
+            self.enqueue(assignment)
         else:
             self._settle([*failed, *(test for test in assignment.suspects if not outcome.run.passed(test))])
 
@@ -181,7 +192,7 @@ class Scheduler:
 
     def _retry_or_settle(self, origin: FailedProcess, test: str, granted: bool) -> None:
         if granted:
-            self._enqueue(Assignment([origin.to_retry[test]], "retry", (test,), origin))
+            self.enqueue(Assignment([origin.to_retry[test]], "retry", (test,), origin))
         else:
             del origin.to_retry[test]
             self._settle([test])
@@ -190,15 +201,15 @@ class Scheduler:
         if origin.to_retry or not origin.suspects:
             return
         if self.retries.grant_replay(origin.suspects):
-            self._enqueue(Assignment(origin.parts, "replay", origin.run.replay_for(origin.suspects), origin))
+            self._enqueue_replay(origin)
         else:
             self._settle(origin.suspects)
+
+    def _enqueue_replay(self, origin: FailedProcess) -> None:
+        self.enqueue(Assignment(origin.parts, "replay", origin.run.replay_for(origin.suspects), origin))
 
     def _settle(self, tests: Iterable[str]) -> None:
         self.settled[:] = dict.fromkeys([*self.settled, *tests])
 
     def _order(self, assignment: Assignment) -> tuple[bool, tuple[bool, int, float]]:
         return (bool(assignment.purpose) != self._eager, priority(assignment.parts[0].item))
-
-    def _enqueue(self, assignment: Assignment) -> None:
-        bisect.insort_left(self.queue, assignment, key=self._order)

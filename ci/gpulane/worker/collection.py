@@ -160,6 +160,10 @@ class Collector:
                 self._report_unreached(file)
             for index in file.parts:
                 wanted |= self._report_part(file, index, by_file[file.path])
+        for test in wanted.keys() & self._task.expected:
+            wanted[test].add_marker(
+                pytest.mark.xfail(reason="it has failed before", strict=False), append=False
+            )
         if self._task.repeat:
             return [wanted[test] for test in self._task.repeat if test in wanted]
         return [item for item in items if item.stash.get(TEST_ID, None) in wanted]

@@ -25,6 +25,7 @@ class Task:
     select: list[str] = field(default_factory=list)
     done: list[str] = field(default_factory=list)
     repeat: list[str] = field(default_factory=list)  # run exactly these tests, in this order
+    expected: list[str] = field(default_factory=list)  # those of them whose failure must not fail the session
     parts: list[dict[str, Any]] = field(default_factory=list)  # the files of a shared session
     claims: str = ""  # the file in which it claims tests, where other processes may run them too
     process: int = 0  # its number in that file

@@ -1,7 +1,8 @@
 """Reports the paths and ports that a test process uses, which shows when two of them clashed.
 
 It sees what Python code does in the checkout and near the top of the temporary folder. Appending is left out,
-since it disturbs nobody, and so are modules and caches, which are made to be shared.
+since it disturbs nobody, and so are modules and caches, which are made to be shared. What a child process
+uses cannot be seen, so all children that tests start count as one name.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import sys
 import time
 from os import getcwd, stat  # bound early: tests mock these
 from os.path import join, normpath
+from traceback import walk_stack
 from typing import Any
 
 from .frames import FrameWriter
@@ -24,6 +26,13 @@ CHANGES = {
     "os.link": (1,),
     "os.symlink": (1,),
 }
+CHILDREN = "child processes"
+STARTS = frozenset({"subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn"})
+SPAWNERS = ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver")  # they raise no event
+# Compilers and libraries' probes keep to caches and private folders.
+HARMLESS_STARTERS = re.compile(
+    r"/torch/_inductor/|/triton/|/cpp_extension\.py|/ctypes/|/platform\.py|importlib\._"
+)
 WATCHED = frozenset(
     {"open", "os.mkdir", "os.listdir", "os.scandir", "socket.bind", "socket.connect", *CHANGES}
 )
@@ -42,14 +51,18 @@ class Touches:
 
     def watch(self) -> None:
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event not in WATCHED or len(self._sent) >= MOST_NAMES:
+            starts = event in STARTS or (event == "import" and arguments[0] in SPAWNERS)
+            if not starts and (event not in WATCHED or len(self._sent) >= MOST_NAMES):
                 return
             # Inside a compiled function, Dynamo would compile and count every Python call from here.
             dynamo = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
             callback = dynamo and dynamo.set_eval_frame(None)
             try:
                 with contextlib.suppress(Exception):  # whatever it raised would fail the test's own call
-                    self._see(event, arguments)
+                    if starts:
+                        self._see_child()
+                    else:
+                        self._see(event, arguments)
             finally:
                 if dynamo:
                     dynamo.set_eval_frame(callback)
@@ -74,6 +87,12 @@ class Touches:
                     self._see_path(arguments[position], True)
         else:
             self._see_path(arguments[0], False, is_folder=True)
+
+    def _see_child(self) -> None:
+        if "PYTEST_CURRENT_TEST" in os.environ and (CHILDREN, True) not in self._sent:
+            files = (frame.f_code.co_filename for frame, _ in walk_stack(None))
+            if not any(map(HARMLESS_STARTERS.search, files)):
+                self._send(CHILDREN, True)
 
     def _see_path(self, given: Any, changes: bool, *, is_folder: bool = False) -> None:
         if isinstance(given, int) or given in (None, ":memory:"):

@@ -29,7 +29,7 @@ class RunFlags:
     jobs: Sequence[Job] = ()  # those that run here, in order
     typed: Sequence[str] = ()  # the arguments that the command line added to every suite's
     # Which of a job's failed tests block, by the report as it would be now.
-    blocking: Callable[[Job, Collection[str]], int] = lambda job, tests: len(tests)
+    blocking: Callable[[Job, Collection[str]], Collection[str]] = lambda job, tests: tests
     listed: list[str] | None = None  # under --collect-only, the tests that were found
 
     given: dict[str, Given] = field(default_factory=dict)  # by job

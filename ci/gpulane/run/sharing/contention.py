@@ -6,6 +6,7 @@ from gpulane.model.attempts import Failure, Result
 from gpulane.run.sharing.processes import RunningProcess
 
 GPU_MEMORY, GPU_FAULT, TIME_OUT = "GPU memory", "a GPU fault", "a time-out"
+CHILDREN = "child processes"  # the name that a worker reports for whatever those may use
 _SIGNS = {
     GPU_MEMORY: r"(CUDA|HIP|GPU)\b.{0,20}out of memory|OutOfMemory|(cuda|hip)ErrorMemoryAlloc"
     r"|_ERROR_OUT_OF_(MEMORY|RESOURCES)|_STATUS_(ALLOC_FAILED|NOT_INITIALIZED|INTERNAL_ERROR)"
@@ -38,8 +39,7 @@ def sign_of_contention(result: Result, process: RunningProcess, *, fatal: bool =
     if not process.neighbours or not (result.failure or result.outcome == "skipped"):
         return None
     if not (failure := result.failure):
-        signs = (name for name, words in (*SKIP_SIGNS.items(), *SIGNS.items()) if words.search(result.reason))
-        return next(signs, None)
+        return sign_in_skip(result)
     if failure.kind in ("timeout", "oom"):
         return TIME_OUT if failure.kind == "timeout" else "memory"
     on_its_gpu = [other for other in process.neighbours if process.shares_a_gpu_with(other)]
@@ -54,13 +54,20 @@ def sign_of_contention(result: Result, process: RunningProcess, *, fatal: bool =
     return sign or common_name(process)
 
 
+def sign_in_skip(result: Result) -> str | None:
+    signs = (name for name, words in (*SKIP_SIGNS.items(), *SIGNS.items()) if words.search(result.reason))
+    return next(signs, None) if result.outcome == "skipped" else None
+
+
 def common_name(process: RunningProcess) -> str | None:
     """Names a path or port that both the process and a neighbour used, and at least one of them changed."""
-    for other in process.neighbours:
-        for name in sorted(process.touched.keys() & other.touched.keys()):
-            if process.touched[name] or other.touched[name]:
-                return name
-    return None
+    names = (
+        name
+        for other in process.neighbours
+        for name in process.touched.keys() & other.touched.keys()
+        if process.touched[name] or other.touched[name]
+    )
+    return min(names, key=lambda name: (name == CHILDREN, name), default=None)
 
 
 def _follows_a_reset(failure: Failure, text: str, others: list[RunningProcess]) -> bool:

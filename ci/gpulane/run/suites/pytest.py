@@ -3,17 +3,17 @@
 import itertools
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 
 from msgspec.structs import replace
 
-from gpulane.model.attempts import BodyRecord, Result
+from gpulane.model.attempts import Result
 from gpulane.model.findings import Finding
 from gpulane.model.phrases import plural
-from gpulane.run.context import JobContext
+from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.flags.run import RunFlags
+from gpulane.run.last_replays import LastReplays
 from gpulane.run.pool import Pool
 from gpulane.run.preloading import remembered
 from gpulane.run.protocol import Described, Ended, Event, Preloaded, Preloading, SessionEvent, WentFresh
@@ -48,7 +48,6 @@ class _PytestRun:
         self._explainer = Explainer(context.rules)
         self._process_numbers = itertools.count(1)
         self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
-        self._failed_sessions: dict[PytestProcess, tuple[Assignment, Ended]] = {}
         self._sharing = JobSharing(context, work.parts, beside_jobs=not flags.needs_jobs_in_turn)
         self._gpu_faults: list[Finding] = []
         self._division = Division(context, work.parts, self._sharing.likely_workers)
@@ -57,11 +56,14 @@ class _PytestRun:
         self._scheduler = Scheduler(
             alone, work.retries, work.owed, sessions=sessions, eager=flags.stops_early
         )
+        self._last_replays = LastReplays(self._scheduler, flags.blocking, work.unchecked)
 
     def run(self, pool: Pool) -> None:
         with closing(self._helpers), closing(self._sharing):
             self._run_all(pool)
         conclude(self._context, self._scheduler, self._gpu_faults)
+        if self._last_replays.is_cut_off:
+            raise JobTimeoutError
         self._division.advise()
         self._flags.end(self._scheduler)
 
@@ -71,7 +73,9 @@ class _PytestRun:
             self._flags.check_failures(scheduler)
             if context.seconds_left() != 0 and (assignment := self._sharing.next(scheduler)):
                 self._start(pool, assignment)
-            elif not self._sharing.wait(scheduler, partial(self._help_or_poll, pool)):
+            elif self._sharing.wait(scheduler, partial(self._help_or_poll, pool)):
+                continue
+            elif context.suite.advisory or not self._last_replays.queue_next():
                 break
 
     def _help_or_poll(self, pool: Pool) -> None:
@@ -130,6 +134,7 @@ class _PytestRun:
             self._scheduler.requeue(assignment)
             return
         self._record(assignment, process, ended)
+        shared = self._sharing.had_neighbours(assignment)
         clashed = self._sharing.end(assignment, ended)
         self._helpers.leave(assignment, made_progress=process.made_progress)
         failed = [(part, test) for test, part in process.failed.items()]
@@ -141,27 +146,16 @@ class _PytestRun:
             unrepeatable=process.unrepeatable,
             beyond_retry=self._beyond_retry.pop(process, ()),
             gpu_fault=bool(faults),
+            shared=shared,
         )
         self._scheduler.finished(assignment, outcome)
-        if ended.hook_failed and process.failed and not clashed:
-            self._failed_sessions[process] = (assignment, ended)
-        self._record_failed_sessions()
-
-    def _record_failed_sessions(self) -> None:
-        """Records a hook's failure once a test of its process stays failed. Until then a replay may judge."""
-        for process, (assignment, ended) in list(self._failed_sessions.items()):
-            if not set(process.failed).isdisjoint(self._scheduler.settled):
-                del self._failed_sessions[process]
-                self._record_all(assignment, process, [process.failed_session(ended)])
+        self._last_replays.saw(
+            assignment, outcome, hook_failed=ended.hook_failed, in_time=ended.limit != "job"
+        )
 
     def _record(self, assignment: Assignment, process: PytestProcess, event: SessionEvent) -> None:
-        self._record_all(assignment, process, self._sharing.screened(assignment, process.accept(event)))
-
-    def _record_all(
-        self, assignment: Assignment, process: PytestProcess, records: Iterable[BodyRecord]
-    ) -> None:
         context = self._context
-        for record in records:
+        for record in self._sharing.screened(assignment, process.accept(event)):
             if isinstance(record, Result) and (arguments := process.repro_arguments(record)):
                 arguments = shortened(
                     arguments, context.listed.files if context.listed else (), process.task.roots

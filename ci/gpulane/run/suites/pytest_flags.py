@@ -1,7 +1,7 @@
 """Applies pytest's options to all the processes of a job."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -100,6 +100,10 @@ class JobFlags:
         elif isinstance(event, Finished) and event.failure:
             self._failed.add(event.test)
 
+    def blocking(self, failed: Collection[str]) -> Collection[str]:
+        """Returns those of the job's failed tests that block."""
+        return self._run.blocking(self._context.job, failed)
+
     def check_failures(self, scheduler: Scheduler) -> None:
         """Raises FindingError once --maxfail failures block, if this job has more to run."""
         context, run, limit = self._context, self._run, self._options.given.maxfail
@@ -107,7 +111,7 @@ class JobFlags:
             return
         failed = {*scheduler.settled, *(self._failed if context.suite.flaky_blocks else ())}
         if len(failed) > self._counted:
-            self._counted, run.failures[context.job.id] = len(failed), run.blocking(context.job, failed)
+            self._counted, run.failures[context.job.id] = len(failed), len(self.blocking(failed))
         if sum(run.failures.values()) < limit:
             return
         finding = stopped_by_maxfail(limit)

@@ -104,10 +104,6 @@ class PytestProcess:
             checks_session=ended.checks_session,
         )
 
-    def failed_session(self, ended: Ended) -> Result:
-        failure = Failure(kind="exit", message="A hook of pytest failed the session", output=ended.output)
-        return Result(test=self.part.item.file, outcome="error", failure=failure)
-
     def repro_arguments(self, result: Result) -> list[str] | None:
         """Returns the arguments with which pytest shows the failure of this test, or of the file, again."""
         test, origin = result.test, self._assignment.origin
@@ -194,7 +190,8 @@ class PytestProcess:
             result = replace(result, repeatable=False)
         if result.failure:
             self.failed[result.test] = part
-        yield self._placed(result)
+        if result.failure or result.test not in self._assignment.expected:
+            yield self._placed(result)
 
     def _on_end(self, ended: Ended) -> Iterator[BodyRecord]:
         repeats, outside = bool(self.task.repeat), None

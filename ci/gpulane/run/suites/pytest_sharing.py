@@ -14,9 +14,10 @@ from gpulane.run.context import JobContext
 from gpulane.run.protocol import Ended, Event, Finished, Started, Task, Touched, Used
 from gpulane.run.resources import Resources
 from gpulane.run.scheduler import Assignment, FilePart, Scheduler
-from gpulane.run.sharing.contention import sign_of_contention
+from gpulane.run.sharing.contention import CHILDREN, sign_in_skip, sign_of_contention
 from gpulane.run.sharing.footprints import FootprintCache, never_shares
 from gpulane.run.sharing.processes import FIRST_MEMORY_GUESS, RunningProcess
+from gpulane.run.sharing.skips import SkipsAlone
 from gpulane.run.suites.pytest_room import RoomMeter
 from gpulane.triage.explain import Explainer
 
@@ -42,6 +43,7 @@ class JobSharing:
         self._cache = FootprintCache(context.root, context.job, context.suite)
         self._known = {**(context.job.footprints or {}), **self._cache.read()}
         self._measured: dict[str, Footprint] = {}
+        self._skips_alone = SkipsAlone(context.root, self._known, context.sampler)
         self._meter = RoomMeter(context, self._known)
         self._workers = context.suite.workers or self._meter.most_workers()
         self._tries: dict[Assignment, _Try] = {}
@@ -131,6 +133,9 @@ class JobSharing:
         elif isinstance(event, Finished):
             process.poisoned |= event.poisoned
 
+    def had_neighbours(self, assignment: Assignment) -> bool:
+        return bool(self._tries[assignment].process.neighbours)
+
     def screened(self, assignment: Assignment, records: Iterable[BodyRecord]) -> Iterator[BodyRecord]:
         """Passes on a process's records up to the first sign of contention, and then only fatal errors."""
         own = self._tries.get(assignment)
@@ -175,7 +180,10 @@ class JobSharing:
 
     def _counts(self, result: Result, own: _Try) -> bool:
         own.tests.add(result.test)
-        if result.outcome == "passed" or not own.process.neighbours:
+        if not own.process.neighbours and sign_in_skip(result):
+            self._skips_alone.add(result.test)
+        is_usual = result.outcome == "skipped" and result.test in self._skips_alone
+        if result.outcome == "passed" or is_usual or not own.process.neighbours:
             return not own.sign
         if self._context.seconds_left() == 0:  # no run alone could follow
             return True
@@ -195,13 +203,11 @@ class JobSharing:
         first = own.set_aside[0]
         file = first.test.partition("::")[0]
         self._doubted[file] = (sign, {result.test for result in own.set_aside})
-        if not first.failure:  # whether or not it skips alone too, one run is cheaper than two
-            self._runs_alone[file] = RUNS_ALONE
         what = "failed" if first.failure else "skipped"
         self._context.progress.say(
             f"{first.test} {what} beside other files ({sign}); its file will run alone"
         )
-        self._clashes += first.failure is not None
+        self._clashes += first.failure is not None and sign != CHILDREN  # that sign alone is too weak
         if self._workers > 1 and self._clashes >= max(MANY_CLASHES, self._shared * MANY_CLASHES_SHARE):
             self._workers = 1
             text = f"{self._clashes} files clashed with others, so the rest of {self._job} ran one at a time."
@@ -216,18 +222,20 @@ class JobSharing:
                 del self._doubted[file]
                 self._runs_alone[file] = RUNS_ALONE
                 text = f"{file} clashed with other files ({sign}), so it ran again alone, and that counts."
+                text += f" {result.test} had not passed beside them." if result.test in tests else ""
                 self._context.record(Note(text=text))
 
     def _learn(self, part: FilePart, new: Footprint) -> None:
         file = part.item.file
         old = self._measured.get(file, new)
-        self._known[file] = self._measured[file] = footprint = Footprint(
+        footprint = Footprint(
             seconds=round(part.seconds * part.item.pieces, 3),
             cores=max(old.cores, new.cores),
             memory=max(old.memory, new.memory),
             gpu_memory=max(old.gpu_memory, new.gpu_memory),
             runs_alone=self._runs_alone.get(file, 0),
         )
+        self._known[file] = self._measured[file] = footprint = self._skips_alone.applied(file, footprint)
         if part.finished:
             self._context.record(FileUse(file=file, footprint=footprint))
 

@@ -35,6 +35,7 @@ def pytest_task(context: JobContext, assignment: Assignment, splittable: Contain
         select=item.select,
         done=() if assignment.repeat else tuple(part.done),
         repeat=assignment.repeat,
+        expected=assignment.expected,
         parts=tuple(_session_part(context, other, splittable) for other in parts if is_session),
         isolation="fresh" if is_fresh else "fork",
         preload=() if item.isolation == "none" else context.preload,
