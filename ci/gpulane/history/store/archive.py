@@ -134,7 +134,7 @@ class StoredRun:
     def details(self, group: Group) -> SuiteDetails:
         details = self.part(f"{self._numbers[group]}/details.json", SuiteDetails, SuiteDetails())
         files = {file: timing for file, timing in details.files.items() if 0 <= timing.seconds <= 1e9}
-        return SuiteDetails(environment=details.environment, files=files)
+        return SuiteDetails(environment=details.environment, files=files, footprints=details.footprints)
 
     def metrics(self) -> tuple[Metric, ...]:
         return self.part("metrics.json", tuple[Metric, ...], ())
