@@ -27,21 +27,36 @@ from gpulane.history.tables import overview_tables
 from gpulane.model.history import DAY, HistoryPolicy
 from gpulane.model.phrases import plural
 from gpulane.util.documents import json_text
+from gpulane.util.errors import InputError
 from gpulane.util.escape import one_line
+from gpulane.util.files import write_bytes
 
 
-def overview(location: str, config: Path | None, branch: str | None, top: int, *, as_json: bool) -> str:
+def overview(
+    location: str, config: Path | None, branch: str | None, top: int, *, as_json: bool, page: Path | None = None
+) -> str:
     policy = load_checkout(config).policy
     branch = branch_name(branch) if branch else None
     history = read_or_fail(location, policy, branch)
     branches = trusted_runs(history.runs, HistoryPolicy(branches=(branch,)) if branch else policy)
     branch = branch or max(sorted(branches), key=lambda name: len(branches[name]), default=None)
-    made = make_overview(history.runs, branch, branches.get(branch or "", []), top)
+    on_branch = branches.get(branch or "", [])
+    made = make_overview(history.runs, branch, on_branch, top)
     warnings = warnings_of(history, location)
     if not branches:
         warnings.append(shown(f"{location} holds no run of {branch or 'a trusted branch'}"))
     warn(warnings)
-    return json_text(replace(made, warnings=tuple(warnings))) if as_json else overview_tables(made)
+    made = replace(made, warnings=tuple(warnings))
+    if page:
+        from gpulane.history.page.render import render_history_page  # late: Jinja2 is slow to import
+
+        try:
+            write_bytes(page, render_history_page(made, history.runs, on_branch).encode())
+        except OSError as error:
+            raise InputError(f"{page}: cannot be written: {error.strerror}; --html takes a file") from None
+    if as_json:
+        return json_text(made)
+    return f"Wrote {one_line(str(page), 4096)}.\n" if page else overview_tables(made)
 
 
 def fetch(location: str, out: Path, config: Path | None, base: str | None) -> str:

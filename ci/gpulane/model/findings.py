@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from gpulane.model.history import NEW, ON_BASE
 from gpulane.util.data import Data
 
 Verdict = Literal["build", "test", "unknown", "infra", "cancelled", "passed"]
@@ -68,6 +69,7 @@ class Finding(Data, frozen=True, kw_only=True):
     tests: tuple[str, ...] = ()
     jobs: tuple[str, ...] = ()
     repro: str | None = None  # a shell command
+    difference: str = ""  # what its first test compared; no part of the fingerprint
 
 
 class FindingError(Exception):
@@ -79,10 +81,18 @@ class FindingError(Exception):
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Puts the finding that decides the verdict first. Equals keep their order."""
-    return tuple(
-        sorted(findings, key=lambda finding: (not finding.blocking, PRECEDENCE.index(finding.verdict)))
-    )
+    """Puts what blocks first, and of that the change's own failures. Equals keep their order."""
+    return tuple(sorted(findings, key=_rank))
+
+
+def _rank(finding: Finding) -> tuple[bool, int, int]:
+    if finding.verdict not in ("build", "test"):
+        distance = 2 if finding.verdict == "unknown" else 4
+    elif ON_BASE in finding.labels:
+        distance = 3
+    else:
+        distance = 0 if NEW in finding.labels else 1
+    return (not finding.blocking, distance, PRECEDENCE.index(finding.verdict))
 
 
 def overall_verdict(findings: Iterable[Finding]) -> Verdict:

@@ -51,6 +51,7 @@ class Ran(NamedTuple):
     report: Report
     exit_code: int
     text: str  # what pytest's options print besides the report
+    root: Path  # of the project
 
 
 def run(request: RunRequest) -> Ran:
@@ -101,7 +102,7 @@ def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
             new_hooks = partial(new_hooks, history=None, base=None)
         report = report_in_folder(plan, jobs, out, lock, rules, new_hooks, unstored, junit)
         flags.update_caches(report)
-    return Ran(report, _exit_code(report, cancellation), flags.summary(report))
+    return Ran(report, _exit_code(report, cancellation), flags.summary(report), selection.root)
 
 
 def _list_tests(
@@ -113,7 +114,7 @@ def _list_tests(
         unstored = run_jobs(selection, scratch, {}, rules, cancellation, flags=flags)
         report = read_run(plan, [job.id for job in selection.jobs], scratch, rules, (), unstored)
     report, text = listing(report, flags.listed)
-    return Ran(report, _exit_code(report, cancellation), text)
+    return Ran(report, _exit_code(report, cancellation), text, selection.root)
 
 
 def _blocking(
@@ -133,7 +134,8 @@ def _exit_code(report: Report, cancellation: Cancellation) -> int:
     """Returns the verdict's exit code, or that of wrong usage if pytest refused its arguments."""
     if cancellation.signal:
         return 128 + cancellation.signal
-    return InputError.exit_code if any(map(is_misuse, report.findings[:1])) else EXIT_CODES[report.verdict]
+    refused = report.verdict == "unknown" and any(map(is_misuse, report.findings[:1]))
+    return InputError.exit_code if refused else EXIT_CODES[report.verdict]
 
 
 def _check_interpreters(selection: RunSelection) -> None:

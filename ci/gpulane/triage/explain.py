@@ -7,12 +7,14 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gpulane.model.attempts import Failure
+from gpulane.model.differences import difference_of
 from gpulane.model.findings import CAUSES, FLAKY, ORDER_DEPENDENT, PRECEDENCE, RECOVERED, Evidence, Finding
 from gpulane.model.report import FINDING_CLASS, Case, Recurrence
 from gpulane.model.root_causes import fold, make_finding
 from gpulane.model.rules import Rule
 from gpulane.triage.failures import explain_failure
 from gpulane.triage.fatal import is_fatal
+from gpulane.util.secrets import redactor
 
 # Past this many failures, one that differs only in its numbers from a known real failure is not read again.
 # That keeps the report quick when a run is interrupted.
@@ -47,6 +49,7 @@ class Explainer:
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = rules
+        self._hide = redactor(for_display=True).text
         self._exact: dict[tuple[Failure, str], Finding] = {}
         self._alike: dict[str, Finding] = {}
 
@@ -100,7 +103,9 @@ class Explainer:
     def _explain_try(self, case: Case, failure: Failure) -> Finding:
         if case.classname == FINDING_CLASS and (finding := _restore_finding(case, failure)):
             return finding
-        return self._explain_failure(failure, failure.log or case.source)
+        finding = self._explain_failure(failure, failure.log or case.source)
+        difference = difference_of(failure, finding)
+        return replace(finding, difference=self._hide(difference)) if difference else finding
 
     def _explain_failure(self, failure: Failure, source: str) -> Finding:
         if finding := self._exact.get((failure, source)):

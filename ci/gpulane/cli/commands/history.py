@@ -1,13 +1,28 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpulane.cli.options import Config, History, Json, JUnitTarget, argument, option
 from gpulane.util.errors import InputError
 
+_PAGE = "history.html"
+
+
+class _Group(TyperGroup):
+    """Lets --html stand without its value, which Typer has no setting for."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for at, (word, following) in enumerate(zip(args, [*args[1:], "-"], strict=False)):
+            if word == "--html" and following.startswith("-"):
+                args[at] = f"--html={_PAGE}"
+        return super().parse_args(ctx, args)
+
+
 history = typer.Typer(
+    cls=_Group,
     help="Record runs, and list what is flaky, slow or suspect.",
     invoke_without_command=True,
 )
@@ -27,18 +42,19 @@ def _overview(
     location: History = None,
     branch: _ListedBranch = None,
     top: _Top = 20,
+    html: Annotated[Path | None, option("[FILE]", f"Write it all as one page, by default {_PAGE}.")] = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
     if context.invoked_subcommand:
-        if location or branch or config or json:
+        if location or branch or html or config or json:
             raise InputError(f"put the options after `{context.invoked_subcommand}`")
         return
     if location is None:
         raise InputError("name the history with --history H; `gpulane history --help` lists the commands")
     from gpulane.history import commands
 
-    sys.stdout.write(commands.overview(location, config, branch, top, as_json=json))
+    sys.stdout.write(commands.overview(location, config, branch, top, as_json=json, page=html))
 
 
 @history.command()

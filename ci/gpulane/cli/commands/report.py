@@ -26,11 +26,12 @@ def report(
     from gpulane.model.findings import EXIT_CODES
     from gpulane.report.actions import show_in_step
     from gpulane.report.command import report_paths
-    from gpulane.report.printing import print_report
+    from gpulane.report.printing import name_page, print_report
 
     rules = load_rules(config)
     hooks = make_hooks(config, rules, history=history, base=base, target=target)
     result = report_paths(paths, out, rules, hooks, allow_all_skipped=allow_all_skipped)
-    print_report(result, "json" if json else "text")
+    print_report(result, "json" if json else "text", results=out)
     show_in_step(result)
+    name_page(out, as_json=json)
     raise typer.Exit(EXIT_CODES[result.verdict])

@@ -78,7 +78,7 @@ def run(
     from gpulane.model.planning import PlanRequest
     from gpulane.model.runs import RunRequest, Settings
     from gpulane.report.actions import show_in_step
-    from gpulane.report.printing import print_report
+    from gpulane.report.printing import name_page, print_report
     from gpulane.run.command import run as run_jobs
     from gpulane.util.console import print_text
 
@@ -122,12 +122,14 @@ def run(
             allow_all_skipped=allow_all_skipped or None,
         ),
     )
-    report, exit_code, text = run_jobs(request)
+    report, exit_code, text, root = run_jobs(request)
     print_text(text, sys.stderr if json else None)
     if exit_code or not list_only:
-        print_report(report, "json" if json else "text")
+        print_report(report, "json" if json else "text", results=request.out, root=root)
     if not plan and not list_only:  # a pipeline's jobs leave that to its `report`
         show_in_step(report)
+    if not list_only:
+        name_page(request.out, as_json=json)
     raise typer.Exit(exit_code)
 
 

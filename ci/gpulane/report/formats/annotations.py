@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpulane.model import phrases
+from gpulane.model.differences import shown_difference
 from gpulane.model.findings import Finding
 from gpulane.model.publishing import Annotation
 from gpulane.model.report import finding_kind
+from gpulane.report.grouping import Advice
 from gpulane.util.escape import one_line
 
 # What GitHub takes in one request, and shows of each level for one step.
@@ -48,9 +50,11 @@ def source_line(finding: Finding, files: Sequence[str]) -> tuple[str, int] | Non
 
 def annotate(findings: Iterable[Finding], files: Sequence[str]) -> Iterator[Annotation]:
     """Makes an annotation for each finding. Infrastructure gets no file, since no line is at fault."""
+    advice = Advice()
     for finding in findings:
         place = None if finding.verdict in ("infra", "cancelled") else _place(finding, files)
-        lines = [finding.summary, *finding.tests[:3], phrases.rest(finding.tests, 3), finding.action]
+        lines = [finding.summary, shown_difference(finding), *finding.tests[:3]]
+        lines += [phrases.rest(finding.tests, 3), advice.unsaid(finding, finding.action)]
         if finding.jobs:
             lines.insert(-1, f"In {phrases.listing(finding.jobs, 5)}")
         yield Annotation(

@@ -1,0 +1,1 @@
+"""Renders history as one HTML page for the CI owner."""
