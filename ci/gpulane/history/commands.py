@@ -33,7 +33,13 @@ from gpulane.util.files import write_bytes
 
 
 def overview(
-    location: str, config: Path | None, branch: str | None, top: int, *, as_json: bool, page: Path | None = None
+    location: str,
+    config: Path | None,
+    branch: str | None,
+    top: int,
+    *,
+    as_json: bool,
+    page: Path | None = None,
 ) -> str:
     policy = load_checkout(config).policy
     branch = branch_name(branch) if branch else None

@@ -99,7 +99,9 @@ def _allowed(tolerance: str | None) -> str:
 
 
 def _numpy(text: str) -> Iterator[str]:
-    limit = _line(r"(?:Not equal to tolerance (.+)|(?:Arrays|Items) are not (?:almost )?equal(?: to (.+?))?:?)", text)
+    limit = _line(
+        r"(?:Not equal to tolerance (.+)|(?:Arrays|Items) are not (?:almost )?equal(?: to (.+?))?:?)", text
+    )
     if not limit:
         return
     if shapes := _line(r"\(shapes (\(.*?\)), (\(.*?\)) mismatch\)", text):
@@ -185,4 +187,11 @@ def _pytest(text: str) -> Iterator[str]:
         yield statement[1].replace(" == ", " != ")
 
 
-_READERS: tuple[Callable[[str], Iterator[str]], ...] = (_torch, _numpy, _approx, _googletest, _pytest, _unittest)
+_READERS: tuple[Callable[[str], Iterator[str]], ...] = (
+    _torch,
+    _numpy,
+    _approx,
+    _googletest,
+    _pytest,
+    _unittest,
+)

@@ -16,6 +16,7 @@ class CommentContext(Data, frozen=True, kw_only=True):
     run_url: str = ""
     log_url: str = ""  # for findings with no link of their own
     files_url: str = ""  # of the results folder, where the engine serves single files
+    page_url: str = ""  # of report.html, if there is one and the engine serves it
     job_urls: dict[str, str] = {}  # by the name that findings use
     # An address in the report becomes a link only if it starts with one of these. None: any does.
     linkable: tuple[str, ...] | None = ()

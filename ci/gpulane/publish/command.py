@@ -13,7 +13,7 @@ from gpulane.model.publishing import DEFAULT_NAME
 from gpulane.model.report import Report
 from gpulane.publish import rerun_wait
 from gpulane.publish.comment.render import render_comment
-from gpulane.publish.destination import Destination, find_destination, of_run
+from gpulane.publish.destination import Destination, find_destination, of_run, with_results
 from gpulane.publish.missing_jobs import within_conclusion, without_report
 from gpulane.publish.ordering import claimed_commit
 from gpulane.publish.outcome import PublishResult, PublishStep
@@ -44,6 +44,7 @@ class NotPublishedError(InputError):
 def publish_report(request: PublishRequest, env: Mapping[str, str]) -> PublishResult:
     destination = find_destination(env, request.repo, request.pull, request.commit)
     _check_usage(request, destination)
+    destination = with_results(destination, request.folder)
     token = env.get("GITHUB_TOKEN", "").strip()
     report = _read(request.folder, destination, token)
     if request.dry_run:

@@ -1,8 +1,11 @@
 """Finds where a report belongs, from the flags and the CI engine, and never from the report."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -10,6 +13,7 @@ from gpulane.clients.github.client import require_same_host
 from gpulane.engines.detect import detect_engine
 from gpulane.model.github import WorkflowRun
 from gpulane.model.publishing import Stamp
+from gpulane.results.folder import PAGE_FILE
 from gpulane.util.data import Data
 from gpulane.util.errors import InputError
 
@@ -26,6 +30,7 @@ class Destination(Data, frozen=True, kw_only=True):
     run_url: str = ""  # empty outside CI
     log_url: str = ""
     files_url: str = ""
+    page_url: str = ""
     stamp: Stamp = Stamp()
     linkable: tuple[str, ...] | None = None
 
@@ -48,6 +53,21 @@ def find_destination(
         pull=pull or destination.pull,
         commit=commit.lower() if commit else destination.commit,
     )
+
+
+def with_results(destination: Destination, path: Path) -> Destination:
+    """Adds the address of the results' page. `path` is their folder, or a file in it.
+
+    Jenkins archives a folder of the workspace under its path there. gpulane's Jenkinsfile keeps the results
+    outside the workspace, and archives their content.
+    """
+    if not destination.files_url:
+        return destination
+    folder, here = Path(os.path.abspath(path.parent if path.is_file() else path)), Path.cwd()
+    parts = folder.relative_to(here).parts if folder.is_relative_to(here) else ()
+    files_url = destination.files_url + "".join(f"{quote(part, errors='replace')}/" for part in parts)
+    page_url = files_url + PAGE_FILE if (folder / PAGE_FILE).is_file() else ""
+    return replace(destination, files_url=files_url, page_url=page_url)
 
 
 def of_run(destination: Destination, run: WorkflowRun) -> Destination:

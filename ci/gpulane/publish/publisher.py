@@ -35,6 +35,7 @@ def comment_context(destination: Destination, commit: str | None) -> CommentCont
         run_url=destination.run_url,
         log_url=destination.log_url or destination.run_url,
         files_url=destination.files_url,
+        page_url=destination.page_url,
         linkable=destination.linkable,
     )
 

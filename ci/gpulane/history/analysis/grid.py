@@ -50,7 +50,7 @@ def commit_rows(runs: Sequence[PastRun]) -> list[Row]:
 
 
 def _cell(runs: Sequence[PastRun], group: Group) -> Cell:
-    """Shows the worst of the runs since the last complete one. Only a run of the same tests replaces another."""
+    """Shows the worst run since the last complete one. Only a run of the same tests replaces another."""
     standing, replaced = [], []
     settled: set[str | None] = set()
     for run in runs:
@@ -71,8 +71,9 @@ def _judge(run: PastRun, sheet: SuiteSummary) -> Cell:
         return Cell("flaky" if any(one.kind.startswith("test") for one in sheet.troubles) else "passed")
     blocking = dict(_blocking(run, sheet))
     kinds = list(blocking.values())
-    # Only the last attempt's loss can be what left the suite red: an earlier one may have been made good.
-    kinds += [cause for last in sheet.bookings[-1:] for cause in last.lost if cause != FLAKY]
+    # An attempt that ran to its end is lost to whatever blocked its job.
+    ended = (booking for booking in sheet.bookings if not booking.stopped_by)
+    kinds += [cause for booking in ended for cause in booking.lost if cause != FLAKY]
     if not sheet.complete:
         kinds += [booking.stopped_by for booking in sheet.bookings if booking.stopped_by]
     verdicts = {kind.partition("/")[0] for kind in kinds}
@@ -99,7 +100,9 @@ def causes_of(runs: Sequence[PastRun]) -> list[Cause]:
         for group, sheet in run.sheets.items():
             for fingerprint, kind in _blocking(run, sheet):
                 known = run.summary.gists.get(fingerprint)
-                cause = causes.setdefault(fingerprint, Cause(fingerprint, kind, known.summary if known else kind))
+                cause = causes.setdefault(
+                    fingerprint, Cause(fingerprint, kind, known.summary if known else kind)
+                )
                 cause.commits[run.summary.origin.commit] = cause.groups[group] = None
             for failure in sheet.troubles:
                 if failure.blocking:

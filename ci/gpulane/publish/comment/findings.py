@@ -1,11 +1,15 @@
-"""Renders one finding for a pull request's author."""
+"""Renders a finding, or a group of them, for a pull request's author."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from gpulane.model import phrases
+from gpulane.model.anchors import finding_anchor
+from gpulane.model.differences import shown_difference
 from gpulane.model.findings import ADVISORY, FLAKY, ORDER_DEPENDENT, RECOVERED, Evidence, Finding
 from gpulane.model.history import NEW, ON_BASE, SUSPECT_MACHINE
 from gpulane.model.publishing import CommentContext
@@ -13,6 +17,7 @@ from gpulane.model.quarantine import QUARANTINED
 from gpulane.model.report import JobSummary, finding_kind
 from gpulane.publish.comment.headline import ICONS, in_words, is_real
 from gpulane.report.formats.annotations import source_line
+from gpulane.report.grouping import Advice, FindingGroup
 from gpulane.report.passes import ComparedFinding
 from gpulane.util.escape import code, code_block, command_lines, one_line, prose, words
 
@@ -73,34 +78,71 @@ class FindingWriter:
     def __init__(self, jobs: Sequence[JobSummary], context: CommentContext) -> None:
         self._jobs = {job.id: job for job in jobs}
         self._context = context
+        self._advice = Advice()
 
-    def full(self, finding: Finding) -> str:
-        return "\n\n".join(filter(None, self._blocks(finding)))
+    def full(self, group: FindingGroup, most_members: int) -> str:
+        finding, (action, own_actions) = group.first, group.split_actions()
+        if len(group.findings) > 1:
+            finding = _as_one(group)
+            blocks, links = [*self._group(group, finding, own_actions[:most_members])], []
+        else:
+            blocks, links = [*self._finding(finding)], self._details(finding)
+        advice = _advice(self._advice.unsaid(finding, action))
+        blocks.append(f"{advice} {self._retries(finding)}".strip())
+        if finding.repro and not (finding.verdict == "infra" and finding.tests):
+            too_long = "The command that reproduces it is too long to show. It is in `report.json`."
+            fits = len(finding.repro) <= _MAX_REPRO
+            blocks.append(code_block(command_lines(finding.repro), "sh") if fits else too_long)
+        footer = [words(finding_kind(finding), 40), *links, *self._logs(finding)]
+        return "\n\n".join(filter(None, [*blocks, f"<sub>{' · '.join(footer)}</sub>"]))
 
     def brief(self, finding: Finding) -> str:
-        facts = " ".join(filter(None, [self._where(finding), *_labels(finding), *self._logs(finding)[:1]]))
-        return f"- {_summary(finding, 120)}<br>{facts}" if facts else f"- {_summary(finding, 120)}"
+        links = " · ".join([*self._details(finding), *self._logs(finding)[:1]])
+        facts = " ".join(filter(None, [self._where(finding), *_labels(finding), links]))
+        return "- " + "<br>".join(filter(None, [_summary(finding, 120), _difference(finding), facts]))
 
-    def _blocks(self, finding: Finding) -> Iterator[str]:
+    def _finding(self, finding: Finding) -> Iterator[str]:
         infra = finding.verdict == "infra"
         cause = _CAUSES.get(finding.cause or "", "Infrastructure failed")
         yield f"#### {ICONS[finding.verdict]} {cause if infra else _summary(finding, _HEADING)}"
-        facts = [self._where(finding), *_labels(finding), self._in_the_change(finding)]
-        yield " ".join(filter(None, facts))
+        yield _difference(finding)
+        yield " ".join(filter(None, [self._where(finding), *_labels(finding), self._in_the_change(finding)]))
         if len(finding.tests) > 1 and is_real(finding):
             names = [code(test, 200) for test in finding.tests[:_MAX_TESTS]]
             yield "\n".join(f"- {name}" for name in (*names, phrases.rest(finding.tests, _MAX_TESTS)) if name)
         yield _quoted_cause(finding) if infra else _excerpt(finding)
-        yield f"{_advice(finding)} {self._retries(finding)}".strip()
-        if finding.repro and not (infra and finding.tests):
-            too_long = "The command that reproduces it is too long to show. It is in `report.json`."
-            fits = len(finding.repro) <= _MAX_REPRO
-            yield code_block(command_lines(finding.repro), "sh") if fits else too_long
-        yield f"<sub>{' · '.join([words(finding_kind(finding), 40), *self._logs(finding)])}</sub>"
+
+    def _group(self, group: FindingGroup, whole: Finding, actions: Sequence[str]) -> Iterator[str]:
+        """Renders what the findings share, then an item for each. `actions` says how many are shown."""
+        yield f"#### {ICONS[whole.verdict]} {len(group.findings):,} failures in {code(group.file, _HEADING)}"
+        # "Fails on a and b" would be untrue of a test that fails on only one of them.
+        alike = len({frozenset(self._targets(one) or one.jobs) for one in group.findings}) == 1
+        yield " ".join(filter(None, [self._where(whole) if alike else "", *_labels(whole)]))
+        items = []
+        for finding, action in zip(group.findings, actions, strict=False):
+            names = [code(group.short_name(test), 120) for test in finding.tests[:_MAX_TESTS]]
+            tests = f"{', '.join(names)} {phrases.rest(finding.tests, _MAX_TESTS)}".strip()
+            line = self._changed_line(finding)
+            head = [tests and f"**{tests}**", line and f"at {line}", *self._details(finding)]
+            facts = ["" if alike else self._where(replace(finding, tests=())), _advice(action)]
+            lines = [" · ".join(filter(None, head)), _summary(finding, _HEADING), _difference(finding)]
+            items.append("- " + "<br>".join(filter(None, [*lines, " ".join(filter(None, facts))])))
+        if more := phrases.rest(group.findings, len(items)):
+            items.append(f"- {more}, in `report.json`")
+        yield "\n".join(items)
+
+    def _details(self, finding: Finding) -> list[str]:
+        """Links to the finding in report.html, which lacks those that publishing itself has added."""
+        if not (self._context.page_url and isinstance(finding, ComparedFinding)):
+            return []
+        return [link("details", f"{self._context.page_url}#{finding_anchor(finding)}")]
+
+    def _targets(self, finding: Finding) -> list[str]:
+        jobs = [self._jobs[job] for job in finding.jobs if job in self._jobs]
+        return list(dict.fromkeys(job.target for job in jobs if job.target))
 
     def _where(self, finding: Finding) -> str:
-        jobs = [self._jobs[job] for job in finding.jobs if job in self._jobs]
-        targets = _names(dict.fromkeys(job.target for job in jobs if job.target))
+        targets = _names(self._targets(finding))
         many = len(finding.jobs) > _MAX_JOBS
         names = phrases.plural(len(finding.jobs), "job") if many else _job_names(finding.jobs)
         if not is_real(finding):
@@ -108,21 +150,22 @@ class FindingWriter:
             untested = ", where the change may be untested" if finding.verdict == "infra" else ""
             return f"In {places}{untested if finding.blocking else ''}." if names else ""
         place = f" on **{targets}**" if targets else f" in {names}" if names else ""
+        elsewhere = _names(finding.passes_on) if isinstance(finding, ComparedFinding) else ""
         if not finding.tests:
-            return f"Fails{place}." if place else ""
+            return f"Fails{place}{elsewhere and f'; passes on {elsewhere}'}." if place else ""
         one = len(finding.tests) == 1
         subject = code(finding.tests[0], 200) if one else phrases.plural(len(finding.tests), "test")
         fails, passes = ("fails", "passes") if one else ("fail", "pass")
         sentence = f"{subject} {'failed' if FLAKY in finding.labels else fails}{place}"
-        elsewhere = _names(finding.passes_on) if isinstance(finding, ComparedFinding) else ""
         return f"{sentence}; {passes} on {elsewhere}." if elsewhere else f"{sentence}."
 
-    def _in_the_change(self, finding: Finding) -> str:
+    def _changed_line(self, finding: Finding) -> str:
         place = source_line(finding, self._context.changed_files) if is_real(finding) else None
-        if place is None:
-            return ""
-        line = code(f"{place[0]}:{place[1]}", 200)
-        return f"It points to {line}, in a file that this pull request changes."
+        return code(f"{place[0]}:{place[1]}", 200) if place else ""
+
+    def _in_the_change(self, finding: Finding) -> str:
+        line = self._changed_line(finding)
+        return line and f"It points to {line}, in a file that this pull request changes."
 
     def _retries(self, finding: Finding) -> str:
         fates = rerun_fates(finding.jobs, self._context) if finding.retryable else ""
@@ -179,8 +222,25 @@ def _file_name(evidence: Evidence) -> str:
     return code(f"{name}:{evidence.line}" if evidence.line > 0 else name, 160)
 
 
-def _advice(finding: Finding) -> str:
-    return _OWNER.sub(r"**\g<0>**", prose(finding.action, 800))
+def _as_one(group: FindingGroup) -> Finding:
+    """Merges a group, for the sentences about all of it."""
+    evidence = tuple(line for finding in group.findings for line in finding.evidence[:1])
+    whole = replace(group.first, tests=group.tests, jobs=group.jobs, repro=group.repro, evidence=evidence)
+    if not isinstance(whole, ComparedFinding):
+        return whole
+    others = [one.passes_on if isinstance(one, ComparedFinding) else () for one in group.findings]
+    return replace(
+        whole, passes_on=tuple(one for one in whole.passes_on if all(one in own for own in others))
+    )
+
+
+def _advice(action: str) -> str:
+    return _OWNER.sub(r"**\g<0>**", prose(action, 800))
+
+
+def _difference(finding: Finding) -> str:
+    difference = shown_difference(finding)
+    return difference and f"**Differs:** {code(difference)}"
 
 
 def _labels(finding: Finding) -> list[str]:

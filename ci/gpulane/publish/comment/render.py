@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpulane.model import phrases
-from gpulane.model.findings import ADVISORY, FLAKY, RECOVERED, Finding
-from gpulane.model.history import NEW, ON_BASE
+from gpulane.model.findings import ADVISORY, FLAKY, RECOVERED, Finding, ranked
+from gpulane.model.history import ON_BASE
 from gpulane.model.publishing import CommentContext
 from gpulane.model.quarantine import QUARANTINED
 from gpulane.model.report import Report
@@ -13,6 +13,7 @@ from gpulane.publish.comment.artifacts import artifact_lines
 from gpulane.publish.comment.findings import FindingWriter, link, rerun_fates
 from gpulane.publish.comment.grid import render_grid
 from gpulane.publish.comment.headline import ICONS, answer, in_words, is_real
+from gpulane.report.grouping import grouped
 from gpulane.util.escape import code, prose
 
 # In bytes. GitHub takes 65,535 in a check's summary, and a comment also gets a stamp.
@@ -20,16 +21,21 @@ SIZE_LIMIT = 64_000
 
 
 class _Detail(NamedTuple):
-    """How many findings of each section are shown."""
+    """How much of each section is shown."""
 
-    full: int
-    brief: int
+    full: int  # groups
+    members: int  # findings of each of those groups
+    brief: int  # further findings
 
 
-_DETAILS = (_Detail(5, 30), _Detail(3, 15), _Detail(1, 8), _Detail(1, 0), _Detail(0, 2), _Detail(0, 0))
+_DETAILS = (
+    *(_Detail(5, 10, 30), _Detail(3, 5, 15), _Detail(1, 5, 8), _Detail(1, 2, 0)),
+    *(_Detail(0, 0, 2), _Detail(0, 0, 0)),
+)
 _SECTIONS: dict[str, Callable[[Finding], bool]] = {
-    "failure": is_real,
+    "failure": lambda finding: is_real(finding) and ON_BASE not in finding.labels,
     "unexplained failure": lambda finding: finding.verdict == "unknown",
+    "old failure": lambda finding: is_real(finding) and ON_BASE in finding.labels,
     "infrastructure fault": lambda finding: finding.verdict == "infra",
     "cancellation": lambda finding: finding.verdict == "cancelled",
 }
@@ -45,9 +51,8 @@ def render_comment(report: Report, context: CommentContext) -> str:
         render_grid(report),
         _other_reruns(report, context),
     ]
-    writer = FindingWriter(report.jobs, context)
     for detail in _DETAILS:
-        findings = _findings(report.findings, writer, detail)
+        findings = _findings(report.findings, FindingWriter(report.jobs, context), detail)
         kept = artifact_lines(report, context, detail.brief)
         rest = [_folded("Artifacts", kept) if kept else "", _passed_jobs(report), _notes(report, detail)]
         comment = "\n\n".join(filter(None, [*top, *findings, *rest]))
@@ -60,6 +65,7 @@ def _facts(report: Report, context: CommentContext) -> str:
     facts = [
         f"Commit {code(context.commit[:7])}" if context.commit else "",
         phrases.totals(report) if report.counts and phrases.tally(report.counts) != "no tests" else "",
+        link("Report", context.page_url) if context.page_url else "",
         link("Full run", context.run_url) if context.run_url else "",
     ]
     line = " · ".join(filter(None, facts))
@@ -75,10 +81,7 @@ def _other_reruns(report: Report, context: CommentContext) -> str:
 
 
 def _findings(findings: Sequence[Finding], writer: FindingWriter, detail: _Detail) -> list[str]:
-    blocking = sorted(
-        (finding for finding in findings if finding.blocking),
-        key=lambda finding: (ON_BASE in finding.labels, NEW not in finding.labels),
-    )
+    blocking = [finding for finding in ranked(findings) if finding.blocking]
     blocks = []
     for noun, belongs in _SECTIONS.items():
         blocks += _section(noun, list(filter(belongs, blocking)), writer, detail)
@@ -88,8 +91,9 @@ def _findings(findings: Sequence[Finding], writer: FindingWriter, detail: _Detai
 
 
 def _section(noun: str, findings: Sequence[Finding], writer: FindingWriter, detail: _Detail) -> list[str]:
-    blocks = [writer.full(finding) for finding in findings[: detail.full]]
-    if rest := findings[detail.full :]:
+    groups = grouped(findings)
+    blocks = [writer.full(group, detail.members) for group in groups[: detail.full]]
+    if rest := [finding for group in groups[detail.full :] for finding in group.findings]:
         title = phrases.plural(len(rest), f"more {noun}" if blocks else noun)
         blocks.append(_folded(title, _listed(rest, writer, detail.brief)))
     return blocks

@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from gpulane.model import phrases
+from gpulane.model.differences import shown_difference
 from gpulane.model.findings import Finding
 from gpulane.model.report import JobSummary, Report
+from gpulane.report.grouping import Advice, FindingGroup, grouped
 from gpulane.util.escape import code, code_block, command_lines, one_line, prose, words
 
 # GitHub drops a step summary of more than 1 MiB whole. This leaves room for the step's other output.
 SIZE_LIMIT = 900_000
-MAX_FINDINGS = 200
+MAX_GROUPS = 200
+MAX_MEMBERS = 50
 MAX_EVIDENCE = 10
 MAX_TESTS = 10
 MAX_JOBS = 256
@@ -21,13 +24,14 @@ def render_markdown(report: Report, *, limit: int = SIZE_LIMIT) -> str:
     blocks = [_headline(report)]
     room = limit - _size(blocks[0]) - 200  # for the line that says what was left out
     shown = 0
-    for finding in report.findings[:MAX_FINDINGS]:
-        block = "\n\n".join(_finding(shown + 1, finding))
+    advice = Advice()
+    for group in grouped(report.findings)[:MAX_GROUPS]:
+        block = "\n\n".join(_group(len(blocks), group, advice))
         if _size(block) > room:
             break
         blocks.append(block)
         room -= _size(block)
-        shown += 1
+        shown += len(group.findings)
     if more := phrases.rest(report.findings, shown):
         blocks.append(f"... {more}; the JSON report lists every finding.")
     for block in (_notes(report.notes), _jobs(report.jobs), _artifacts(report.jobs), phrases.usage(report)):
@@ -48,16 +52,51 @@ def _headline(report: Report) -> str:
     return "\n\n".join(filter(None, lines))
 
 
-def _finding(number: int, finding: Finding) -> Iterator[str]:
-    yield f"### {number}. {words(phrases.title(finding))}"
+def _group(number: int, group: FindingGroup, advice: Advice) -> Iterator[str]:
+    yield f"### {number}. {words(phrases.title(group.first))}"
+    action, own_actions = group.split_actions()
+    yield from _members(group, own_actions) if len(group.findings) > 1 else _finding(group.first)
+    if action := advice.unsaid(group.first, action):
+        yield f"**What to do:** {prose(action)}"
+    if group.repro:
+        yield code_block(command_lines(group.repro), "sh")
+
+
+def _members(group: FindingGroup, actions: Sequence[str]) -> Iterator[str]:
+    jobs = f", in {_names(group.jobs)}" if group.jobs else ""
+    yield f"**{len(group.findings):,} failures in {code(group.file)}**{jobs}"
+    lines = []
+    for finding, action in zip(group.findings[:MAX_MEMBERS], actions, strict=False):
+        difference = shown_difference(finding)
+        source = phrases.location(finding.evidence[0]) if finding.evidence else ""
+        facts = [
+            f"Differs: {code(difference)}" if difference else "",
+            f"Fails {_names([group.short_name(test) for test in finding.tests])}" if finding.tests else "",
+            f"In {_names(finding.jobs)}" if set(finding.jobs) != set(group.jobs) else "",
+            f"From {code(source)}" if source else "",
+            prose(action),
+        ]
+        lines += [f"- {code(finding.summary)}", *(f"  - {fact}" for fact in facts if fact)]
+    if more := phrases.rest(group.findings, MAX_MEMBERS):
+        lines.append(f"- {more}")
+    yield "\n".join(lines)
+
+
+def _names(names: Sequence[str]) -> str:
+    return f"{', '.join(map(code, names[:MAX_TESTS]))} {phrases.rest(names, MAX_TESTS)}".rstrip()
+
+
+def _finding(finding: Finding) -> Iterator[str]:
     yield f"**{code(finding.summary)}**"
+    if difference := shown_difference(finding):
+        yield f"Differs: {code(difference)}"
     if evidence := phrases.distinct_evidence(finding)[:MAX_EVIDENCE]:
         yield code_block([one_line(line.text, 500) for line in evidence])
     facts = []
     if evidence and evidence[0].source:
         facts.append(f"- From {code(phrases.location(evidence[0]))}")
     if finding.jobs:
-        facts.append(f"- In {phrases.listing([code(job) for job in finding.jobs], MAX_TESTS)}")
+        facts.append(f"- In {_names(finding.jobs)}")
     if finding.tests:
         facts.append(f"- {phrases.plural(len(finding.tests), 'test')}:")
         facts += [f"  - {code(test)}" for test in finding.tests[:MAX_TESTS]]
@@ -65,10 +104,6 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
         facts.append(f"  - {more}")
     if facts:
         yield "\n".join(facts)
-    if finding.action:
-        yield f"**What to do:** {prose(finding.action)}"
-    if finding.repro:
-        yield code_block(command_lines(finding.repro), "sh")
 
 
 def _notes(notes: Sequence[str]) -> str:

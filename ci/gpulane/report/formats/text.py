@@ -79,7 +79,8 @@ class _Text:
                 lines += self._member(group, member, own_action)
             if more := phrases.rest(group.findings, MAX_MEMBERS):
                 lines.append(f"   ... {more}")
-            sources = dict.fromkeys(line.source for one in group.findings for line in one.evidence[:1])
+            firsts = (line for one in group.findings for line in one.evidence[:1])
+            sources = dict.fromkeys(line.source for line in firsts if not line.line)
             lines += [self._source(source) for source in list(sources)[:MAX_JOBS] if source]
         else:
             if difference := shown_difference(finding):
@@ -103,7 +104,16 @@ class _Text:
         place = next((f"{self._paths.test(file)}:{line}" for file, line in places(finding)), "")
         jobs = f"in {phrases.listing(finding.jobs, MAX_JOBS)}" if set(finding.jobs) != set(group.jobs) else ""
         head = f"{names} ({place})" if names and place else names
-        texts = [one_line(text) for text in (head, finding.summary, shown_difference(finding), jobs, action) if text]
+        texts = [
+            one_line(text)
+            for text in (head, finding.summary, shown_difference(finding), jobs, action)
+            if text
+        ]
+        texts += [
+            f"from {one_line(phrases.location(line), _LONGEST_PATH)}"
+            for line in finding.evidence[:1]
+            if line.line
+        ]
         return [f"   {'  |' if index else '-'} {text}" for index, text in enumerate(texts)]
 
     def _source(self, source: str) -> str:
