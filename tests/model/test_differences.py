@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpulane.model.attempts import Failure
-from gpulane.model.differences import shown_difference, what_differed
+from gpulane.model.differences import difference_of, shown_difference, what_differed
 from gpulane.model.report import Case
 from gpulane.triage.explain import findings_for_cases
 from gpulane.triage.failures import explain_failure
@@ -45,7 +45,8 @@ def test_torch():
 
     close, of = torch.testing.assert_close, torch.tensor
     assert differed(close, of([1.0, 2, 3]), of([1.0, 2.5, 3])) == (
-        "largest difference 0.5 at [1] (1e-05 allowed); relative 0.2 (1.3e-06 allowed); 1 of 3 elements differs"
+        "largest difference 0.5 at [1] (1e-05 allowed); "
+        "relative 0.2 (1.3e-06 allowed); 1 of 3 elements differs"
     )
     assert (
         differed(close, of([[1, 2]]), of([[0, 5]]))
@@ -120,13 +121,17 @@ def test_the_values_are_no_part_of_the_fingerprint():
 
 @pytest.mark.parametrize(
     ("joint", "shown"),
-    [("The above exception was the direct cause of the following", True), ("During handling of it", False)],
+    [
+        ("The above exception was the direct cause of the following exception:", True),
+        ("During handling of the above exception, another exception occurred:", False),
+    ],
 )
 def test_a_comparison_counts_only_if_it_caused_the_error(joint, shown):
     inner = "\n".join(f"E   {line}" for line in SCALARS.format(0.75).split("\n"))
     details = f"{inner}\n\nt.py:3: AssertionError\n\n{joint}\n\nE   Exception: sample 3\n\nt.py:4: Exception"
     failure = Failure(type="Exception", message="Exception: sample 3", details=details)
-    assert ("expected 0.75, got 0.5" in finding_of(failure).difference) == shown
+    outer = finding_of(Failure(type="Exception", message=failure.message))
+    assert ("expected 0.75, got 0.5" in difference_of(failure, outer)) == shown
 
 
 def test_a_command_s_failure_does_not_borrow_the_next_one_s_values():

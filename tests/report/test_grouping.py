@@ -119,7 +119,7 @@ class TestScheduler(unittest.TestCase):
 
 
 def test_one_wrong_line_is_one_section_whose_paths_open_from_here(tmp_path):
-    config = '[targets.cpu]\nvendor = "cpu"\n[suites.unit]\npaths = ["tests"]\nretries = 0\n'
+    config = 'version = 1\n[target.cpu]\n[suite.unit]\npaths = ["tests"]\nretries = 0\n'
     write_files(tmp_path, {"project/gpulane.toml": config, "project/tests/test_lr.py": SCHEDULER_TESTS})
     done = gpulane("run", "--config", "project/gpulane.toml", "--out", "out", cwd=tmp_path)
     assert done.code == 1, done.stderr

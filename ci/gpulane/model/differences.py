@@ -179,8 +179,8 @@ def _pytest(text: str) -> Iterator[str]:
         yield f"{found[2]}{_at(found[1])}"
     elif found := _line(r"Differing items:\n(.+)", text):
         yield found[1]
-    elif found := _line(r"((?:Left|Right) contains .+?):?\n(.+)", text):
-        yield found[1].lower() + f": {found[2]}" if found[0].count(":\n") else found[1]
+    elif found := _line(r"((?:Left|Right) contains .+)", text.replace(":\n", ": ")):
+        yield found[1][0].lower() + found[1][1:]
     elif re.search(_ORDER, statement[1]):
         yield f"assert {statement[1]}"
     elif statement[1].count(" == ") == 1 and not statement[1].startswith("not "):

@@ -63,7 +63,7 @@ def test_hundreds_of_runs(tmp_path, visit):
     assert file.stat().st_size < 500_000
     page = visit(file, **PHONE)
     assert page.locator(".commits tbody tr").count() == 250
-    assert page.locator(".commits tbody th").first.inner_text() == commit_of(498)[:7]
+    assert page.locator(".commits tbody th code").first.inner_text() == commit_of(498)[:7]
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("#suites tbody tr").first.locator("td").last.inner_text() == "611.1"  # 500 x 4,400 s
     assert "infra/gpu-hardware" in page.inner_text("#lost")

@@ -23,6 +23,10 @@ class Row(NamedTuple):
     time: float  # of its first run
     cells: dict[Group, Cell]
 
+    @property
+    def state(self) -> State:
+        return min((cell.state for cell in self.cells.values()), key=WORST_FIRST.index, default="unknown")
+
 
 @dataclass
 class Cause:
@@ -51,7 +55,8 @@ def commit_rows(runs: Sequence[PastRun]) -> list[Row]:
 
 def _cell(runs: Sequence[PastRun], group: Group) -> Cell:
     """Shows the worst run since the last complete one. Only a run of the same tests replaces another."""
-    standing, replaced = [], []
+    standing: list[Cell] = []
+    replaced: list[Cell] = []
     settled: set[str | None] = set()
     for run in runs:
         sheet = run.sheets[group]

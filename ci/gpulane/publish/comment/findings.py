@@ -154,7 +154,7 @@ class FindingWriter:
         if not finding.tests:
             return f"Fails{place}{elsewhere and f'; passes on {elsewhere}'}." if place else ""
         one = len(finding.tests) == 1
-        subject = code(finding.tests[0], 200) if one else phrases.plural(len(finding.tests), "test")
+        subject = code(finding.tests[0], 200) if one else phrases.test_count(finding.tests)
         fails, passes = ("fails", "passes") if one else ("fail", "pass")
         sentence = f"{subject} {'failed' if FLAKY in finding.labels else fails}{place}"
         return f"{sentence}; {passes} on {elsewhere}." if elsewhere else f"{sentence}."

@@ -98,7 +98,7 @@ def _finding(finding: Finding) -> Iterator[str]:
     if finding.jobs:
         facts.append(f"- In {_names(finding.jobs)}")
     if finding.tests:
-        facts.append(f"- {phrases.plural(len(finding.tests), 'test')}:")
+        facts.append(f"- {phrases.test_count(finding.tests)}:")
         facts += [f"  - {code(test)}" for test in finding.tests[:MAX_TESTS]]
     if more := phrases.rest(finding.tests, MAX_TESTS):
         facts.append(f"  - {more}")
