@@ -133,7 +133,9 @@ def test_one_wrong_line_is_one_section_whose_paths_open_from_here(tmp_path):
     assert (
         "1 failed" in subprocess.run(repro, shell=True, cwd=tmp_path, capture_output=True, text=True).stdout
     )
+    assert (tmp_path / "out/report.html").read_text().count("difference 0.25 (tolerance 6 places)") == 5
     assert len(json.loads((tmp_path / "out/report.json").read_text())["findings"]) == 5
 
     merged = gpulane("report", "../out", "--out", "merged", cwd=tmp_path / "project")
+    assert (tmp_path / "project" / re.search(r"from +(.+)", merged.stdout)[1]).is_file()
     assert merged.stdout.endswith("\nReport: merged/report.html\n")
