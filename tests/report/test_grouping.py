@@ -3,9 +3,9 @@ import re
 import subprocess
 
 import pytest
-from gpulane.model.anchors import finding_anchor
 from msgspec.structs import replace
 
+from gpulane.model.anchors import finding_anchor
 from gpulane.model.findings import ranked
 from gpulane.model.publishing import CommentContext
 from gpulane.publish.command import PublishRequest, publish_report
