@@ -19,14 +19,14 @@ def using(module, name, check="True", before=""):
     return before + textwrap.dedent(USES.format(module=module, name=name, check=check))
 
 
-def run_with(root, installed, files):
+def run_with(root, installed, files, paths=(".",)):
     """Runs the files, longest first. Returns the outcomes, and the tests whose module was preloaded."""
     site = root / "site-packages"
     write_files(site, installed)
     (root / "project/loaders").unlink(missing_ok=True)
     env = {"PYTHONPATH": str(site), "GPULANE_CACHE_DIR": str(root / "cache")}
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    result = run(root / "project", files, ".", "--retries", "0", env=env)
+    result = run(root / "project", files, *paths, "--retries", "0", env=env)
     lines = (root / "project/loaders").read_text().splitlines()
     return result.outcomes, {line.split()[0] for line in lines if line.endswith("True")}
 
@@ -85,6 +85,50 @@ def test_a_file_that_changes_what_the_import_finds_imports_for_itself(tmp_path):
     assert list(outcomes.values()) == ["passed"] * 19
     assert preloaded >= SAME.keys()
     assert preloaded.isdisjoint(CHANGES)
+
+
+DEVICES = {
+    "devices/__init__.py": "from . import cuda\nclass Device:\n    kind = 'cpu'\n    def name(self): return 'cpu'",
+    "devices/cuda.py": "LIMIT = 1\ndef is_available(): return False\ndef count(): return 0\n"
+    "def has_any(): return count() > 0\ndef fill_(): return 0",
+    "lib.py": SLOW + "import devices\ndevice = devices.Device()\n"
+    "SEEN = (devices.cuda.is_available(), devices.cuda.has_any(), devices.cuda.fill_(), device.name(),"
+    " device.kind, vars(device), hasattr(devices.cuda, 'LIMIT'), os.path.ismount('/'))",
+}
+UNPATCHED = (False, False, 0, "cpu", "cpu", {}, True, True)
+PATCHES = {
+    "submodule": "devices.cuda.is_available = lambda: True",
+    "indirect": "devices.cuda.count = lambda: 1",
+    "in_place": "devices.cuda.fill_ = lambda: 1",
+    "method": "devices.Device.name = lambda self: 'gpu'",
+    "class_variable": "devices.Device.kind = 'gpu'",
+    "constructor": "devices.Device.__init__ = lambda self: setattr(self, 'index', 0)",
+    "deleted": "del devices.cuda.LIMIT",
+    "standard": "import os; os.path.ismount = lambda path: False",
+}
+
+
+def test_a_patch_to_a_module_or_class_is_seen_by_a_module_that_is_imported_later(tmp_path):
+    patches = {**PATCHES, "harmless": "devices.nobody_reads_this = 1"}
+    files = {
+        f"test_{name}.py": using(
+            "lib", name, f"(lib.SEEN != {UNPATCHED}) == {name in PATCHES}", f"import devices\n{patch}"
+        )
+        for name, patch in patches.items()
+    }
+    files["gpulane.toml"] = 'version = 1\n[target.cpu]\n[suite.all]\npaths = ["."]\npreload = ["lib"]'
+    outcomes, preloaded = run_with(tmp_path, DEVICES, files, ())
+    assert (list(outcomes.values()), preloaded) == (["passed"] * len(patches), {"harmless"})
+
+
+def test_what_a_test_leaves_in_a_preloaded_module_is_destroyed_at_exit(tmp_path):
+    files = {
+        "conftest.py": "import lib",
+        "test_file.py": using("lib", "leaves", "not lib.KEPT.append(lib.Fragile())"),
+    }
+    library = SLOW + "KEPT = []\nclass Fragile:\n    def __del__(self, abort=os.abort): abort()"
+    outcomes, preloaded = run_with(tmp_path, {"lib.py": library}, files)
+    assert (sorted(outcomes.values()), preloaded) == (["error", "passed"], {"leaves"})
 
 
 UNFIT = {

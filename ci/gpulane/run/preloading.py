@@ -17,11 +17,17 @@ IMPORT_LINE = re.compile(r"^(?:from +([\w.]+) +)?import +([\w., ]*)", re.MULTILI
 # torch imports these by itself, in the middle of a test, so every file may have them.
 COMPILER = re.compile(
     r"torch$|torch\.(?!.*test)"
-    r"(_dynamo|_inductor|_functorch|_subclasses|_higher_order_ops|_decomp|_refs|_prims|fx|utils\._\w+)\b"
+    r"(_dynamo|_inductor|_functorch|_subclasses|_higher_order_ops|_decomp|_refs|_prims|_?export|fx|utils\._\w+)\b"
 )
+COMPILES = re.compile(r"\btorch\.compile\b")
 FIRST_GUESS = ("torch", "torch._dynamo", "torch._inductor")
+# What the first call of a compiled function imports, with any backend. A worker skips those that torch lacks.
+COMPILING_GUESS = (
+    *("torch._dynamo.backends.common", "torch._dynamo.repro.after_dynamo"),
+    *("torch._inductor.debug", "torch.export._trace"),
+)
 WORTH_SECONDS = 0.03  # a cheaper module is no reason for another fork server
-WARM_UP_SECONDS = 0.15  # what files must have lost before a worker stops to load more of torch
+WARM_UP_SECONDS = 0.3  # what files must have lost before a worker stops to load more of torch
 MOST_SETS = 4
 _CACHE = FileCache("imports", kept=200)
 
@@ -48,9 +54,11 @@ class ImportPlanner:
     def applied(self, task: Task) -> Task:
         if task.kind != "pytest" or task.preload is not None or task.isolation != "fork":
             return task
-        named = self._named(task.file)
+        source = self._source(task.file)
+        named = _named(source)
         if "torch" in named and not self.known.warm_ups:
             self.known.warm_ups.extend(FIRST_GUESS)
+            self.known.warm_ups.extend(COMPILING_GUESS if COMPILES.search(source) else ())
         expected = (
             () if task.paths or task.parts[1:] else self._expected("" if task.listing else task.file, named)
         )
@@ -101,19 +109,11 @@ class ImportPlanner:
             warm_ups += [name for name in self._lost if name not in warm_ups]
             self._lost.clear()
 
-    def _named(self, file: str) -> set[str]:
-        """Returns the modules that the file's own import statements may name."""
+    def _source(self, file: str) -> str:
         try:
-            source = (self._root / file).read_text("latin-1")
+            return (self._root / file).read_text("latin-1")
         except OSError:
-            return set()
-        paths = (
-            f"{package}.{name.split()[0]}".strip(".").split(".")
-            for package, names in IMPORT_LINE.findall(source)
-            for name in (names.split(",") if names.strip() else ["*"])
-            if name.strip()
-        )
-        return {".".join(parts[:length]) for parts in paths for length in range(1, len(parts) + 1)}
+            return ""
 
     def _expected(self, file: str, named: set[str]) -> tuple[str, ...]:
         """Returns the modules that this file will probably import, and that others import too."""
@@ -154,6 +154,17 @@ class ImportPlanner:
 
     def _cost(self, names: Iterable[str]) -> float:
         return sum(self.known.seconds.get(name, 0) for name in names)
+
+
+def _named(source: str) -> set[str]:
+    """Returns the modules that a file's own import statements may name."""
+    paths = (
+        f"{package}.{name.split()[0]}".strip(".").split(".")
+        for package, names in IMPORT_LINE.findall(source)
+        for name in (names.split(",") if names.strip() else ["*"])
+        if name.strip()
+    )
+    return {".".join(parts[:length]) for parts in paths for length in range(1, len(parts) + 1)}
 
 
 def _related(one: str, other: str) -> bool:

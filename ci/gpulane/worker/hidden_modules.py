@@ -5,7 +5,6 @@ Otherwise code that forgot `import torch.distributed.tensor` would work here, an
 
 import os
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
@@ -20,7 +19,8 @@ class HiddenModules:
     """Hides the graph's modules.
 
     It calls `on_conflict` with a reason and a module if an import would load other code, and
-    `before_import` with the modules that an import is about to bring back.
+    `before_import` with the modules that an import is about to bring back, and `on_edit` with each
+    namespace in which it has bound or unbound a submodule.
     """
 
     def __init__(
@@ -28,14 +28,16 @@ class HiddenModules:
         graph: ImportGraph,
         on_conflict: Callable[[str, str], None],
         before_import: Callable[[Mapping[str, object]], None],
+        on_edit: Callable[[dict[str, Any]], None],
     ) -> None:
+        self._on_edit = on_edit
         self._graph, self._on_conflict, self._before_import = graph, on_conflict, before_import
-        self._hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name in graph.loaded}
+        self._hidden = {
+            name: sys.modules.pop(name) for name in [*filter(graph.loaded.__contains__, sys.modules)]
+        }
         self._imported: set[str] = set()
-        self._children: dict[str, list[str]] = defaultdict(list)
+        self._children = graph.children
         self._unbound: dict[str, dict[str, Any]] = {}  # for a submodule, the namespace that it was taken from
-        for name in self._hidden:
-            self._children[name.rpartition(".")[0]].append(name)
         for parent in self._children.keys() & sys.modules.keys():
             self._unbind_children(parent)
         # Not in sys.meta_path, where later finders go first and `importlib.util.find_spec` would see it.
@@ -65,17 +67,19 @@ class HiddenModules:
         self._reveal(placeholder.__name__)
 
     def _reveal(self, name: str) -> None:
-        brought = self._graph.brought_by(name, self._imported)
+        brought = self._graph.brought_by([name], self._imported)
         self._imported |= brought
-        revealed = [other for other in self._hidden if other in brought]
+        revealed = list(filter(brought.__contains__, self._hidden))
         self._before_import({other: self._hidden[other] for other in revealed})
         for other in revealed:
             module = self._hidden.pop(other)
             if sys.modules.setdefault(other, module) is not module:
                 self._on_conflict(f"replaces the preloaded {other}", other)
             if other in self._unbound:
-                self._unbound.pop(other).setdefault(other.rpartition(".")[2], module)
-        for other in revealed:
+                namespace = self._unbound.pop(other)
+                namespace.setdefault(other.rpartition(".")[2], module)
+                self._on_edit(namespace)
+        for other in filter(self._children.__contains__, revealed):
             self._unbind_children(other)
 
     def _unbind_children(self, parent: str) -> None:
@@ -88,6 +92,7 @@ class HiddenModules:
                 del namespace[attribute]
                 self._unbound[name] = namespace
         namespace["__getattr__"] = self._attribute_getter(parent, namespace)
+        self._on_edit(namespace)
 
     def _attribute_getter(self, parent: str, namespace: dict[str, Any]) -> Callable[[str], Any]:
         """Lets a hidden module's code find its own imports. It can run through a hook that it left."""

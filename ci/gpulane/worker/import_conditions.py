@@ -1,113 +1,112 @@
 """Notices when a test process has changed what a preloaded module found on import."""
 
-import operator
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from .import_graph import ImportGraph
-from .locations import file_of, is_standard, is_within, namespace_of
+from .locations import file_of, is_standard, is_within
+from .snapshot import ABSENT, Change, Snapshot
 
 # pytest and the worker change these in every process.
 RUNNER_MODULES = frozenset(
-    {"", "__main__", "warnings", "pdb", "pytest", "_pytest", "importlib", "_frozen_importlib"}
+    {"", "__main__", "warnings", "pdb", "pytest", "_pytest", "importlib", __name__.partition(".")[0]}
+    | {"_frozen_importlib", "_frozen_importlib_external"}
 )
 RUNNER_NAMES = frozenset(
     {"stdin", "stdout", "stderr", "excepthook", "unraisablehook", "putenv", "unsetenv", "tempdir", "argv"}
 )
-LARGEST_SETTINGS = 200  # a larger container is taken for a cache
-_ABSENT = object()
 
 
 class ImportConditions:
-    """A snapshot of the search path and of every module's variables, taken after preloading."""
+    """The search path and the attributes of all modules and their classes, as they were after preloading."""
 
     def __init__(self, graph: ImportGraph) -> None:
-        self._graph, self._path = graph, set(sys.path)
-        self._modules = dict(sys.modules)
-        self._variables = {name: dict(namespace_of(module)) for name, module in self._modules.items()}
-        self._settings = {
-            name: [
-                (key, value, _contents(value)) for key, value in variables.items() if _is_setting(key, value)
-            ]
-            for name, variables in self._variables.items()
-            if not is_standard(name)
-        }
+        self._graph, self.snapshot = graph, Snapshot(_is_patch)
+        self._path: set[str] = set()
+
+    def update(self) -> None:
+        self._path = set(sys.path)
+        self.snapshot.update()
 
     def problem(self, loading: Mapping[str, object]) -> tuple[str, str] | None:
         """Returns one of the modules that an import would now load differently, and the reason."""
-        users: dict[str, list[str]] = {"builtins": list(loading)}
-        for name in loading:
-            for used in (name.rpartition(".")[0], *self._graph.imported_by(name)):
-                users.setdefault(used, []).append(name)
-        return next(self._problems(loading, users), None)
+        return next(self._problems(loading), None)
 
-    def _problems(
-        self, loading: Mapping[str, object], users: dict[str, list[str]]
-    ) -> Iterator[tuple[str, str]]:
+    def _problems(self, loading: Mapping[str, object]) -> Iterator[tuple[str, str]]:
         for hook in sys.meta_path:
             if type(hook).__name__ == "AssertionRewritingHook":
                 marked: set[str] = getattr(hook, "_must_rewrite", set())
+                prefixes = tuple(marked)
                 for name in loading:
-                    if is_within(name, marked) and _mentions(loading[name], "assert"):
+                    is_marked = name.startswith(prefixes) and is_within(name, marked)
+                    if is_marked and _mentions(loading[name], "assert"):
                         yield name, f"has pytest rewrite {name}"
+        used = self._graph.imported_by(loading)
+        for other, reason in self._replaced(used):
+            if not _is_runners(other):
+                yield next(name for name in loading if other in self._graph.imported_by([name])), reason
+        for change in self.snapshot.changes(used):
+            if reader := self._reader(change, loading):
+                patched = ".".join(filter(None, (change.module, change.in_class, change.key)))
+                yield reader, f"changes {patched} before it imports {reader}"
+
+    def _replaced(self, used: set[str]) -> Iterator[tuple[str, str]]:
         added = [entry for entry in sys.path if entry not in self._path]
-        for used, names in users.items():
-            if used.partition(".")[0] in RUNNER_MODULES:
-                continue
-            now, before = sys.modules.get(used, _ABSENT), self._modules.get(used, _ABSENT)
-            if now is _ABSENT:
-                if added and "." not in used and _is_elsewhere(used, added, before):
-                    yield names[0], f"imports another {used} than the preloaded modules found"
-            elif now is not before:
-                yield names[0], f"replaces {used}"
-            else:
-                for key in self._changed(used):
-                    patched = (name for name in names if _mentions(loading[name], key))
-                    yield from ((name, f"changes {used}.{key} before it imports {name}") for name in patched)
+        modules = self.snapshot.modules
+        for name in used:
+            if (now := sys.modules.get(name, ABSENT)) is ABSENT:
+                if added and "." not in name and _is_elsewhere(name, added, modules.get(name, ABSENT)):
+                    yield name, f"imports another {name} than the preloaded modules found"
+            elif now is not modules.get(name, ABSENT):
+                yield name, f"replaces {name}"
 
-    def _changed(self, name: str) -> Iterator[str]:
-        for key, container, contents in self._settings.get(name, ()):
-            if not _are_same(contents, _contents(container)):
-                yield key
-        before, now = self._variables[name], namespace_of(self._modules[name])
-        if _are_same(before.values(), now.values()):
-            return
-        for key, value in list(now.items()):
-            old = before.get(key, _ABSENT)
-            if value is old or key in RUNNER_NAMES or not key.isidentifier() or key.endswith("_"):
-                continue
-            if old is _ABSENT:
-                if not issubclass(type(value), ModuleType):
-                    yield key
-            elif callable(old) or not key.startswith("_"):  # the rest is the module's own state
-                yield key
+    def _reader(self, change: Change, loading: Mapping[str, object]) -> str | None:
+        """Returns a loading module that may have read the attribute, itself or through what it imports."""
+        modules, package = self.snapshot.modules, change.module.partition(".")[0]
+        if not (change.in_class or change.module in sys.modules):  # it is hidden, so only its hooks have run
+            return None
+        reach = self._graph.brought_by(loading, set())
+        if package not in reach and not is_standard(package):
+            return None
+        word = change.in_class if change.key.startswith("__") else change.key
+        helpers = (name for name in reach if name not in loading and not is_standard(name))
+        for name in (*loading, *helpers):
+            if _mentions(modules.get(name), word):
+                return next(one for one in (name, *loading) if one in loading and self._uses(one, name))
+        return None
+
+    def _uses(self, module: str, other: str) -> bool:
+        return other in self._graph.brought_by([module], set())
 
 
-def _is_setting(key: object, value: Any) -> bool:
-    is_public = isinstance(key, str) and not key.startswith("_")
-    return is_public and type(value) in (dict, list, set) and len(value) <= LARGEST_SETTINGS
+def _is_runners(module: str) -> bool:
+    return module.partition(".")[0] in RUNNER_MODULES
 
 
-def _are_same(these: Collection[object], those: Collection[object]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
-
-
-def _contents(container: Any) -> list[object]:
-    return [*container, *(container.values() if isinstance(container, dict) else ())]
+def _is_patch(change: Change) -> bool:
+    """Tells a change from outside from the state that modules and Python keep for themselves."""
+    module, in_class, key, old, new = change
+    if _is_runners(module) or not key.isidentifier() or (key in RUNNER_NAMES and is_standard(module)):
+        return False
+    if key.startswith("__"):
+        return bool(in_class) and (callable(old) or callable(new))
+    if old is ABSENT or new is ABSENT:  # importing and hiding a submodule binds and unbinds it
+        is_binding = not in_class and any(issubclass(type(one), ModuleType) for one in (old, new))
+        return not is_binding and not (in_class and key.startswith("_"))
+    return callable(old) or not key.startswith("_")
 
 
 def _is_elsewhere(name: str, added: list[str], preloaded: object) -> bool:
     if name in sys.builtin_module_names or not PathFinder.find_spec(name, added):
         return False
     found, file = PathFinder.find_spec(name), file_of(preloaded)
-    if preloaded is _ABSENT or not (found and found.origin and file):
-        return preloaded is _ABSENT
+    if preloaded is ABSENT or not (found and found.origin and file):
+        return preloaded is ABSENT
     return os.path.realpath(found.origin) != os.path.realpath(file)
 
 

@@ -15,7 +15,7 @@ from .import_journal import ImportJournal
 class ImportEffects:
     def __init__(self) -> None:
         self.imports = ImportGraph()
-        self.conditions: ImportConditions | None = None
+        self.conditions = ImportConditions(self.imports)
         # Of torch, or of the modules that `preload` lists. Every file is forked with these.
         self.has_base = False
         self.variables: set[str] = set()

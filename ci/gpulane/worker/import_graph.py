@@ -6,7 +6,7 @@ import importlib.util
 import itertools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 # Python looks up this module's functions by name on every import, even one that C code makes.
@@ -16,6 +16,7 @@ BOOTSTRAP: Any = sys.modules["_frozen_importlib"]
 class ImportGraph:
     def __init__(self) -> None:
         self.loaded: set[str] = set()  # the names that preloading added to sys.modules
+        self.children: dict[str, list[str]] = {}  # those names, by package
         self._imports: dict[str, set[str]] = defaultdict(set)
         self._loading: list[str] = []
         self._known: set[str] = set()
@@ -24,17 +25,17 @@ class ImportGraph:
     def loading(self) -> str | None:
         return self._loading[-1] if self._loading else None
 
-    def imported_by(self, name: str) -> Collection[str]:
-        """Returns what the module asked for itself, including what was not found."""
-        return self._imports.get(name, ())
+    def imported_by(self, names: Iterable[str]) -> set[str]:
+        """Returns the modules' packages and what they asked for themselves, even if it was not found."""
+        return set().union(*filter(None, map(self._imports.get, names)))
 
-    def brought_by(self, name: str, without: set[str]) -> set[str]:
-        """Returns what importing `name` loads in a process that has only imported `without`."""
-        found, waiting = set(), [name]
-        while waiting:
-            if (name := waiting.pop()) and name not in found and name not in without:
-                found.add(name)
-                waiting += [name.rpartition(".")[0], *self._imports.get(name, ())]
+    def brought_by(self, names: Iterable[str], without: set[str]) -> set[str]:
+        """Returns what importing the modules loads in a process that has only imported `without`."""
+        found: set[str] = set()
+        new = set(names) - without
+        while new:
+            found |= new
+            new = self.imported_by(new) - found - without
         return found
 
     @contextlib.contextmanager
@@ -71,6 +72,22 @@ class ImportGraph:
             BOOTSTRAP._find_and_load = load
             if builtins.__import__ is record_statement:  # or else a module has put in its own
                 builtins.__import__ = statement
+            self._complete()
+
+    def _complete(self) -> None:
+        """Adds each module's package, and packs the names together, so that a fork copies few pages."""
+        for name in self.imported_by(self._imports).union(self._imports):
+            while package := name.rpartition(".")[0]:
+                self._imports[name].add(package)
+                name = package
+        names = list(self.imported_by(self._imports).union(self._imports))
+        packed = dict(zip(names, "\0".join(names).split("\0"), strict=False)).__getitem__
+        self._imports = defaultdict(
+            set, {packed(name): set(map(packed, imports)) for name, imports in self._imports.items()}
+        )
+        self.children = defaultdict(list)
+        for name in self.loaded:
+            self.children[name.rpartition(".")[0]].append(name)
 
     def _note(self, names: Sequence[str]) -> None:
         if self._loading:

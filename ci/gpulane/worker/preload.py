@@ -9,18 +9,20 @@ import signal
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from . import canary, processes
 from .environment import apply_changes
 from .import_audit import ImportAudit
-from .import_conditions import ImportConditions
 from .import_effects import ImportEffects
 from .locations import is_standard
 from .task import Task
 from .warm_ups import TORCH, asking_nvml, warm_up
 
 IMPORT_SECONDS = 300
+OPERATOR_LIBRARY = ("torch.library", "Library")
 
 
 class Preload:
@@ -90,14 +92,14 @@ class Preload:
                 return f"preloading raised {type(error).__name__}: {error}"
         if not check:
             return None
-        _keep_temporary_folders()
+        _keep_from_children()
         self._freeze(self.effects)
         return _background_work() or canary.problem(task)
 
     @staticmethod
     def _freeze(effects: ImportEffects) -> None:
-        effects.conditions = ImportConditions(effects.imports)
-        gc.freeze()  # or each child's collector would touch, and so copy, every page
+        with _without_collection():
+            effects.conditions.update()
 
 
 @contextlib.contextmanager
@@ -117,6 +119,7 @@ def _without_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or each child's collector would touch, and so copy, every page
         gc.enable()
 
 
@@ -129,11 +132,17 @@ def _background_work() -> str | None:
     return None
 
 
-def _keep_temporary_folders() -> None:
-    """Keeps the temporary folders that torch makes on import, which the first child to exit would remove."""
-    for candidate in gc.get_objects():
-        if type(candidate) is tempfile.TemporaryDirectory:
-            candidate._finalizer.atexit = False  # type: ignore[attr-defined]
+def _keep_from_children() -> None:
+    """Stops each child from cleaning up, as it exits, after what torch made in this process.
+
+    The first would remove the temporary folders that all use. Taking operators out of the dispatcher only
+    costs time.
+    """
+    finalizers: Any = weakref.finalize
+    for finalizer in list(finalizers._registry):
+        kind = type(found[0]) if (found := finalizer.peek()) else object
+        if kind is tempfile.TemporaryDirectory or (kind.__module__, kind.__name__) == OPERATOR_LIBRARY:
+            finalizer.atexit = False
 
 
 @contextlib.contextmanager

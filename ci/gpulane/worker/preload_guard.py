@@ -33,12 +33,14 @@ class PreloadGuard:
         # `os.environ` calls these, so a change is seen even if it is undone after an import.
         vars(os).update(putenv=self._put, unsetenv=self._unset)
         self._watching = True
-        self._hidden = HiddenModules(effects.imports, self._on_conflict, self._before_import)
+        overlook = effects.conditions.snapshot.overlook
+        self._hidden = HiddenModules(effects.imports, self._on_conflict, self._before_import, overlook)
 
     def finish(self, marked_filters: Iterable[str]) -> None:
         """Stops watching, at the end of collection. Call it under pytest's warning filters."""
         self._check_required()
         self._watching = False
+        self._effects.conditions.snapshot.release()
         vars(os).update(putenv=self._putenv, unsetenv=self._unsetenv)
         if self._effects.warnings and (
             any(str(text).startswith("error") for text in marked_filters) or self._warnings_would_raise()
@@ -63,9 +65,9 @@ class PreloadGuard:
         effects = self._effects
         if not self._watching:
             return
-        if effects.conditions and (problem := effects.conditions.problem(modules)):
+        if problem := effects.conditions.problem(modules):
             self._on_conflict(problem[1], problem[0])
-        learnt = [name for name in modules if name in effects.learnt and not is_standard(name)]
+        learnt = [name for name in filter(effects.learnt.__contains__, modules) if not is_standard(name)]
         if learnt and _situation() != self._situation:
             self._on_conflict("changes its folder, or traces its imports", learnt[-1])
         if self._changed:

@@ -27,6 +27,13 @@ def signal_on_parent_death(number: int) -> None:
     _prctl(PR_SET_PDEATHSIG, number)
 
 
+def skip_native_destructors() -> None:
+    """Makes this process end as soon as Python has finished its own exit."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # the last one to be registered runs first
+        libc.on_exit(libc._exit, None)
+
+
 @contextlib.contextmanager
 def group_ends_with_this_process() -> Iterator[None]:
     """Kills this process's group if it dies inside the block, with no chance to kill its descendants."""

@@ -2,9 +2,12 @@
 
 import contextlib
 import importlib
+import operator
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -21,9 +24,11 @@ class QuickStart:
     def __init__(self) -> None:
         from _pytest.config import default_plugins
 
+        self._helpers: dict[ModuleType, frozenset[str]] = {}  # what is neither a hook nor a fixture
         for plugin in default_plugins:
             with contextlib.suppress(ImportError):
-                importlib.import_module(f"_pytest.{plugin}")
+                module = importlib.import_module(f"_pytest.{plugin}")
+                self._helpers[module] = frozenset(filter(partial(_is_helper, module), vars(module)))
         self.code = CodeCache()
         self._answers: dict[tuple[str, str, int], object] = {}
         self._undo: list[Callable[[], None]] = []
@@ -38,6 +43,10 @@ class QuickStart:
         self._undo.append(self.code.install(test_file))
         for name in METADATA_FILES:
             self._answer(name)
+        # pytest examines all that `dir` finds in a plugin, once for hooks and once for fixtures.
+        for module, helpers in self._helpers.items():
+            vars(module)["__dir__"] = partial(operator.sub, vars(module).keys(), helpers)
+            self._undo.append(partial(delattr, module, "__dir__"))
 
     def _answer(self, name: str) -> None:
         plain = getattr(metadata.PathDistribution, name)
@@ -53,6 +62,12 @@ class QuickStart:
     def pytest_collection_finish(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+def _is_helper(module: ModuleType, name: str) -> bool:
+    value = vars(module)[name]
+    is_fixture = "Fixture" in type(value).__name__ or hasattr(value, "_pytestfixturefunction")
+    return not (name.startswith("pytest_") or is_fixture)
 
 
 def _key(distribution: Any, name: str) -> tuple[str, str, int]:

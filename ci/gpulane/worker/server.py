@@ -11,7 +11,7 @@ import sys
 import tempfile
 from typing import TYPE_CHECKING, NoReturn
 
-from . import capture_files, processes, rank
+from . import capture_files, huge_pages, processes, rank
 from .connection import Connection, shut_down
 from .environment import changed, free_port
 from .fork_servers import ForkServers
@@ -62,6 +62,7 @@ class Server:
         self._fork_servers = ForkServers(self._connection, self._preload, self._run)
         self._quick_start: QuickStart | None = None
         self._disks = Disks()
+        self._heap: list[range] | None = None  # a fork server finds it once
         self._environment = dict(os.environ)  # before any import changes it
         signal.signal(signal.SIGTERM, lambda number, frame: _terminated())
         processes.signal_on_parent_death(signal.SIGTERM)
@@ -127,6 +128,8 @@ class Server:
         self._disks.begin(task.log)
         if self._quick_start:
             self._quick_start.code.refresh()
+        if self._heap is None and _is_forked(task):
+            self._heap = huge_pages.heap_ranges()
         reader, writer = os.pipe()
         files = [capture_files.new_file() for _ in capture_files.NAMES if task.kind == "pytest"]
         sys.stdout.flush()
@@ -150,7 +153,8 @@ class Server:
         os.dup2(pipe, 1)
         os.dup2(pipe, 2)
         os.close(pipe)
-        if task.kind == "pytest" and task.isolation == "fork":
+        if _is_forked(task):
+            huge_pages.copy(self._heap or [])
             raise Forked(task, mark, files, self._preload.effects, self._quick_start)
         try:
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -160,6 +164,10 @@ class Server:
         except Exception as error:
             print(f"cannot start the {task.kind}: {error}", file=sys.stderr, flush=True)
         os._exit(127)
+
+
+def _is_forked(task: Task) -> bool:
+    return task.kind == "pytest" and task.isolation == "fork"
 
 
 def _terminated() -> NoReturn:

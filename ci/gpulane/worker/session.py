@@ -23,6 +23,7 @@ from .listing import Lister
 from .narrowing import Narrowing, as_argument
 from .options import RunOptions
 from .preload_guard import PreloadGuard
+from .processes import skip_native_destructors
 from .properties import Properties
 from .quick_start import QuickStart
 from .ranks.plugin import RankPlugin
@@ -83,6 +84,8 @@ def run(
     plugins += filter(None, [start, guard, ImportLog(task, frames) if task.learning else None])
     status = int(pytest.main(list(arguments), plugins=list(plugins)))
     frames.send("exit-facts", facts={"pytest_status": status})
+    if task.listing:  # no test has run, and torch's would keep the whole job waiting
+        skip_native_destructors()
     sys.exit(status)
 
 

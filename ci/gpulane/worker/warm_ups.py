@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from .environment import apply_changes
 
 TORCH, INDUCTOR, CPU_PROBE = "torch", "torch._inductor.compile_fx", "torch._inductor:cpu"
+DYNAMO = ("torch._dynamo", "torch._dynamo.backends.common")
 ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 LARGE_SECONDS = 1.0  # roughly; these are not timed
 
@@ -44,7 +45,7 @@ def _warm_up(name: str) -> None:
 
 def used_by_this_process() -> list[tuple[str, float]]:
     """Returns the largest warm-ups that would have helped, however this process came to use them."""
-    used = [name for name in (TORCH, "torch._dynamo", INDUCTOR) if name in sys.modules]
+    used = [name for name in (TORCH, *DYNAMO, INDUCTOR) if name in sys.modules]
     probe = getattr(sys.modules.get("torch._inductor.cpu_vec_isa"), "valid_vec_isa_list", None)
     if probe and hasattr(probe, "cache_info") and probe.cache_info().currsize:
         used.append(CPU_PROBE)
