@@ -7,6 +7,7 @@ host's g++, Python and torch, read-only.
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -16,6 +17,7 @@ import time
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
+import gpulane
 from support.cli import GPULANE, write_files
 from support.services import BASE_IMAGE, HOST_PYTHON_MOUNTS, PrivateEngine, why_no_engine
 
@@ -71,6 +73,7 @@ def main() -> None:
     files = {f"tests/test_{n}.py": TESTS.format(width=64 * (n + 1)) for n in range(parser.parse_args().files)}
     if reason := why_no_engine():
         sys.exit(reason)
+    compileall.compile_dir(Path(gpulane.__file__).parent, quiet=1)  # as pip does
     engine = PrivateEngine()
     try:
         engine.start()

@@ -9,6 +9,7 @@ workers (`--workers 2`). No runner writes bytecode, so none gains from the one b
 """
 
 import argparse
+import compileall
 import os
 import resource
 import shutil
@@ -21,6 +22,8 @@ from pathlib import Path
 
 from parity import outcomes
 from workloads import INSTALLED, Sizes, write
+
+import gpulane
 
 ROWS = {
     "compile": ("xdist", "cold", "warm", "session"),
@@ -51,11 +54,11 @@ def command(row: str, root: Path, path: str) -> list[str]:
     if row in ("pytest", "xdist"):
         spread = ["-n", "auto"] if row == "xdist" else []
         return [sys.executable, "-m", "pytest", "-q", path, "--junitxml=out/junit.xml", *spread]
-    gpulane = [sys.executable, "-m", "gpulane", "run", "--out", "out"]
+    run = [sys.executable, "-m", "gpulane", "run", "--out", "out"]
     if row == "session":
         (root / "gpulane.toml").write_text(SESSION.format(path=path))
-        return gpulane
-    return [*gpulane, path, *(["--workers", "2"] if row == "workers" else [])]
+        return run
+    return [*run, path, *(["--workers", "2"] if row == "workers" else [])]
 
 
 def measure(row: str, root: Path, path: str) -> Measured:
@@ -126,6 +129,7 @@ def main() -> None:
     parser.add_argument("--trivial-tests", type=int, default=100_000)
     args = parser.parse_args()
     sizes = Sizes(args.files, args.backend, args.device, args.networkx, args.long_tests, args.trivial_tests)
+    compileall.compile_dir(Path(gpulane.__file__).parent, quiet=1)  # as pip does, and has done for pytest
     chosen = args.workloads or [selection(name) for name in ("compile", "networkx", "long")]
     agreed = [compare(workload, rows, sizes) for workload, rows in chosen]
     sys.exit(not all(agreed))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpulane.images.access import service_finding
 from gpulane.images.blame import blame_base
+from gpulane.images.refusals import service_finding
 from gpulane.util.retry import ServiceError
 from support.containers import CPU_TARGET, LOGIN, SUITE, pushed_image
 from support.services import BASE_IMAGE

@@ -88,7 +88,8 @@ def test_a_file_that_changes_what_the_import_finds_imports_for_itself(tmp_path):
 
 
 DEVICES = {
-    "devices/__init__.py": "from . import cuda\nclass Device:\n    kind = 'cpu'\n    def name(self): return 'cpu'",
+    "devices/__init__.py": "from . import cuda\n"
+    "class Device:\n    kind = 'cpu'\n    def name(self): return 'cpu'",
     "devices/cuda.py": "LIMIT = 1\ndef is_available(): return False\ndef count(): return 0\n"
     "def has_any(): return count() > 0\ndef fill_(): return 0",
     "lib.py": SLOW + "import devices\ndevice = devices.Device()\n"

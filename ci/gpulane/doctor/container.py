@@ -3,8 +3,8 @@
 from gpulane.clients.docker.engine import DockerEngine
 from gpulane.doctor.scope import Scope
 from gpulane.gpus.discovery import check_timeout
-from gpulane.images.access import as_findings
 from gpulane.images.docker_build import define_image
+from gpulane.images.refusals import as_findings
 from gpulane.model.images import Image, PinnedImage, ResolvedImage
 from gpulane.model.references import Reference, parse_reference
 from gpulane.results.handoffs import read_handoff

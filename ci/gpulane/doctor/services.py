@@ -20,8 +20,9 @@ from gpulane.doctor.disk import free_space
 from gpulane.doctor.scope import Scope
 from gpulane.engines.detect import is_untrusted
 from gpulane.gpus.discovery import check_timeout
-from gpulane.images.access import as_findings, digest_through_engine, registry_of, service_finding
+from gpulane.images.access import digest_through_engine, registry_of
 from gpulane.images.origin import NO_REGISTRY, means_not_published
+from gpulane.images.refusals import as_findings, service_finding
 from gpulane.model.images import Image
 from gpulane.model.references import Reference, parse_reference
 from gpulane.util.errors import InputError

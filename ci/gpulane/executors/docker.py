@@ -18,7 +18,7 @@ from gpulane.executors.docker_setup import (
     passed_variables,
     prepare_user,
 )
-from gpulane.images.access import as_findings, service_finding
+from gpulane.images.refusals import as_findings, service_finding
 from gpulane.images.stage import obtain
 from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.images import Mount

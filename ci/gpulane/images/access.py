@@ -1,7 +1,5 @@
-"""Reaches an image's registry, and explains what the engine or the registry refused."""
+"""Reaches an image's registry."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from gpulane.clients.docker import transfers
@@ -9,10 +7,8 @@ from gpulane.clients.docker.engine import DockerEngine
 from gpulane.clients.registry.client import NoRouteError, Registry
 from gpulane.clients.registry.credentials import credentials_for
 from gpulane.images.origin import is_local_only
-from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.images import Image
 from gpulane.model.references import Reference, parse_reference
-from gpulane.model.root_causes import make_finding
 from gpulane.util.retry import ServiceError
 
 
@@ -37,22 +33,3 @@ def digest_through_engine(
         return transfers.remote_digest(engine, reference, registry.credentials)
     except ServiceError as error:
         raise (error if error.cause in ("registry-auth", "rate-limit") else direct) from None
-
-
-def service_finding(error: ServiceError) -> Finding:
-    lines = error.detail.splitlines()[-3:] or [error.summary]
-    return make_finding(
-        "infra" if error.cause else "unknown",
-        error.cause,
-        error.summary,
-        evidence=[Evidence("gpulane", 0, line) for line in lines],
-        action=error.action,
-    )
-
-
-@contextmanager
-def as_findings() -> Iterator[None]:
-    try:
-        yield
-    except ServiceError as error:
-        raise FindingError(service_finding(error)) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.engines.detect import new_manifest
-from gpulane.images.access import service_finding
+from gpulane.images.refusals import service_finding
 from gpulane.model.attempts import Failure, Fault, Manifest, Note, Stage
 from gpulane.model.findings import Evidence, Finding, FindingError
 from gpulane.model.plan import Job, Plan

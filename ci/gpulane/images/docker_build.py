@@ -17,11 +17,11 @@ from gpulane.clients.docker.recipe import Recipe, bundled_dockerfile, recipe_has
 from gpulane.clients.registry.client import Registry
 from gpulane.clients.registry.credentials import Credentials, credentials_for
 from gpulane.engines.detect import is_untrusted
-from gpulane.images.access import service_finding
 from gpulane.images.attempt import CommandFailedError
 from gpulane.images.blame import blame_base, blame_dockerfile
 from gpulane.images.log import BuildLog
 from gpulane.images.origin import is_local_only, is_registrys_copy, means_not_published
+from gpulane.images.refusals import service_finding
 from gpulane.model.findings import FindingError
 from gpulane.model.images import BUNDLED_DOCKERFILES, NAMED_ARGUMENTS, Image, ImageSpec
 from gpulane.model.references import Reference, parse_reference

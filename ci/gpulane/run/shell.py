@@ -12,8 +12,8 @@ from gpulane.engines.trust import granted_secrets
 from gpulane.executors.base import WORKER_MOUNT, ExecutorRequest, Interactive
 from gpulane.executors.opening import open_executor
 from gpulane.gpus.leasing import lease
-from gpulane.images.access import as_findings
 from gpulane.images.docker_build import LOCAL_REPOSITORY
+from gpulane.images.refusals import as_findings
 from gpulane.images.stage import resolve_unrecorded
 from gpulane.model.config import Project
 from gpulane.model.findings import EXIT_CODES, FindingError

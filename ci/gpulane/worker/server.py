@@ -154,7 +154,7 @@ class Server:
         os.dup2(pipe, 2)
         os.close(pipe)
         if _is_forked(task):
-            huge_pages.copy(self._heap or [])
+            huge_pages.copy([] if task.listing else self._heap or [])  # a listing touches little
             raise Forked(task, mark, files, self._preload.effects, self._quick_start)
         try:
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
