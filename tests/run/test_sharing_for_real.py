@@ -137,3 +137,23 @@ def test_a_signal_cancels_jobs_that_run_or_wait_side_by_side(tmp_path, monkeypat
         process.terminate()
         report = json.loads(process.communicate()[0])
     assert (process.returncode, [job["verdict"] for job in report["jobs"]]) == (143, ["cancelled"] * 3)
+
+
+def test_the_next_file_starts_during_an_exit_if_the_memory_allows_and_a_crash_there_still_fails(tmp_path):
+    host = shared_host(tmp_path / "host", cores=2)
+    source = "import atexit, gpu, os, time\ndef test_{name}(): gpu.mark('{name}'); {body}\n"
+    bodies = {  # in the order in which they run
+        "slow": "atexit.register(time.sleep, 2)",
+        "crash": "atexit.register(os.abort); atexit.register(gpu.wait_for, 'large')",
+        "large": "gpu.allocate(80000); atexit.register(time.sleep, 1)",
+        "last": "gpu.allocate(80000)",
+    }
+    files = {
+        f"tests/test_file_{name}.py": source.format(name=name, body=body) + "#" * (4000 - 1000 * position)
+        for position, (name, body) in enumerate(bodies.items())
+    }
+    config = LEASED + "workers = 1\ntimeout = 200"
+    result = run(tmp_path / "project", {**files, "gpulane.toml": config}, env=host.env)
+    (error,) = (record for record in result.records("result") if record["outcome"] != "passed")
+    assert (error["test"], result.verdict, result.notes) == ("tests/test_file_crash.py", "test", "")
+    assert "SIGABRT" in error["failure"]["message"]

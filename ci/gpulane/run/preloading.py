@@ -135,10 +135,8 @@ class ImportPlanner:
             name
             for name in dict.fromkeys(likely)
             if name not in self._unshared
-            and (
-                name in start
-                or (self._cost([name]) >= WORTH_SECONDS and any(name in names for names in others.values()))
-            )
+            and self._cost([name]) >= WORTH_SECONDS
+            and (name in start or any(name in names for names in others.values()))
         )
 
     def _set_within(self, expected: tuple[str, ...]) -> tuple[str, ...]:

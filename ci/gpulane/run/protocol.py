@@ -193,6 +193,7 @@ class Used(_Event, frozen=True, tag="used"):
     pids: tuple[int, ...] = ()
     peak_memory: int = 0  # of the process itself
     torch_memory: int | None = None  # its peak on a GPU; None while torch has used none
+    exiting: bool = False  # pytest has ended, and no test failed
 
 
 class Touched(_Event, frozen=True, tag="touched"):

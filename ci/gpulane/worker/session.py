@@ -84,6 +84,8 @@ def run(
     plugins += filter(None, [start, guard, ImportLog(task, frames) if task.learning else None])
     status = int(pytest.main(list(arguments), plugins=list(plugins)))
     frames.send("exit-facts", facts={"pytest_status": status})
+    if task.threads and status == 0:
+        frames.send("own-usage", facts={"exiting": True})
     if task.listing:  # no test has run, and torch's would keep the whole job waiting
         skip_native_destructors()
     sys.exit(status)

@@ -1,6 +1,7 @@
 """Shares the machine among the files of one pytest job, and runs a file again alone after a clash."""
 
 import copy
+import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from gpulane.run.protocol import Ended, Event, Finished, Started, Task, Touched,
 from gpulane.run.resources import Resources
 from gpulane.run.scheduler import Assignment, FilePart, Scheduler
 from gpulane.run.sharing.contention import CHILDREN, sign_in_skip, sign_of_contention
+from gpulane.run.sharing.exits import ExitOverlap
 from gpulane.run.sharing.footprints import FootprintCache, never_shares
 from gpulane.run.sharing.processes import FIRST_MEMORY_GUESS, RunningProcess
 from gpulane.run.sharing.skips import SkipsAlone
@@ -33,6 +35,8 @@ class _Try:
     tests: set[str] = field(default_factory=set)  # that it has run
     sign: str | None = None
     set_aside: list[Result] = field(default_factory=list)  # the failures and skips from that sign on
+    is_watched: bool = False  # it reports the paths and ports that it uses
+    exiting_since: float | None = None
 
 
 class JobSharing:
@@ -48,7 +52,8 @@ class JobSharing:
         self._workers = context.suite.workers or self._meter.most_workers()
         self._tries: dict[Assignment, _Try] = {}
         self._doubted: dict[str, tuple[str, set[str]]] = {}  # by file: the sign, and the tests in doubt
-        self._shared = self._clashes = 0
+        self._shared = self._clashes = self._queued = 0
+        self._overlap = ExitOverlap(functools.cache(self._needs_quiet))
         self._looked = time.monotonic()
         self.resources = Resources(workers=0)  # as last measured
         # A shared session keeps its files, and their order.
@@ -83,7 +88,7 @@ class JobSharing:
         )
         workers = 0 if yields else self._workers
         self.resources = Resources(workers=workers, gpus=healthy, room=room, beside=bool(others))
-        assignment = scheduler.next(self.resources)
+        assignment = scheduler.next(self.resources) or self._next_beside_exits(scheduler)
         is_stuck = not assignment and scheduler.queue and not scheduler.running and others
         _keep(host.waiting_alone, self._job, bool(is_stuck) and not yields)
         is_alone = any(process.exclusive for process in host.processes) or host.waiting_alone
@@ -119,15 +124,19 @@ class JobSharing:
         before = [(part, copy.copy(part)) for part in assignment.parts]
         self._tries[assignment] = _Try(process, before)
         host.add(process)
-        sharers = 1 if allocation.exclusive else len(host.processes) + queued
-        sharers = min(sharers, max(self._workers, len(host.processes)))
-        may_share = not allocation.exclusive and self._workers > 1
+        testing = sum(not other.used.exiting for other in host.processes)
+        sharers = 1 if allocation.exclusive else min(testing + queued, max(self._workers, testing))
+        may_share = not allocation.exclusive and (self._workers > 1 or self._overlap.is_on)
+        self._tries[assignment].is_watched, self._queued = may_share, queued
         return replace(task, threads=max(1, int(host.cores / sharers)), shares=may_share)
 
     def saw(self, assignment: Assignment, event: Event) -> None:
         process = self._tries[assignment].process
         if isinstance(event, Used | Touched):
             process.saw(event)
+            if process.used.exiting and self._tries[assignment].exiting_since is None:
+                self._tries[assignment].exiting_since = time.monotonic()
+                self._looked -= LOOK_SECONDS * self._overlap.is_on
         elif isinstance(event, Started) and process.testing_since is None:
             process.testing_since = time.monotonic()
         elif isinstance(event, Finished):
@@ -153,6 +162,8 @@ class JobSharing:
         self._meter.last_end = time.monotonic()
         self._shared += bool(own.process.neighbours)
         own.process.neighbours.clear()
+        if own.exiting_since is not None and self._context.suite.workers:  # `auto` goes by what is free
+            self._overlap.saw_exit(time.monotonic() - own.exiting_since, self._queued)
         if own.sign:
             self._run_again_alone(own, own.sign)
         elif not assignment.purpose and len(assignment.parts) == 1 and ended.seconds:
@@ -165,6 +176,30 @@ class JobSharing:
         self._host.waiting_alone.discard(self._job)
         if self._measured and not is_untrusted():
             self._cache.add(self._measured)
+
+    def _next_beside_exits(self, scheduler: Scheduler) -> Assignment | None:
+        if not (self._overlap.is_on and scheduler.queue) or self._clashes:
+            return None
+        exiting = [
+            assignment.allocation
+            for assignment, own in self._tries.items()
+            if own.is_watched
+            and own.exiting_since is not None
+            and self._is_measured(own.process, own.exiting_since)
+        ]
+        if not exiting:
+            return None
+        self._meter.read_sample()
+        return scheduler.next(self._overlap.widened(self.resources, exiting, self._meter.room()))
+
+    def _is_measured(self, process: RunningProcess, since: float) -> bool:
+        """Whether the GPU memory that a process has held since then is known."""
+        sample = self._context.sampler.latest
+        is_told = not process.gpus or process.used.torch_memory is not None
+        return is_told or bool(sample and sample.began > since)
+
+    def _needs_quiet(self, file: str) -> bool:
+        return file in self._runs_alone or never_shares(self._context.root, file, sees_several_gpus=True)
 
     def _never_shares(self, file: str, *, several_gpus: bool) -> bool:
         is_auto = not self._context.suite.workers
