@@ -105,6 +105,18 @@ def test_hangs_tear_downs_exits_and_uneven_collection(tmp_path):
             def test_one(): pass
             def test_last(): pass
         """,
+        "test_waits.py": """
+            import time, pytest
+            from conftest import RANK
+            @pytest.fixture(scope="module", autouse=True)
+            def shared():
+                yield
+                assert RANK == 0, "leaked"
+            def test_finally():
+                try: assert RANK == 0
+                finally: time.sleep(600)
+            def test_hides(): assert RANK == 0
+        """,
         "test_uneven.py": """
             from conftest import RANK
             def test_all(): pass
@@ -121,11 +133,16 @@ def test_hangs_tear_downs_exits_and_uneven_collection(tmp_path):
         "test_one": "passed",
         "test_last": "error",
         "tests.test_uneven": "error",
+        "test_finally": "failure",
+        "test_hides": "failure",
     }
     first, _, second = result.failure("test_hangs")["details"].partition("Rank 1")
     assert ("in stuck" in first, "in test_ahead" in second) == (True, True)
     assert "SIGABRT while exiting, after its last test (rank 1)" in result.failure("test_hang.py")["message"]
     assert result.failure("test_last")["shared_fixture"]
+    assert result.failure("test_finally")["message"] == "assert 1 == 0 (rank 1)"
+    assert result.failure("test_hides")["shared_fixture"]
+    assert "leaked" in result.failure("test_hides")["details"]
     assert "rank 1 has tests/test_uneven.py::test_extra" in result.failure("test_uneven.py")["message"]
     assert processes_in(tmp_path) == []
 

@@ -7,7 +7,10 @@ from ..frames import Event
 from .progress import RankFailure, RankProgress
 
 _FROM_FIRST_RANK = ("listed", "options", "junit-wanted")
-_OF_A_RANK = ("collected", "ready", "started", "result", "recorded", "shared-teardown", "exiting", "ended")
+_OF_A_RANK = (
+    *("collected", "ready", "started", "result", "recorded"),
+    *("shared-teardown", "teardown-failed", "exiting", "ended"),
+)
 
 
 class Merger:
@@ -174,7 +177,13 @@ class Merger:
             )
             failure.update(kind="crash", type="", message=message, details="")
         poisoned = any(one.event.get("poisoned") for one in (cause, *failures) if one.test == cause.test)
-        return {**cause.event, "failure": failure, "poisoned": poisoned}
+        result = {**cause.event, "failure": failure, "poisoned": poisoned}
+        broken = next((one for one in self.ranks if one.teardown_error), None)
+        if broken and not result.get("shared_fixture"):  # so that quarantine does not excuse it
+            also = f"The tear-down of a shared fixture failed too, on rank {broken.number}"
+            failure["details"] = f"{failure.get('details', '')}\n\n{also}:\n{broken.teardown_error}"
+            result["shared_fixture"] = True
+        return result
 
     def _uneven_skip(self) -> str:
         """Names the last test that only some ranks skipped, after which their collectives may not match."""

@@ -4,10 +4,14 @@ Ranks do not wait for each other between tests, as they would not under plain to
 test may have to reach the next one's fixtures before the others can go on.
 """
 
+import _thread
 import faulthandler
 import functools
 import os
+import sys
+import traceback
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from pathlib import Path
 from time import sleep  # bound early: tests mock it
 from typing import Any
@@ -17,12 +21,15 @@ import pytest
 from ..blame import raised_by_shared_fixture
 from ..collection import TEST_ID
 from ..frames import FrameWriter
+from ..output import KIBIBYTE, shortened
 from ..poison import STICKY_ERROR
 from ..reporter import failure_from
 from ..signals import DUMP_STACK
+from .escaping import HeldError, held_error, may_excuse_errors
 from .mailbox import GO, POLL_SECONDS, STOP, Mailbox
 
 _NO_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
+HELD_SECONDS = 1.0  # a quicker clean-up ends in pytest's own report, which says more
 
 
 class RankPlugin:
@@ -34,6 +41,8 @@ class RankPlugin:
         self._test = ""
         self._unsent: pytest.TestReport | None = None
         self._has_failed = False
+        self._first_failure = _thread.allocate_lock()
+        self._watched = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -46,6 +55,9 @@ class RankPlugin:
         self._frames.send("ready", tests=[item.stash.get(TEST_ID, item.nodeid) for item in items])
         if items and STOP in self._wait_for(GO, STOP):
             session.items.clear()
+        if items and not may_excuse_errors(session.config):
+            # `threading` does not list such a thread, so checks for leaked ones pass.
+            _thread.start_new_thread(self._watch, (_thread.get_ident(),))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
@@ -53,9 +65,24 @@ class RankPlugin:
         for name in ("addError", "addFailure"):
             if hasattr(item, name) and not item.get_closest_marker("xfail"):
                 setattr(item, name, functools.partial(self._on_unittest_failure, item, getattr(item, name)))
+        self._watched = not _is_expected_to_fail(item)
         yield
+        self._watched = False
         if self._has_failed or STOP in self._mailbox.orders():
             item.session.shouldfail = "a rank has failed"
+
+    def _watch(self, thread: int) -> None:
+        """Reports an error whose clean-up waits, most likely for ranks that are waiting for this one."""
+        seen = None
+        while not self._has_failed:
+            sleep(HELD_SECONDS)
+            test, held = self._test, None
+            with suppress(Exception):  # the thread goes on meanwhile; the time limit still applies
+                held = _held_in(thread) if self._watched else None
+                if held and held.error is seen and test == self._test:
+                    failure = _failure_of(held.error)
+                    self._report(test, held.phase, failure, shared_fixture=held.shared_fixture)
+            seen = held and held.error
 
     def _on_unittest_failure(self, item: pytest.Item, add: Callable[..., None], case: Any, raw: Any) -> None:
         """Reports before `tearDown`, which runs ahead of pytest's report and may wait for the others."""
@@ -75,9 +102,22 @@ class RankPlugin:
     def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
         self._send(call.excinfo.value if call.excinfo else None)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self) -> None:
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Generator[None, Any, None]:
         self._send()  # a strict xfail that passed has raised nothing
+        if nextitem is None or self._has_failed:
+            self._frames.send("tearing-down")
+        self._after_teardown((yield))
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_sessionfinish(self) -> Generator[None, Any, None]:
+        self._frames.send("tearing-down")
+        self._after_teardown((yield))
+
+    def _after_teardown(self, outcome: Any) -> None:
+        """Reports a shared fixture's error by itself, since only the first failure becomes a result."""
+        if outcome.excinfo and raised_by_shared_fixture(error := outcome.excinfo[1]):
+            self._frames.send("teardown-failed", details=_failure_of(error)["details"])
 
     def pytest_runtest_logfinish(self) -> None:
         self._send()
@@ -87,17 +127,23 @@ class RankPlugin:
         report, self._unsent = self._unsent, None
         if report is None or not self._frames.in_owner:
             return
-        self._has_failed = True
         failure = failure_from([report], type(error).__name__ if error else "")
-        self._frames.send(
-            "result",
-            test=self._test,
-            outcome="error" if report.when in ("setup", "teardown") else "failed",
-            failure=failure,
-            shared_fixture=error is not None and raised_by_shared_fixture(error),
-            poisoned=bool(STICKY_ERROR.search(failure["message"])),
-        )
+        is_shared = error is not None and raised_by_shared_fixture(error)
+        self._report(self._test, report.when, failure, shared_fixture=is_shared)
         self._wait_for(STOP)
+
+    def _report(self, test: str, phase: str, failure: dict[str, str], *, shared_fixture: bool) -> None:
+        with self._first_failure:
+            if not self._has_failed:
+                self._frames.send(
+                    "result",
+                    test=test,
+                    outcome="error" if phase in ("setup", "teardown") else "failed",
+                    failure=failure,
+                    shared_fixture=shared_fixture,
+                    poisoned=bool(STICKY_ERROR.search(failure["message"])),
+                )
+            self._has_failed = True
 
     def pytest_unconfigure(self) -> None:
         self._frames.send("exiting")
@@ -106,3 +152,27 @@ class RankPlugin:
         while set(orders := self._mailbox.orders()).isdisjoint(words):
             sleep(POLL_SECONDS)
         return orders
+
+
+def _is_expected_to_fail(item: Any) -> bool:
+    marked = (getattr(item, name, None) for name in ("cls", "function"))
+    in_unittest = any(getattr(one, "__unittest_expecting_failure__", False) for one in marked)
+    return in_unittest or item.get_closest_marker("xfail") is not None
+
+
+def _held_in(thread: int) -> HeldError | None:
+    handled: Any = sys._current_exceptions().get(thread)
+    return held_error(sys._current_frames()[thread], handled[1] if isinstance(handled, tuple) else handled)
+
+
+def _failure_of(error: BaseException) -> dict[str, str]:
+    """Unlike pytest's report, it shows no arguments: printing a tensor would wait for the GPU."""
+    line = "".join(traceback.format_exception_only(type(error), error)).strip()
+    message = line.removeprefix("AssertionError: ") if str(error).startswith("assert ") else line
+    return {
+        "kind": "raised",
+        "type": type(error).__name__,
+        "message": shortened(message, 3 * KIBIBYTE, KIBIBYTE),
+        "details": shortened("".join(traceback.format_exception(error))),
+        "output": "",
+    }

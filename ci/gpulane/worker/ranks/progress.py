@@ -46,6 +46,7 @@ class RankProgress:
     extras: dict[str, list[Event]] = field(default_factory=dict)  # events that belong to a test's result
     running: str | None = None
     failure: RankFailure | None = None
+    teardown_error: str = ""  # a shared fixture's, which may follow the failure
     exiting: bool = False
     ended: Event | None = None
 
@@ -56,6 +57,8 @@ class RankProgress:
             self.ended = event
             if not (self.failure or stopped or self._ended_well(event, after_stop)):
                 self.failure = RankFailure(self, self.next_test, event, at, after_stop)
+        elif kind == "teardown-failed":
+            self.teardown_error = "" if PEER_SYMPTOM.search(event["details"]) else event["details"]
         elif self.failure:
             return
         elif kind == "collected":

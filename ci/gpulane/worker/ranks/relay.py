@@ -20,6 +20,7 @@ from .launcher import LAUNCH, rank_log
 from .mailbox import DUMP, POLL_SECONDS, STOP, Mailbox
 
 TEARDOWN_SECONDS = 2.0  # for fixtures, once the ranks are to stop; a rank in a collective never gets there
+JOINT_TEARDOWN_SECONDS = 15.0  # more, if every rank has got there
 STACK_SECONDS = 10.0  # a process that is stuck in a driver handles no signal
 
 
@@ -37,7 +38,7 @@ class Relay:
         self._unread = b""
         self._pid: int | None = None  # of pytest
         self._kill_at: float | None = None
-        self._killed = False
+        self._killed = self._extended = False
 
     def run(self) -> None:
         assert self._worker.stdin is not None
@@ -78,8 +79,17 @@ class Relay:
             # After a dump, this lets the others print theirs before the loss of this rank moves them on.
             self._kill_at = time.monotonic() + TEARDOWN_SECONDS
         if self._kill_at is not None and time.monotonic() >= self._kill_at:
+            if not self._extended and self._all_tear_down():
+                self._kill_at, self._extended = self._kill_at + JOINT_TEARDOWN_SECONDS, True
+                return
             self._killed = True
             processes.send(self._pid, signal.SIGKILL)  # its worker ends what it leaves behind
+
+    def _all_tear_down(self) -> bool:
+        events = map(self._mailbox.new_events, range(int(os.environ["WORLD_SIZE"])))
+        return DUMP not in self._mailbox.orders() and all(
+            any(entry["body"]["event"] == "tearing-down" for entry in own) for own in events
+        )
 
     def _dump_stack(self, pid: int) -> None:
         stack, deadline = self._mailbox.stack(self._rank), time.monotonic() + STACK_SECONDS
