@@ -191,8 +191,30 @@ def test_what_blocks_and_what_the_key_allows(amd, tmp_path):
         assert outcome(tmp_path, [name], "gfx942", source=None) == ""
     for name in ("vendored.whl", "all.tar.gz"):
         assert "only code for gfx1100" in outcome(tmp_path, [name], "gfx942", None, allow_no_gpu_code=True)
-    assert "no code for gfx942: mixed.whl/k/packed.so" in outcome(tmp_path, ["mixed.whl"], "gfx942")
+    assert outcome(tmp_path, ["mixed.whl"], "gfx942").startswith("build: ")
+    allowed = outcome(tmp_path, ["mixed.whl"], "gfx942", allow_no_gpu_code=True)
+    assert "no code for gfx942: mixed.whl/k/packed.so" in allowed
     assert "no GPU code was checked" in outcome(tmp_path, ["notes.txt", "dangling.so"], "gfx942")
+
+
+@pytest.mark.parametrize(
+    ("serving", "other", "blocks"),
+    [
+        ("libk_gfx942.so", "libk_gfx1100.so", False),
+        ("gfx942/libk.so", "gfx1100/libk.so", False),
+        ("k/libk.so", "k/navi31/libk.so", False),
+        ("libk.so", "kernels/gemm.co", False),
+        ("libk.so", "b/CMakeFiles/3.28/CompilerIdHIP/a.out", False),
+        ("libutil.so", "libk_gfx1100.so", True),
+        ("libk1.so", "libk2.so", True),
+        ("libk.so", "bin/k_test", True),
+    ],
+)
+def test_a_binary_for_other_gpus_needs_a_counterpart(amd, tmp_path, serving, other, blocks):
+    for name, source in ((serving, "plain.so"), (other, "packed.so")):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(amd / source, tmp_path / name)
+    assert outcome(tmp_path, [serving, other], "gfx942")[:6] == ("build:" if blocks else "")
 
 
 def test_what_cannot_be_read_never_passes_in_silence(amd, tmp_path):

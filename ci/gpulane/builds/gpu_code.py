@@ -15,6 +15,13 @@ from gpulane.model.root_causes import make_finding
 from gpulane.util.git import tracked_files
 
 _SOURCES = (".cu", ".hip", ".hip.cpp")
+# A program picks among loose kernels as it runs, and CMake builds its probes for the compiler's default.
+_NEVER_LOADED_WHOLE = re.compile(r"\.(?:co|hsaco|cubin|fatbin|ptx|o)$|(?:^|/)CMakeFiles/")
+_ARCH_IN_NAME = re.compile(
+    r"[-_.+]?(?<![a-z])(?:gfx[0-9a-f]+x?|(?:sm|compute|cc)_?[0-9x]+[af]?|mi[0-9]+[ax]?|[abhlv][0-9]{2,3}s?"
+    r"|[cr]dna[0-9]|navi[0-9]+x?|volta|turing|ampere|ada|hopper|blackwell|cuda|rocm|hip)(?![a-z0-9])",
+    re.IGNORECASE,
+)
 _LISTED = 5
 
 
@@ -32,7 +39,7 @@ def first_gpu_source(root: Path) -> str | None:
 def check_gpu_code(
     build: Build, archs: Sequence[Architecture], root: Path, artifacts: Sequence[str], source: str | None
 ) -> list[str]:
-    """Returns notes on what is doubtful. Raises FindingError if a target's GPU could run none of the code."""
+    """Returns notes on what is doubtful. Raises FindingError if a binary is for other GPUs only."""
     binaries = {name: contents for artifact in artifacts for name, contents in read_artifact(root, artifact)}
     notes = []
     if source and not binaries:
@@ -50,11 +57,39 @@ def check_gpu_code(
         if not serving:
             if finding := _judge_lack(build, arch, own, source):
                 raise FindingError(finding)
-        elif others := [name for name in own if own[name].code and name not in serving and _is_library(name)]:
+        elif others := _left_without(serving, own):
+            if not build.spec.allow_no_gpu_code:
+                raise FindingError(_partly_built(build, arch, {name: own[name] for name in others}))
             notes.append(
-                f"The build {build.name} has libraries with no code for {arch.name}: {_some(others)}."
+                f"The build {build.name} has binaries with no code for {arch.name}: {_some(others)}."
             )
     return notes
+
+
+def _left_without(serving: set[str], binaries: Mapping[str, Contents]) -> list[str]:
+    """Lists the binaries for other GPUs only, unless a namesake for another architecture serves."""
+    served = {_ARCH_IN_NAME.sub("", name).replace("//", "/") for name in serving}
+    return [
+        name
+        for name, held in binaries.items()
+        if held.code
+        and not (held.unreadable or _NEVER_LOADED_WHOLE.search(name))
+        and _ARCH_IN_NAME.sub("", name).replace("//", "/") not in served
+    ]
+
+
+def _partly_built(build: Build, arch: Architecture, binaries: Mapping[str, Contents]) -> Finding:
+    lines = [
+        f"{name}: {', '.join(sorted(one.target for one in held.code))}" for name, held in binaries.items()
+    ]
+    return make_finding(
+        "build",
+        "configure",
+        f"The build {build.name} has binaries that hold only other GPUs' code than {arch.name}'s: {lines[0]}",
+        evidence=_evidence(lines),
+        action=f"Author: compile them for {arch.compiler_target} too. If that GPU never uses them, "
+        f"set build.{build.spec.name}.allow_no_gpu_code = true.",
+    )
 
 
 def _judge_lack(
