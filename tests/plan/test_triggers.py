@@ -7,7 +7,7 @@ import pytest
 from gpulane.model.planning import PlanRequest
 from gpulane.plan.command import plan_project
 from gpulane.util.git import head_commit
-from support.cli import write_files
+from support.cli import gpulane, write_files
 
 CONFIG = """
     version = 1
@@ -119,3 +119,14 @@ def test_the_commit_is_known_without_git(repo, monkeypatch, step):
     expected = git(repo, "rev-parse", "HEAD")
     monkeypatch.setenv("PATH", str(repo))
     assert head_commit(repo) == expected
+
+
+@pytest.mark.parametrize(
+    ("event", "said"), [("push", ""), ("workflow_dispatch", "name one of"), ("schedule", "this schedule")]
+)
+def test_only_a_change_may_pass_with_no_job(tmp_path, event, said):
+    config = 'version = 1\nsuite.a = { command = "true", on = ["manual", "schedule:0 4 * * *"] }'
+    write_files(tmp_path, {"gpulane.toml": config, "event.json": '{"schedule": "0 3 * * *"}'})
+    env = {"GITHUB_ACTIONS": "true", "GITHUB_EVENT_NAME": event, "GITHUB_EVENT_PATH": "event.json"}
+    done = gpulane("plan", "--out", "out", "--matrix", "m.json", cwd=tmp_path, env=env)
+    assert (done.code, said in done.stderr) == (2 if said else 0, True)

@@ -16,6 +16,15 @@ _MEANT = {
     "mergequeue": "merge_group",
     "workflowdispatch": "manual",
 }
+# The events in which a condition can hold.
+_HOLDS_IN = {
+    "base": {"pull_request", "merge_group"},
+    "branch": {"push", "schedule"},
+    "draft": {"pull_request"},
+    "label": {"pull_request"},
+    "path": set(EVENTS),
+    "tag": {"push"},
+}
 
 
 def _triggers(entries: list[str]) -> list[str]:
@@ -30,7 +39,23 @@ def _triggers(entries: list[str]) -> list[str]:
         events = {one for one in parsed if one.kind in (*EVENTS, "schedule") and not one.negated}
         if len(events) > 1:
             raise ValueError(f'"{entry}" can never hold, since a run has one event; make it several entries')
+        _check_can_hold(parsed, entry)
     return entries
+
+
+def _check_can_hold(parsed: list[Condition], entry: str) -> None:
+    wanted = [one for one in parsed if not one.negated]
+    runs = {*EVENTS, "schedule"} - {one.kind for one in parsed if one.negated and not one.value}
+    for kind, value, _ in wanted:
+        if not value.startswith("gh-readonly-queue/"):
+            runs &= _HOLDS_IN.get(kind, {kind})
+    kinds = {one.kind for one in wanted}
+    is_opposed = any(one._replace(negated=True) in parsed for one in wanted)
+    if entry != "manual" and (not runs or is_opposed or kinds >= {"branch", "tag"}):
+        hint = "make it several entries"
+        if "branch" in kinds and not kinds.isdisjoint(("pull_request", "merge_group", "label", "draft")):
+            hint = 'for the branch that a change goes to, write "base:NAME"'
+        raise ValueError(f'"{entry}" can never hold; {hint}')
 
 
 def _check(condition: Condition, entry: str) -> None:

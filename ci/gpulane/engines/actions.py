@@ -97,7 +97,8 @@ class Actions(Engine):
         if name == "schedule":
             cron = " ".join(event.schedule.split())
             return replace(change, event=name, schedules=(cron,) if cron else None)
-        return replace(change, event="push" if name == "workflow_dispatch" else name or None)
+        by_hand = name == "workflow_dispatch"
+        return replace(change, event="push" if by_hand else name or None, by_hand=by_hand)
 
     def _origin(self, event: Event, is_pull: bool) -> Origin:
         name, ref, run = self.env["GITHUB_EVENT_NAME"], self.env["GITHUB_REF"], event.workflow_run

@@ -26,6 +26,7 @@ class Jenkins(Engine):
     variables = (
         *("JOB_NAME", "BUILD_NUMBER", "CHANGE_TARGET", "CHANGE_URL"),
         *("GIT_URL", "GIT_COMMIT", "GIT_PREVIOUS_SUCCESSFUL_COMMIT"),
+        *("GPULANE_SUITES", "GPULANE_TARGETS"),  # the Jenkinsfile's parameters
         "GPULANE_TIMER",  # set by the Jenkinsfile: when a timer started the build, in Unix milliseconds
         "JENKINS_URL",  # no marker, since users set it elsewhere to reach Jenkins
     )
@@ -80,7 +81,8 @@ class Jenkins(Engine):
             return replace(change, event="schedule", timer=timer / 1000)
         if queued := _QUEUE_BRANCH.fullmatch(branch):
             return replace(change, event="merge_group", base_branch=queued[1], bases=(queued[2],))
-        return replace(change, event="push" if self.is_certain and origin else None)
+        by_hand = bool(self.env["GPULANE_SUITES"] or self.env["GPULANE_TARGETS"])
+        return replace(change, event="push" if self.is_certain and origin else None, by_hand=by_hand)
 
     def _fork(self, branch: str) -> Fork:
         """Tells whether the code is a fork's. Only a multibranch project says so."""

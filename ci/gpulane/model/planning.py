@@ -25,6 +25,7 @@ class Change(Data, frozen=True, kw_only=True):
     paths: tuple[str, ...] | None = None  # those changed, relative to the project's root
     reaches_outside: bool = False  # it also changes files of the repository that are not the project's
     event: str | None = None  # as GitHub names it. A start by hand is its branch's push
+    by_hand: bool = False
     schedules: tuple[str, ...] | None = ()  # the cron expressions that started the run
     timer: float | None = None  # when a timer started it, if the engine does not say for which of them
     draft: bool | None = False

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpulane.engines.detect import new_manifest
+from gpulane.engines.detect import detect_engine, new_manifest
 from gpulane.model.attempts import Fault
 from gpulane.model.findings import Evidence
 from gpulane.model.matrix import Matrix
@@ -32,12 +32,24 @@ def writing_matrix(path: Path | None, plan_file: Path | None) -> Iterator[None]:
         raise InputError("--matrix needs --out DIR, and a file other than DIR/plan.json, which the jobs read")
     try:
         yield
-        matrix = make_matrix(read_plan(plan_file))
+        _require_work(plan := read_plan(plan_file))
+        matrix = make_matrix(plan)
     except InputError as error:
         with suppress(OSError, InputError), idle_folder(plan_file.parent):
             _record(error, plan_file)
         raise
     write_matrix(path, matrix)
+
+
+def _require_work(plan: Plan) -> None:
+    """A change may need no test. A run that a person or a schedule started must not pass with none."""
+    change = detect_engine().context().change
+    if plan.jobs or not (change.by_hand or change.event == "schedule"):
+        return
+    problem = "no suite has this schedule; correct `on`, and run `gpulane init --upgrade`"
+    if change.by_hand:
+        problem = f"this manual run has no job; name one of the suites {', '.join(plan.untriggered)}"
+    raise InputError("\n  ".join([problem, *(f"{suite} {why}" for suite, why in plan.untriggered.items())]))
 
 
 def write_matrix(path: Path, matrix: Matrix) -> None:
