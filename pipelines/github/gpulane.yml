@@ -30,7 +30,7 @@ name: gpulane
 on:
   pull_request:
 <% if triggers.labels or triggers.drafts %>
-    types: [opened, reopened, synchronize<%= ", labeled" if triggers.labels else "" %><%= ", ready_for_review" if triggers.drafts else "" %>]<%= " # any new label starts the run again" if triggers.labels else "" %>
+    types: [opened, reopened, synchronize<%= ", labeled" if triggers.labels else "" %><%= ", unlabeled" if triggers.removed_labels else "" %><%= ", ready_for_review" if triggers.drafts else "" %>]<%= " # any new label starts the run again" if triggers.labels else "" %>
 <% endif %>
   merge_group:
   push:

@@ -215,3 +215,18 @@ def test_one_sides_edits_come_through_whole(base, edited):
 def test_no_line_that_the_user_added_is_lost(base, new, data):
     at = data.draw(st.integers(0, len(base)))
     assert merge(base, [*base[:at], "  - mine", *base[at:]], new).count("  - mine") == 1
+
+
+def test_a_removed_label_starts_a_run_and_an_expression_is_only_for_jenkins(tmp_path):
+    config = 'version = 1\n[target.cpu]\nrunner = "{}"\n[suite.a]\ncommand = "true"\non = "!label:skip"'
+    options = PipelineOptions(engine="github")
+
+    def files(runner):
+        project = load_project(
+            write_files(tmp_path, {"gpulane.toml": config.format(runner)}) / "gpulane.toml"
+        )
+        return pipeline_files(options, template_values(options, project[0], tmp_path))
+
+    assert "labeled, unlabeled]" in files("a")[".github/workflows/gpulane.yml"]
+    with pytest.raises(InputError, match="GitHub Actions takes no expression"):
+        files("a || b")

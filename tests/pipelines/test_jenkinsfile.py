@@ -31,7 +31,15 @@ IMAGE_SECRETS = {"REGISTRY_USER": "ci", "REGISTRY_PASSWORD": "secret", "HF_TOKEN
 
 # Checked against the script security plugin's list of what the sandbox allows. Check any that you add.
 SANDBOX_METHODS = {"add", "call", "collect", "each", "every", "join", "toString", "trim"}
-SANDBOX_METHODS |= {"addAll", "any", "getBuildCauses", "currentTimeMillis", "randomUUID"}
+SANDBOX_METHODS |= {
+    "addAll",
+    "any",
+    "getBuildCauses",
+    "currentTimeMillis",
+    "randomUUID",
+    "contains",
+    "startsWith",
+}
 
 
 def secrets_of(command):
@@ -206,6 +214,14 @@ def test_labels_that_nothing_serves_end_at_once_and_others_at_the_limit(build, r
     assert {finding["cause"] for finding in found.values()} == {"no-runner"}
     assert "big, linx" in found["typo-smoke"]["summary"]
     assert "cloud" in found["full-smoke"]["summary"]
+
+
+def test_a_runner_may_be_an_expression(build, repository):
+    target = '[target.cpu]\nrunner = ["big", "(gfx908 || big) && !vm"]\n'
+    write_files(repository, {"gpulane.toml": ONE_COMMAND + target})
+    init(repository, "jenkins")
+    done = build()
+    assert (done.result, done.report["verdict"]) == ("SUCCESS", "passed"), done.log
 
 
 def test_history_is_read_from_a_controller_that_needs_a_login(build, repository):

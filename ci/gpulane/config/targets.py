@@ -11,6 +11,7 @@ from gpulane.config.architectures import require_architecture
 from gpulane.config.images import BuildTable, ImageTable
 from gpulane.config.problems import Problems
 from gpulane.config.tables import Env, ExpandedEnv, Name, OneOrMore, PositiveCount, Table, Text, Version
+from gpulane.model.labels import is_expression
 from gpulane.model.project import Architecture, Target
 from gpulane.util.expansion import has_expansion
 
@@ -24,13 +25,22 @@ def _interpreter(value: str) -> str:
     return value
 
 
-def _label(value: str) -> str:
-    """Checks that a runner label is one plain name.
+def _is_well_formed(expression: str) -> bool:
+    rest, count = re.sub(r"[\w.:/+=@-]+", "x", expression).replace(" ", ""), 1
+    while count:
+        rest, count = re.subn(r"!x|\(x\)|x(?:&&|\|\|)x", "x", rest)
+    return rest == "x"
 
-    The Jenkinsfile puts each in double quotes, and a job with a label that nobody has waits for ever.
+
+def _label(value: str) -> str:
+    """Checks that a runner label is one plain name, or an expression for Jenkins.
+
+    The Jenkinsfile puts a name in double quotes, and a job with a label that nobody has waits for ever.
     """
-    if re.search(r'[,"\\]|&&|\|\|', value) or not value.isprintable():
+    if re.search(r'[,"\\]', value) or not value.isprintable():
         raise ValueError('must be one plain label; list those that a runner needs, as in ["linux", "mi300"]')
+    if is_expression(value) and not _is_well_formed(value):
+        raise ValueError('must be labels joined by &&, || and !, as in "(gfx908 || gfx90a) && !vm"')
     return value
 
 
@@ -49,7 +59,7 @@ class VariantTable(Table):
     build: Text | None = None
     """The [build.NAME] whose artifacts are installed before the tests."""
     runner: Labels = []
-    """The labels of the CI runners or Jenkins agents that can run it."""
+    """The labels of the CI runners or Jenkins agents that can run it; on Jenkins, also expressions."""
     gpus: PositiveCount | None = None
     """How many GPUs one job may use. Default: as many as its suite needs."""
     python: Annotated[Version, AfterValidator(_interpreter)] | None = None

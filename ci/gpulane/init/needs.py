@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpulane.model.conditions import asks_for, conditions, schedules
+from gpulane.model.conditions import all_conditions, asks_for, conditions, schedules
 from gpulane.model.config import Project
 from gpulane.model.github import GITHUB_QUEUE_SECONDS
+from gpulane.model.labels import is_expression
 from gpulane.util.errors import InputError
 from gpulane.util.patterns import fixed_folder
 
@@ -20,6 +21,7 @@ class Triggers:
     branches: list[str]
     tags: list[str]
     labels: bool
+    removed_labels: bool
     drafts: bool
     schedules: list[str]
     default_branch: str
@@ -74,6 +76,16 @@ def watches_queue(project: Project) -> bool:
     return has_labels and project.queue_timeout < GITHUB_QUEUE_SECONDS
 
 
+def check_labels(project: Project, *, on_github: bool) -> None:
+    """Refuses a label expression where it would be taken for a name, which no runner has."""
+    for suite in project.suites.values():
+        for target in (project.targets[name] for name in suite.targets or project.targets):
+            label = next(filter(is_expression, suite.runner_on(target)), None)
+            if label and (on_github or target.in_image):
+                engine = "GitHub Actions" if on_github else "a pod template"
+                raise InputError(f'runner "{label}": {engine} takes no expression; list plain labels')
+
+
 def triggers_of(project: Project, default_branch: str) -> Triggers:
     suites = project.suites.values()
     branches, tags = [default_branch], []
@@ -90,6 +102,7 @@ def triggers_of(project: Project, default_branch: str) -> Triggers:
         branches=[*filters, "!gh-readonly-queue/**"] if "**" in filters else filters,
         tags=_filters(tags),
         labels=asks_for("label", suites),
+        removed_labels=any(one.kind == "label" and one.negated for one in all_conditions(suites)),
         drafts=asks_for("draft", suites),
         schedules=schedules(suites),
         default_branch=default_branch,

@@ -4,7 +4,14 @@ import math
 from pathlib import Path
 from typing import Any
 
-from gpulane.init.needs import in_image_needs, may_test_submodules, secrets_of, triggers_of, watches_queue
+from gpulane.init.needs import (
+    check_labels,
+    in_image_needs,
+    may_test_submodules,
+    secrets_of,
+    triggers_of,
+    watches_queue,
+)
 from gpulane.init.survey import submodules
 from gpulane.init.templates import render
 from gpulane.model.config import Project
@@ -17,6 +24,7 @@ Values = dict[str, Any]
 
 
 def template_values(options: PipelineOptions, project: Project, top: Path) -> Values:
+    check_labels(project, on_github=options.on_github)
     modules = [top / path for path in submodules(top)]
     return {
         "container": options.container,

@@ -77,6 +77,7 @@ def _present(values: Values, text: str) -> Values:
             branches=listed("branches", triggers.branches),
             tags=listed("tags", triggers.tags),
             labels=triggers.labels and "synchronize, labeled" in text,
+            removed_labels=triggers.removed_labels and "labeled, unlabeled" in text,
             drafts=triggers.drafts and bool(re.search(r"ready_for_review|matrix\.draft", text)),
             schedules=[cron for cron in triggers.schedules if cron in text or "pipelineTriggers" in text],
         ),

@@ -7,6 +7,7 @@ import msgspec
 
 from gpulane.clients.jenkins.client import Controller
 from gpulane.clients.jenkins.replies import Named, Reply
+from gpulane.model.labels import jenkins_expression
 from gpulane.model.remote import Node
 from gpulane.util.retry import ServiceError
 
@@ -60,7 +61,7 @@ class _Providers(Reply):
 
 def nobody_has(controller: Controller, labels: Sequence[str]) -> bool:
     """Tells whether it is certain that no node has all these labels, and that no cloud can start one."""
-    expression = quote("(" + "&&".join(f'"{label}"' for label in labels) + ")", safe="")
+    expression = quote(jenkins_expression(labels), safe="")
     url = f"{controller.root}label/{expression}/api/json"
     found = controller.get(url, _Providers, tree="nodes[nodeName],clouds[name]")
     return found == _Providers([], [])
