@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import gpulane, write_files
+from support.gpus import NvidiaHost
 from support.runs import run
 from support.services import unavailable
 
@@ -186,3 +187,33 @@ def test_ctest_keeps_its_own_meaning(tmp_path):
     repro = finding_of(result, "a b+c")["repro"]
     again = subprocess.run(repro, shell=True, cwd=tmp_path, capture_output=True, text=True)
     assert "1 tests failed out of 1" in again.stdout
+
+
+def test_each_new_kind_sees_only_the_gpus_that_it_has_leased(tmp_path, binary):
+    require(shutil.which("ctest"), "CMake")
+    note = 'echo "$CUDA_VISIBLE_DEVICES" >'
+    files = {
+        "gpulane.toml": """
+            version = 1
+            [target.h100]
+            [suite.scripts]
+            script = "qa/*.sh"
+            override = [{ paths = "wide.sh", gpus = 3 }]
+            [suite.ctest]
+            ctest = "b"
+            gpus = 2
+            [suite.gtest]
+            gtest = "wrapped"
+            args = ["--gtest_filter=Tail.*"]
+        """,
+        "qa/narrow.sh": f"{note} narrow.seen",
+        "qa/wide.sh": f"{note} wide.seen",
+        "b/CTestTestfile.cmake": "add_test(one sh ../ctest.sh)",
+        "ctest.sh": f"{note} ../ctest.seen",
+        "wrapped": f'#!/bin/sh\n{note} gtest.seen\nexec {binary} "$@"',
+    }
+    (write_files(tmp_path, files) / "wrapped").chmod(0o755)
+    result = run(tmp_path, {}, env=NvidiaHost(tmp_path / "host", 4).env)
+    assert list(result.outcomes.values()) == ["passed"] * 4
+    seen = {path.stem: len(path.read_text().replace(",", " ").split()) for path in tmp_path.glob("*.seen")}
+    assert seen == {"narrow": 1, "wide": 3, "ctest": 2, "gtest": 1}

@@ -29,6 +29,16 @@ TESTS = """
     @pytest.mark.distributed
     def test_no_number(): pass
 """
+# For the stand-in torch. tests/run/test_torchrun.py has the real one.
+TORCHRUN = """
+import os, subprocess, sys
+at = sys.argv.index("--no-python")
+options = dict(word.split("=") for word in sys.argv[1:at])
+env = {**os.environ, "WORLD_SIZE": options["--nproc-per-node"], "MASTER_PORT": options["--master-port"]}
+ranks = range(int(env["WORLD_SIZE"]))
+for process in [subprocess.Popen(sys.argv[at + 1 :], env={**env, "RANK": str(rank)}) for rank in ranks]:
+    process.wait()
+"""
 
 
 def test_each_test_gets_its_gpus_and_one_that_cannot_blocks(tmp_path):
@@ -46,3 +56,24 @@ def test_each_test_gets_its_gpus_and_one_that_cannot_blocks(tmp_path):
     assert (unrun["verdict"], unrun["blocking"]) == ("unknown", True)
     assert unrun["tests"] == ["tests/test_a.py::test_eight"]
     assert "gives no number of GPUs" in result.failure("test_no_number")["message"]
+
+
+def test_ranks_get_the_gpus_that_a_marker_asks_for(tmp_path):
+    tests = """
+        import os, pytest
+        SEEN = (len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")), os.environ.get("WORLD_SIZE"))
+        @pytest.mark.gpus(2)
+        def test_two(): assert SEEN == (2, "2")
+        @pytest.mark.gpus(4)
+        def test_four(): assert SEEN == (4, "2")
+        @pytest.mark.gpus(8)
+        def test_eight(): pass
+    """
+    suite = "paths = 'tests'\ngpus_marker = 'gpus'\noverride = [{ paths = 'tests', ranks = 2 }]"
+    files = {"gpulane.toml": f"version = 1\n[target.h100]\n[suite.u]\n{suite}", "tests/test_a.py": tests}
+    host = NvidiaHost(tmp_path / "host", 4)
+    host.write("python/torch/distributed/run.py", TORCHRUN)
+    result = run(tmp_path, files, env=host.env)
+    outcomes = [result.outcomes[f"test_{name}"] for name in ("two", "four", "eight")]
+    assert outcomes == ["passed", "passed", "skipped"]
+    assert [one["tests"] for one in result.findings if one["blocking"]] == [["tests/test_a.py::test_eight"]]

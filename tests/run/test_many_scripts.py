@@ -15,12 +15,16 @@ CONFIG = f"""
     [[suite.ops.override]]
     paths = "*_ranks.py"
     ranks = 2
+    [[suite.ops.override]]
+    paths = "plain.py"
+    args = ["-d", "bf16"]
 """
 ONCE = "import os, sys\nif not os.path.exists(__file__ + '.ran'):\n    open(__file__ + '.ran', 'w')\n    "
 FILES = {
     "gpulane.toml": CONFIG,
     "ops/__init__.py": "",
-    "ops/plain.py": "import os\nassert 'RANK' not in os.environ",
+    "ops/plain.py": "import os, sys\nassert 'RANK' not in os.environ and sys.argv[1:] == ['-d', 'bf16']",
+    "ops/drops.py": "class pytest: main = int\npytest.main()",
     "ops/on_ranks.py": "import os\nassert os.environ['WORLD_SIZE'] == '2'",
     "ops/is_broken.py": "1 / 0",
     "ops/raises.py": "raise BrokenPipeError('head_dim')",
@@ -41,6 +45,7 @@ def test_each_script_is_one_test_and_resuming_runs_none_again(tmp_path):
         "ops.flaky": "flakyFailure",
         "ops.aborts_once": "failure",
         "ops.calls_none": "error",
+        "ops.drops": "error",
         "ops.hangs": "failure",
         "qa.a.test.sh": "failure",
     }
@@ -62,6 +67,7 @@ def test_each_script_is_one_test_and_resuming_runs_none_again(tmp_path):
         ('script = ["ops", "ops/a.py"]', 'write "ops/*.py"'),
         ("script = []", "must not be empty"),
         ('script = "ops/a.py"\nshards = 2', "shards"),
+        ('paths = "ops"\noverride = [{ paths = "a.py", args = ["-x"] }]', "args applies only to many-script"),
         ('gtest = "b"\nranks = 2', "ranks"),
         ('paths = "ops"\nranks = 2\nisolation = "fork"', "ranks"),
         ('ctest = "b"\n[[suite.ops.override]]\npaths = "b"\nranks = 2', "ranks"),

@@ -1,6 +1,6 @@
 import pytest
 
-from gpulane.run.suites.unrun_tests import unrun_tests
+from gpulane.run.suites.unrun_tests import dropped_result, unrun_tests
 
 FUNCTION = "def test_a(): assert 0\n"
 CLASS = "class Ops(unittest.TestCase):\n    def test_a(self): assert 0\n"
@@ -44,3 +44,18 @@ def test_tests_that_nothing_calls(source):
 )
 def test_scripts_that_run_their_tests_or_check_something_else(source):
     assert not unrun_tests(source.encode())
+
+
+@pytest.mark.parametrize(
+    ("source", "is_dropped"),
+    [
+        (f"{MAIN}pytest.main([__file__, '-v'])", True),
+        (f"def main(): pytest.main()\n{MAIN}main()", True),
+        (f"{MAIN}unittest.main(verbosity=2, exit=False)", True),
+        (f"{MAIN}sys.exit(pytest.main([__file__]))", False),
+        (f"def main(): return pytest.main()\n{MAIN}raise SystemExit(main())", False),
+        (f"def debug(): pytest.main()\n{MAIN}unittest.main()", False),
+    ],
+)
+def test_a_runner_whose_result_is_dropped(source, is_dropped):
+    assert bool(dropped_result(source.encode())) == is_dropped

@@ -95,6 +95,8 @@ class OverrideTable(Table):
     """Environment variables, over the suite's. Each of these files gets a fresh interpreter."""
     ranks: PositiveCount | None = None
     """How many processes run each of them, under torchrun."""
+    args: list[str] | None = None
+    """In a suite of many scripts: their arguments, in place of the suite's."""
 
 
 class SuiteTable(Table):
@@ -244,7 +246,7 @@ def _check_keys(name: str, kind: SuiteKind, values: Mapping[str, Any], problems:
                 "does nothing with `ranks`, since each file gets new processes; remove it",
             )
     for key in {key for override in values.get("override", ()) for key in override}:
-        if kind not in (kinds := _KINDS_THAT_TAKE.get(key, (kind,))):
+        if kind not in (kinds := ("scripts",) if key == "args" else _KINDS_THAT_TAKE.get(key, (kind,))):
             problems.add(
                 ("suite", name, "override"), f"{key} applies only to {_named(kinds)} suites; remove it"
             )

@@ -51,6 +51,7 @@ class Override(Data, frozen=True, kw_only=True):
     timeout: float | None = None
     ranks: int | UnsetType = UNSET
     env: dict[str, str] | UnsetType = UNSET
+    args: tuple[str, ...] | UnsetType = UNSET
 
 
 class SuiteTraits(Data, frozen=True, kw_only=True):
@@ -79,6 +80,10 @@ _TRAITS: dict[SuiteKind, SuiteTraits] = {
     "gtest": SuiteTraits(lists_in_job=True, uses_target_python=False),
     "command": SuiteTraits(uses_target_python=False, may_stop_early=True),
 }
+
+
+def traits_of(kind: SuiteKind) -> SuiteTraits:
+    return _TRAITS[kind]
 
 
 class Suite(Data, frozen=True, kw_only=True):

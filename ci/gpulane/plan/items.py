@@ -30,7 +30,8 @@ class SuiteFiles:
         for number, override in enumerate(suite.overrides, 1):
             changes = {key: value for key, value in asdict(override).items() if value not in (None, UNSET)}
             patterns, _ = changes.pop("paths"), changes.pop("split", None)
-            changes.pop("env", None)
+            # These may hold secrets, so they stay in the suite.
+            changes = {key: value for key, value in changes.items() if key not in ("env", "args")}
             for path in self._matching(f"override[{number}].paths", patterns) - excluded:
                 self.items[path] = replace(self.items[path], **changes)
         own_env = override_envs(suite, self._paths)
@@ -69,6 +70,12 @@ def override_envs(suite: Suite, files: Sequence[str]) -> dict[str, list[dict[str
             for file in matching(override.paths, files):
                 tables[file].append(override.env)
     return tables
+
+
+def args_of(suite: Suite, file: str) -> tuple[str, ...]:
+    """Returns a script's arguments: those of the last override that gives it any, or else the suite's."""
+    own = (one.args for one in suite.overrides if one.args is not UNSET and matching(one.paths, [file]))
+    return [suite.args, *own][-1]
 
 
 def whole_item(suite: Suite, file: str) -> Item:

@@ -121,7 +121,8 @@ def _learn_secrets_of(plan: Plan) -> None:
             if variables and isinstance(variables, dict):
                 learn_secrets({n: spelt(text) for n, text in variables.items() if not REFERENCE.search(text)})
         if isinstance(args, tuple):
-            learn_secret_options(args)
+            for own in (args, *(override.args or () for override in overrides)):
+                learn_secret_options(own)
 
 
 def _tables(source: Plan | Project) -> list[tuple[str, Any]]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpulane.caches.job import CompileCache
 from gpulane.executors.base import Executor
+from gpulane.model.project import traits_of
 from gpulane.run.aborts import Listener
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Ended, Event, Finished, Part, Started, Task
@@ -48,7 +49,7 @@ class CachedPool(Pool):
             return None
         parts: Sequence[Part | Task] = task.parts or (task,)
         began = [self._first_tries.get((part.file, part.piece)) for part in parts]
-        if task.kind != "pytest" or task.paths:
+        if not traits_of(task.kind).needs_pytest or task.paths:
             again = began != [None]
         else:  # such as a file that runs alone after a clash
             again = any(self._failed[part.file, part.piece].difference(part.done) for part in parts)

@@ -98,7 +98,8 @@ class JobContext:
         suite = self.suite
         folder = {"_GPULANE_WORKDIR": suite.workdir} if suite.workdir and not in_root else {}
         selected = (name for item in self.job.items for name in item.select)
-        given = (*env.values(), *suite.args, suite.command or "", *suite.setup, *suite.teardown, *selected)
+        args = (*suite.args, *(arg for override in suite.overrides for arg in override.args or ()))
+        given = (*env.values(), *args, suite.command or "", *suite.setup, *suite.teardown, *selected)
         told = told_secrets((*given, *self.variables.values))
         return closing(new_pool(self.executor, {**env, **folder, **told}, self.cache))
 

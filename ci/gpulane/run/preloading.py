@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 import msgspec
 from msgspec.structs import replace
 
+from gpulane.model.project import traits_of
 from gpulane.run.protocol import Ended, Task
 from gpulane.util.cache import FileCache
 from gpulane.util.data import Data
@@ -52,7 +53,7 @@ class ImportPlanner:
         self._savings: dict[frozenset[str], float] = {}  # what other sets would have saved so far
 
     def applied(self, task: Task) -> Task:
-        if task.kind != "pytest" or task.preload is not None or task.isolation != "fork":
+        if not traits_of(task.kind).needs_pytest or task.preload is not None or task.isolation != "fork":
             return task
         source = self._source(task.file)
         named = _named(source)

@@ -8,7 +8,7 @@ from gpulane.run.exit_status import script_failure
 from gpulane.run.pool import Pool
 from gpulane.run.protocol import Task
 from gpulane.run.resuming import RemainingWork
-from gpulane.run.suites.unrun_tests import unrun_tests
+from gpulane.run.suites.unrun_tests import dropped_result, unrun_tests
 from gpulane.run.torchrun import rank_log, torchrun
 
 
@@ -29,10 +29,13 @@ def script_command(context: JobContext, task: Task) -> list[str]:
 
 def ran_no_test(context: JobContext, script: str) -> Fault | None:
     path = context.root / script
-    tests = unrun_tests(path.read_bytes()) if path.is_file() and path.suffix != ".sh" else []
-    if not tests:
+    source = path.read_bytes() if path.is_file() and path.suffix != ".sh" else b""
+    if call := dropped_result(source):
+        summary = f"{script} passes whatever its tests say, since it drops the result of {call}"
+    elif tests := unrun_tests(source):
+        summary = f"No test ran: {script} defines {listing(tests, 3)}, but calls none"
+    else:
         return None
-    summary = f"No test ran: {script} defines {listing(tests, 3)}, but calls none"
     action = (
         f"Run it with pytest, by `paths` in place of `script` in [suite.{context.suite.name}]; "
         "or end it with `unittest.main()` or `sys.exit(pytest.main([__file__]))`."

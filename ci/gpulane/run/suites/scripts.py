@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpulane.model.attempts import BodyRecord, Collection, Result
+from gpulane.plan.items import args_of
 from gpulane.run.context import JobContext
 from gpulane.run.exit_status import script_failure
 from gpulane.run.protocol import Ended, Event, Task
@@ -31,7 +32,7 @@ class _ScriptProcess(PartProcess):
             log=context.new_log(item.file),
             timeout=item.timeout,
             file=item.file,
-            args=context.suite.args,
+            args=args_of(context.suite, item.file),
             ranks=item.ranks or 0,
         )
         self.task = self.limited(task)

@@ -1,4 +1,4 @@
-"""Recognises a script that defines tests and never runs them, so that it would pass whatever they say."""
+"""Recognises a script that defines tests and never runs or heeds them, so that it always passes."""
 
 import ast
 import re
@@ -9,6 +9,7 @@ _RUNNER = re.compile(
     r"main|run_?\w*tests?\w*|\w*Test(?:Runner|Loader|Program)|defaultTestLoader|Fire|run_path|run_module"
     r"|globals|locals|vars|dir|getmembers|modules|eval|exec|__subclasses__"
 )
+_DROPS_RESULT = re.compile(r"pytest\.main\(|unittest\.main\(.*\bexit=False")
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -40,6 +41,25 @@ def unrun_tests(source: bytes) -> list[str]:
                 return []
             waiting += _names(body)
     return tests
+
+
+def dropped_result(source: bytes) -> str | None:
+    """Returns the call by which a script runs its tests, if it then exits with 0 whatever they say."""
+    try:
+        module = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return None
+    guards = [
+        node for node in module.body if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
+    ]
+    statements = [*module.body, *(node for guard in guards for node in guard.body)]
+    called = set(_names(_on_import(statements)))
+    for function in module.body:
+        statements += (
+            function.body if isinstance(function, ast.FunctionDef) and function.name in called else []
+        )
+    calls = (ast.unparse(node) for node in statements if isinstance(node, ast.Expr))
+    return next(filter(_DROPS_RESULT.match, calls), None)
 
 
 def _on_import(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
