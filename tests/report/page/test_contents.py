@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from gpulane.model.attempts import Failure
 from gpulane.model.project import Suite
 from gpulane.report.command import report_paths
 from gpulane.report.formats.page import text
@@ -84,6 +85,15 @@ def test_a_finding_links_to_the_test_on_its_own_target(tmp_path):
 def test_folding_loses_no_line(lines):
     whole = "\n".join(f"{number} {'x' * 2000}" for number in range(lines))
     assert "\n".join(text.folded(whole)) == whole
+
+
+def test_a_finding_and_its_test_say_what_differed(tmp_path):
+    message = "Tensor-likes are not close!\n\nMismatched elements: 3 / 8 (37.5%)\n"
+    message += "Greatest absolute difference: 0.5 at index (0,) (up to 1e-05 allowed)"
+    failure = Failure(type="AssertionError", message=message)
+    reported(tmp_path, plan_of(job("a", "a.py")), a=all_fail("a.py", "t", failure=failure))
+    rows = (tmp_path / "report.html").read_text(encoding="utf-8").split("<summary>")[1:3]
+    assert ["3 of 8 elements differ" in row.partition("</summary>")[0] for row in rows] == [True, True]
 
 
 def test_a_full_page_still_has_a_row_for_each_test(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from markupsafe import Markup
 from gpulane import __version__
 from gpulane.model import phrases
 from gpulane.model.anchors import anchor_of_test, finding_anchor
+from gpulane.model.differences import shown_difference, what_differed
 from gpulane.model.report import Case, Report, finding_kind
 from gpulane.report.formats.page import lists, text
 from gpulane.report.formats.page.failures import Failures, message_of, state_of
@@ -81,6 +82,8 @@ def _environment() -> Environment:
         finding_kind=finding_kind,
         finding_anchor=finding_anchor,
         message_of=message_of,
+        shown_difference=shown_difference,
+        what_differed=what_differed,
         state_of=state_of,
         version=__version__,
         style=style,
