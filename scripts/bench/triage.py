@@ -35,7 +35,7 @@ class Cost(NamedTuple):
 
 def measure(command: list[str], folder: Path) -> Cost:
     # An installed gpulane has its bytecode, so the first run may write it.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "XDG_CACHE_HOME": str(folder / "cache")}
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     started = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -45,11 +45,9 @@ def measure(command: list[str], folder: Path) -> Cost:
     return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
 
 
-def compare(title: str, log: Path, folder: Path, *, runs: int = RUNS, cached: bool = True) -> None:
+def compare(title: str, log: Path, folder: Path, *, runs: int = RUNS) -> None:
     our_runs, peer_runs = [], []
     for _ in range(runs):
-        if not cached:
-            shutil.rmtree(folder / "cache", ignore_errors=True)
         our_runs.append(measure([sys.executable, "-m", "gpulane", "triage", str(log), "--json"], folder))
         peer_runs.append(measure(["rg", "-c", "-a", "-F", "-f", "keys", str(log)], folder))
     ours, peer = (Cost(*map(min, zip(*costs, strict=True))) for costs in (our_runs, peer_runs))
@@ -104,8 +102,6 @@ def main() -> None:
         for size in args.megabytes:
             pieces = (log.read_bytes() for log in itertools.cycle(logs))
             log = write(folder / "real.log", pieces, size * MEGABYTE)
-            if size <= 100:
-                compare(f"{size} MB of real logs, empty cache", log, folder, cached=False)
             compare(f"{size} MB of real logs", log, folder, runs=RUNS if size <= 100 else 1)
         for title, log in hard_logs(folder):
             compare(title, log, folder, runs=1)

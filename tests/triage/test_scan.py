@@ -63,7 +63,7 @@ def test_both_scans_find_the_same_lines(monkeypatch, filtered):
     log = mixed_log(0, 6000)
     small = lines_found(log, Rulebook(()))
     assert not filtered
-    assert rulebook().scan_filter(), "Hyperscan refuses a built-in rule: each branch needs some plain text"
+    assert rulebook().scan_filter(), "Hyperscan refuses the built-in rules"
     monkeypatch.setattr(scan, "LARGE_LOG", 0)
     assert lines_found(log, rulebook()) == small
     assert len(filtered) > 10
@@ -97,7 +97,7 @@ def test_both_scans_give_the_same_findings(seed, monkeypatch, filtered, unfilter
         ("(?i)sizzling kiln", "\u017fizzling \u212ailn"),
         ("過熱", "GPU 過熱"),
         ("é+ zq$", "éé zq  "),
-        (r"\p{Greek}{3}", "αβγ"),  # nothing of it is left for Hyperscan
+        (r"\p{Greek}{3}", "αβγ"),  # nothing of it is for Hyperscan
         ("z", "z" * 1500),  # too many hits
     ],
 )
@@ -117,6 +117,17 @@ def test_a_large_log_is_read_without_hyperscan(monkeypatch):
     monkeypatch.setattr("gpulane.triage.logs.rulebook", lambda rules: book)
     assert analyse_log([log], source="log") == expected
     assert book.scan_filter() is None
+
+
+def test_no_example_is_lost_at_any_alignment():
+    rules = [rule for rule in (*markers(), *built_in_rules()) if rule.verdict != "ignore"]
+    scan_filter = scan_filter_for({number: rule.pattern for number, rule in enumerate(rules)})
+    for number, rule in enumerate(rules):
+        for example in map(str.encode, rule.examples):
+            # An odd length puts each copy at another offset within the processor's vectors.
+            line = example + b"\n" * (1 + len(example) % 2)
+            text = (line + b"." * 255 + b"\n") * 64
+            assert [number in owners for _, _, owners in scan_filter.lines(text)] == [True] * 64, example
 
 
 def test_threads_share_a_filter():

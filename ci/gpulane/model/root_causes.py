@@ -32,7 +32,7 @@ def make_finding(
     key: str | None = None,
 ) -> Finding:
     """Makes a finding and its fingerprint. `key` names the root cause; without one, the summary does."""
-    hide = redactor(for_display=True).text  # once, since it reads the whole environment
+    hide = redactor(for_display=True).text
     summary = " ".join(_shown(summary.strip(), _SUMMARY_LENGTH, hide).split())
     lines = list(dict.fromkeys(evidence))[:MAX_EVIDENCE]
     return Finding(

@@ -34,7 +34,7 @@ def describe(root: Signal, source: str) -> Finding:
             summary = f"{summary.rstrip(':')}: {root.frame.source}"
     if root.match.message:
         summary = f"{summary.rstrip(':')}: {root.match.message.body}"
-    hide = redactor(for_display=True).text  # once, since it reads the whole environment
+    hide = redactor(for_display=True).text
     applies = root.rule.verdict in (root.verdict, "unknown")
     finding = make_finding(
         root.verdict,

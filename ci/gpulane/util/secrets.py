@@ -66,12 +66,14 @@ def forget_secrets() -> None:
 
 def redactor(*, for_display: bool = False) -> RecordRedactor:
     """Returns the redactor for text that enters, or the stricter one for text that is shown."""
-    return _redactor((tuple(os.environ.items()), *_learned), ALL_FORMS if for_display else SURE_FORMS)
+    # Decoding every variable takes far longer than masking a line, so the key has them as they are stored.
+    stored = tuple(getattr(os.environ, "_data", os.environ).items())
+    return _redactor(stored, tuple(_learned), ALL_FORMS if for_display else SURE_FORMS)
 
 
 @lru_cache(maxsize=4)
-def _redactor(environments: tuple[_Variables, ...], forms: Forms) -> RecordRedactor:
-    return RecordRedactor(*map(dict, environments), forms=forms)
+def _redactor(_environment: object, learned: tuple[_Variables, ...], forms: Forms) -> RecordRedactor:
+    return RecordRedactor(dict(os.environ), *map(dict, learned), forms=forms)
 
 
 def stream_redactor(*, for_display: bool = True) -> Redactor:

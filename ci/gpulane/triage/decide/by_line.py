@@ -120,7 +120,7 @@ def raised_by_test(match: Match, facts: Facts) -> Classification | None:
     if (
         mocked
         or (traced and is_provoked(traceback_above(cursor) + match.line.body.encode(), match.cause))
-        or raised_by_non_python_test(match.cause, cursor)
+        or (not traced and raised_by_non_python_test(match.cause, cursor))
     ):
         return as_rule(tagged("provoked"), None if raised else "cause")
     return None

@@ -37,7 +37,7 @@ def stack_of_test(cursor: LineCursor) -> TestStack | None:
     below = _stack(cursor.after(200))
     above = _stack(cursor.before(200)) if cursor.line.body.startswith("Caused by: ") else []
     frames = [body for body in (*below, *above) if _FRAME.match(body)]
-    in_test = contains(_TEST_FRAME, "\n".join(frames).encode(errors="replace"))
+    in_test = frames and contains(_TEST_FRAME, "\n".join(frames).encode(errors="replace"))
     if not (in_test or any(_TEST_HEADING.search(line.body) for line in cursor.before(2))):
         return None
     first_cause = max(

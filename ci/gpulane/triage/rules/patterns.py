@@ -1,6 +1,6 @@
 """Compiles and tries RE2 expressions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -43,6 +43,24 @@ def compiled_set(patterns: Iterable[str]) -> Any:
         compiled.Add(pattern)
     compiled.Compile()
     return compiled
+
+
+class LineFinder:
+    """Finds the lines of a text that hold any of some patterns."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        choices = sorted(patterns)
+        # Anchored behind "any bytes", RE2 needs only its forward automaton, and gives the match's end.
+        pattern = rf"\C*?(?:{'|'.join(choices)})"
+        self._match = re2.compile(pattern.encode(), re2_options(prefilter=True)).match if choices else None
+
+    def lines(self, data: bytes) -> Iterator[tuple[int, int]]:
+        position = 0
+        while self._match and position < len(data) and (found := self._match(data, position, len(data))):
+            inside = max(found.end() - 1, position)
+            end = data.find(b"\n", inside)
+            position = (len(data) if end < 0 else end) + 1
+            yield data.rfind(b"\n", 0, inside) + 1, position - 1
 
 
 def says(words: str, text: str) -> bool:

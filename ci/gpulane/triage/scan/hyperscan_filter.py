@@ -1,49 +1,48 @@
-"""Finds the prefilter's fragments with Hyperscan, which scans several times faster than RE2.
+"""Finds the lines that may hold a fragment, and their rules, faster than one RE2 automaton of them all.
 
-It is slow to compile, so only large logs use it. It may raise false alarms: RE2 has the last word.
+Hyperscan is given plain strings only. They compile quickly, and its engines for expressions have missed
+matches at some alignments. RE2 looks for the few fragments that hold no rare string, and has the last word.
 """
 
-import os
-import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import msgspec
+from gpulane.triage.rules.patterns import LineFinder, compiled_set, contains
+from gpulane.triage.scan.prefilter import Words, fragments, is_plain, plain_words
 
-from gpulane.triage.scan.prefilter import best_substring, fragments, spellings
-from gpulane.util.cache import FileCache
-
-_CHARACTER = r"(?:[ !\"#%&',\-/0-9:;<=>@A-Z_`a-z~]|\\[ -/:-@\[-`{-~])"
-_LITERAL = re.compile(rf"(?:{_CHARACTER}|[^\0-\x7f])+|\(\?i:{_CHARACTER}+\)")
-_LITERALS = re.compile(rf"(?>{_LITERAL.pattern})+")
-# What means the same to both. Hyperscan reads bytes, not characters, and lets a class match a line break.
-_PORTABLE = re.compile(
-    rf"(?:{_CHARACTER}|\\[bdw]|\(\?i?:|\(\?m:\$\)|[|)*+?]|\{{\d+(?:,\d*)?\}}"
-    rf"|\[(?:{_CHARACTER}|\\[dw]|\\t(?!-)|[.$()*+?|])+\])*"
-)
 # RE2 takes the long s and the Kelvin sign for s and k where case does not count.
-_FOLDED = (r"\xc5\xbf", r"\xe2\x84\xaa")
-
-# A literal compiles many times faster than an expression. By its weight, it is seldom a false alarm, or
-# next to never.
-_UNCOMMON, _RARE = 7, 16
-# With more hits than one in so many bytes, RE2 is quicker, as it stops at the first in each line.
+_FOLDED = ("\u017f", "\u212a")
+# With more hits than one in so many bytes, RE2 alone is quicker, as it stops at the first in each line.
 _DENSEST = 16
+
+_Owners = frozenset[int]  # the numbers of rules
 
 
 class HyperscanFilter:
-    def __init__(self, database: Any, owners: list[frozenset[int]]) -> None:
-        """Wraps a compiled database. `owners` has, for each expression, the numbers of its rules."""
+    def __init__(self, strings: Mapping[Words, dict[str, _Owners]], others: Mapping[str, _Owners]) -> None:
+        """Compiles the plain strings and the other fragments, each with the rules that it was cut from."""
         import hyperscan
 
         self._hyperscan: Any = hyperscan
-        self._database, self._owners = database, owners
+        self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
+        self._database.compile(
+            [words.text.encode() for words in strings],
+            ids=list(range(len(strings))),
+            flags=[hyperscan.HS_FLAG_CASELESS if words.caseless else 0 for words in strings],
+            literal=True,
+        )
+        # For each string, its rules, and what a line must also match unless the string is a whole fragment.
+        self._owners = [
+            (_Owners().union(*rules.values()), None if "" in rules else "|".join(rules))
+            for rules in strings.values()
+        ]
+        self._other_owners = list(others.values())
+        self._finder, self._others = LineFinder(others), compiled_set(others)
         self._local = threading.local()  # threads cannot share scratch space
 
-    def lines(self, data: bytes) -> list[tuple[int, int, frozenset[int]]] | None:
+    def lines(self, data: bytes) -> list[tuple[int, int, _Owners]] | None:
         """The start and end of each line that may hold a fragment, and the only rules that it can match.
 
         None if there are too many hits to be quick.
@@ -51,20 +50,30 @@ class HyperscanFilter:
         hits = self._hits(data)
         if hits is None:
             return None
-        lines: list[tuple[int, int, frozenset[int]]] = []
-        first = end = -1
+        found = {start: (end, self._of_others(data[start:end])) for start, end in self._finder.lines(data)}
+        start = end = -1
+        none: _Owners = frozenset()
         for offset, index in hits:
-            last_byte, owners = offset - 1, self._owners[index]
-            if last_byte > end:
-                first, end = data.rfind(b"\n", 0, last_byte) + 1, data.find(b"\n", last_byte)
+            if offset > end:
+                start, end = data.rfind(b"\n", 0, offset) + 1, data.find(b"\n", offset)
                 end = len(data) if end < 0 else end
-                lines.append((first, end, owners))
-            elif not owners <= lines[-1][2]:
-                lines[-1] = first, end, owners | lines[-1][2]
-        return lines
+            known, (owners, fragment) = found[start][1] if start in found else none, self._owners[index]
+            if not owners <= known and (fragment is None or contains(fragment, data[start:end])):
+                found[start] = end, known | owners
+        return [(start, *found[start]) for start in sorted(found)]
+
+    def rules_for(self, line: bytes) -> _Owners | None:
+        """Like `lines`, for one line."""
+        hits = self._hits(line)
+        return (
+            None if hits is None else self._of_others(line).union(*[self._owners[hit[1]][0] for hit in hits])
+        )
+
+    def _of_others(self, line: bytes) -> _Owners:
+        return _Owners().union(*[self._other_owners[place] for place in self._others.Match(line) or ()])
 
     def _hits(self, text: bytes) -> list[tuple[int, int]] | None:
-        """The end offset and expression of each match, in order. None if there are too many."""
+        """The end offset and string of each match, in order. None if there are too many."""
         found: list[tuple[int, int]] = []
         most = len(text) // _DENSEST + 100
 
@@ -79,52 +88,21 @@ class HyperscanFilter:
         return sorted(found) if len(found) <= most else None
 
 
-def scan_filter_for(patterns: Mapping[int, str], cache: FileCache | None = None) -> HyperscanFilter | None:
-    """Compiles numbered patterns. None if Hyperscan is missing, or refuses this processor or a pattern."""
+def scan_filter_for(patterns: Mapping[int, str]) -> HyperscanFilter | None:
+    """Compiles numbered patterns. None if Hyperscan is missing, or refuses this processor."""
     try:
         import hyperscan
     except ImportError:
         return None
-    key = repr((getattr(hyperscan, "__version__", ""), os.uname().machine, patterns)).encode() + _source()
-    if cache and (saved := cache.get(key)):
-        with suppress(hyperscan.error):  # another kind of processor shares this home
-            compiled, owners = msgspec.msgpack.decode(saved, type=tuple[bytes, list[frozenset[int]]])
-            return HyperscanFilter(hyperscan.loadb(compiled, hyperscan.HS_MODE_BLOCK), owners)
-    expressions = _expressions(patterns)
+    strings = {Words(text, caseless=False): {"": frozenset(patterns)} for text in _FOLDED}
+    others: dict[str, _Owners] = {}
+    for number, pattern in patterns.items():
+        for fragment in fragments(pattern):
+            words = plain_words(fragment)
+            rules = strings.setdefault(words, {}) if words else others
+            key = "" if words and is_plain(fragment) else fragment
+            rules[key] = rules.get(key, frozenset()) | {number}
     try:
-        database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
-        database.compile([text.encode() for text in expressions], ids=list(range(len(expressions))))
+        return HyperscanFilter(strings, others)
     except hyperscan.error:
         return None
-    owners = list(expressions.values())
-    if cache:
-        cache.put(key, msgspec.msgpack.encode((hyperscan.dumpb(database), owners)))
-    return HyperscanFilter(database, owners)
-
-
-def _source() -> bytes:
-    """The source code that builds a filter, for the cache key, so that a change leaves no stale filter."""
-    return b"".join(
-        Path(__file__).with_name(name).read_bytes() for name in ("hyperscan_filter.py", "prefilter.py")
-    )
-
-
-def _expressions(patterns: Mapping[int, str]) -> dict[str, frozenset[int]]:
-    owners = dict.fromkeys(_FOLDED, frozenset(patterns))
-    for number, pattern in patterns.items():
-        for expression in (one for fragment in fragments(pattern) for one in _hyperscan_forms(fragment)):
-            owners[expression] = owners.get(expression, frozenset()) | {number}
-    return owners
-
-
-def _hyperscan_forms(fragment: str) -> list[str]:
-    """The expressions that Hyperscan looks for: the fragment, or substrings of which it must hold one."""
-    if _LITERALS.fullmatch(fragment):
-        return [fragment]
-    weight, literals = spellings(fragment, _LITERAL, enough=_RARE)
-    if weight >= _UNCOMMON:
-        return literals
-    if _PORTABLE.fullmatch(fragment):
-        return [fragment]
-    portable = best_substring(fragment, _PORTABLE)
-    return literals if weight >= portable[0] else [portable[1]]

@@ -6,8 +6,8 @@ fragments have no such gaps, so joined they stay about as small as a tree of the
 
 import re
 from collections.abc import Iterator
-from functools import reduce
-from itertools import groupby, takewhile
+from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 _TOKEN = re.compile(
@@ -25,9 +25,10 @@ _TOKEN = re.compile(
       )(?P<repeat>(?:[*+?]|\{\d+(?:,\d*)?\})\??)?
     """
 )
-_SELECTIVE = 7
-_MOST_SPELLINGS = 16
-_FEW_CHARACTERS = re.compile(r"\[[A-Za-z0-9 ]+\]")
+_SELECTIVE, _RARE = 7, 9
+_CHARACTER = r"(?:[ !\"#%&',\-/0-9:;<=>@A-Z_`a-z~]|\\[ -/:-@\[-`{-~])"
+_PLAIN = re.compile(rf"(?:{_CHARACTER}++|\(\?i:{_CHARACTER}++\))++")
+_SYNTAX = re.compile(r"\\(.)|\(\?i:|\)")
 _LINE_END = r"(?:[ \t]*(?m:$))"  # a raw line still has its trailing blanks
 
 # Words that fill the lines of healthy logs, and so make poor fragments.
@@ -38,6 +39,11 @@ _COMMON_WORDS = re.compile(
     r"|results?"
     r"|localhost|127.*1|cmakefiles|available|benchmark|status|limit|passed|should"
 )
+
+
+class Words(NamedTuple):
+    text: str  # in ASCII
+    caseless: bool
 
 
 class _Part(NamedTuple):
@@ -52,55 +58,29 @@ class _Part(NamedTuple):
         return self.repeat.startswith(("*", "?", "{0"))
 
 
+@cache
 def fragments(pattern: str) -> list[str]:
     """The fragments of a valid RE2 pattern. An empty fragment is in every line."""
     branches, _ = _parse(_TOKEN.finditer(pattern), caseless=False)
     return [fragment for branch in branches for fragment in _best(branch)[1]]
 
 
-def best_substring(fragment: str, form: re.Pattern[str]) -> tuple[float, str]:
-    """The most selective run of a fragment's parts that all have this form, and its weight."""
+def is_plain(fragment: str) -> bool:
+    return _PLAIN.fullmatch(fragment) is not None
+
+
+def plain_words(fragment: str) -> Words | None:
+    """The longest plain text that every match of a fragment holds, unless it is in many other lines too."""
+    if is_plain(fragment):
+        return _as_words(fragment)
     (parts,), _ = _parse(_TOKEN.finditer(fragment), caseless=False)
-    runs = groupby(parts, key=lambda part: form.fullmatch(part.text + part.repeat) is not None)
-    best = max((list(run) for fits, run in runs if fits), key=_weight, default=[])
-    return _weight(best), _text(best)
+    runs = groupby(parts, key=lambda part: not part.repeat and is_plain(part.text))
+    best = max((list(run) for plain, run in runs if plain), key=_weight, default=[])
+    return _as_words(_text(best)) if _weight(best) >= _RARE else None
 
 
-def spellings(fragment: str, literal: re.Pattern[str], enough: float) -> tuple[float, list[str]]:
-    """A few literals, one of which is in every match of a fragment, and the weight of the weakest."""
-    (parts,), _ = _parse(_TOKEN.finditer(fragment), caseless=False)
-    choices = [_choices(part, literal) for part in parts]
-    best = {"": 0.0}
-    for start in range(len(parts)):
-        spelt = {"": 0.0}
-        for choice in takewhile(bool, choices[start:]):
-            if not (spelt := _joined(spelt, choice)):
-                break
-            best = max(best, spelt, key=lambda some: (min(enough, *some.values()), -len(some)))
-    return min(best.values()), list(best)
-
-
-def _choices(part: _Part, literal: re.Pattern[str]) -> dict[str, float]:
-    """Each text that a part can match, with its weight. Empty if they are too many."""
-    if part.repeat not in ("", "?"):
-        return {}
-    found: dict[str, float] = {}
-    if part.branches:
-        for branch in part.branches:
-            if not (spelt := reduce(_joined, (_choices(inner, literal) for inner in branch), {"": 0.0})):
-                return {}
-            found |= spelt
-    elif literal.fullmatch(part.text):
-        found = {part.text: part.weight}
-    elif _FEW_CHARACTERS.fullmatch(part.text):
-        found = dict.fromkeys(part.text[1:-1], 1)
-    return found | {"": 0} if found and part.repeat else found
-
-
-def _joined(starts: dict[str, float], ends: dict[str, float]) -> dict[str, float]:
-    if len(starts) * len(ends) > _MOST_SPELLINGS:
-        return {}
-    return {start + end: some + more for start, some in starts.items() for end, more in ends.items()}
+def _as_words(plain: str) -> Words:
+    return Words(_SYNTAX.sub(lambda found: found[1] or "", plain), "(?i:" in plain)
 
 
 def _parse(tokens: Iterator[re.Match[str]], *, caseless: bool) -> tuple[list[list[_Part]], str]:

@@ -12,22 +12,22 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
-Work = Callable[[bytes | memoryview], tuple[bytes, T]]
+Work = Callable[[bytes], T]
 
 _AHEAD = 12
 _SPAN = struct.Struct("qq")
 
 
-def map_ahead(work: Work[T], chunks: Iterable[memoryview], *, largest: int) -> Iterator[tuple[bytes, T]]:
-    """Maps `work` over the chunks in order. It must be pure, with a second result that `marshal` can write.
+def map_ahead(work: Work[T], chunks: Iterable[bytes], *, largest: int) -> Iterator[tuple[bytes, T]]:
+    """Yields each chunk with the result of `work`, which must be pure and return what `marshal` can write.
 
-    Neither a chunk nor its first result may exceed `largest` bytes. What the child cannot do is done here.
+    No chunk may exceed `largest` bytes. What the child cannot do is done here.
     """
-    rest, waiting = iter(chunks), deque[memoryview]()
+    rest, waiting = iter(chunks), deque[bytes]()
     # Once glibc has freed a block this large, it stops handing each chunk's memory back to the kernel,
     # only to fault it in again.
     bytes(16 * largest)
@@ -40,12 +40,14 @@ def map_ahead(work: Work[T], chunks: Iterable[memoryview], *, largest: int) -> I
                     child.send(chunk)
                 if not waiting or (result := child.receive()) is None:
                     break
-                waiting.popleft()
-                yield result
+                yield waiting.popleft(), result
         finally:
             child.close()
-    yield from map(work, waiting)
-    yield from map(work, rest)
+    yield from map_here(work, chain(waiting, rest))
+
+
+def map_here(work: Work[T], chunks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
+    return ((chunk, work(chunk)) for chunk in chunks)
 
 
 def _start_child(work: Work[T], largest: int) -> "_Child[T] | None":
@@ -77,27 +79,25 @@ class _Child(Generic[T]):
             requests = connection.makefile("rb")
             while request := requests.read(_SPAN.size):
                 start, size = _SPAN.unpack(request)
-                text, more = work(self._slots[start : start + size])
-                self._slots[start : start + len(text)] = text
-                answer = marshal.dumps((len(text), more))
+                answer = marshal.dumps(work(self._slots[start : start + size]))
                 connection.sendall(_SPAN.pack(start, len(answer)) + answer)
         finally:
             os._exit(0)
 
-    def send(self, chunk: memoryview) -> None:
+    def send(self, chunk: bytes) -> None:
         start = self._sent % _AHEAD * self._largest
         self._slots[start : start + len(chunk)] = chunk
         self._sent += 1
         with suppress(OSError):  # `receive` tells that it has gone
             self._connection.sendall(_SPAN.pack(start, len(chunk)))
 
-    def receive(self) -> tuple[bytes, T] | None:
+    def receive(self) -> T | None:
         try:
-            start, length = _SPAN.unpack(self._answers.read(_SPAN.size))
-            size, more = marshal.loads(self._answers.read(length))
+            _, length = _SPAN.unpack(self._answers.read(_SPAN.size))
+            result: T = marshal.loads(self._answers.read(length))
         except (OSError, EOFError, struct.error):
             return None
-        return self._slots[start : start + size], more
+        return result
 
     def close(self) -> None:
         self._answers.close()

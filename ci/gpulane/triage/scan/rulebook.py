@@ -8,10 +8,9 @@ import re2
 
 from gpulane.model.rules import Rule
 from gpulane.triage.rules.library import built_in_rules, markers
-from gpulane.triage.rules.patterns import compiled_set, contains, matcher, matches, re2_options
+from gpulane.triage.rules.patterns import LineFinder, compiled_set, matcher, matches
 from gpulane.triage.scan.hyperscan_filter import HyperscanFilter, scan_filter_for
 from gpulane.triage.scan.prefilter import fragments
-from gpulane.util.cache import FileCache
 from gpulane.util.errors import InputError
 
 # The marker that a line is, if any, and the rules that it matches, in order.
@@ -19,8 +18,8 @@ Meaning = tuple[Rule | None, tuple[Rule, ...]]
 
 
 @cache
-def _any_fragment(pattern: str) -> str:
-    return "|".join(fragments(pattern))
+def _any_fragment(pattern: str) -> Any:
+    return matcher("|".join(fragments(pattern)))
 
 
 class Rulebook:
@@ -43,28 +42,23 @@ class Rulebook:
     def look_up(self, body: str) -> Meaning:
         return self.meaning(self.match(body))
 
-    def scan_filter(self, cache: FileCache | None = None) -> HyperscanFilter | None:
+    def scan_filter(self) -> HyperscanFilter | None:
         if not self._filters:
             wanted = {index: rule.pattern for index, rule in enumerate(self._all) if rule.verdict != "ignore"}
-            self._filters.append(scan_filter_for(wanted, cache))
+            self._filters.append(scan_filter_for(wanted))
         return self._filters[0]
 
     def is_wanted(self, line: bytes) -> bool:
-        """Whether the prefilter of `find` would select this line."""
+        """Whether `finder` would select this line."""
         candidates = self._candidates(line).difference(self._ignoring)
-        return any(contains(_any_fragment(self._all[index].pattern), line) for index in candidates)
+        return any(_any_fragment(self._all[index].pattern).Match(line) for index in candidates)
 
     @cached_property
-    def _prefilter(self) -> Any:
+    def finder(self) -> LineFinder:
         # A line that could only be ignored is not worth finding.
-        wanted = sorted(fragment for fragment, owners in self._owners if not owners.issubset(self._ignoring))
-        # Anchored behind "any bytes", RE2 needs only its forward automaton, and gives the match's end.
-        pattern = rf"\C*?(?:{'|'.join(wanted)})"
-        return re2.compile(pattern.encode(), re2_options(prefilter=True))
-
-    def find(self, data: bytes, start: int, stop: int) -> int:
-        found = self._prefilter.match(data, start, stop)
-        return int(found.end()) if found else -1
+        return LineFinder(
+            fragment for fragment, owners in self._owners if not owners.issubset(self._ignoring)
+        )
 
     def _match(self, body: str) -> tuple[int, ...]:
         """The numbers of the markers and rules that a line matches, in order."""
@@ -99,10 +93,9 @@ class Rulebook:
 
     def _candidates(self, text: bytes) -> set[int]:
         # A Hyperscan filter that exists already saves building a large automaton.
-        lines = self._filters[0].lines(text) if self._filters and self._filters[0] else None
-        if lines is not None:
-            noise = [self._ignoring[place] for place in self._noise.Match(text) or ()]
-            return set(noise).union(*(candidates for _, _, candidates in lines))
+        known = self._filters[0].rules_for(text) if self._filters and self._filters[0] else None
+        if known is not None:
+            return {*known, *(self._ignoring[place] for place in self._noise.Match(text) or ())}
         return {index for place in self._fragments.Match(text) or () for index in self._owners[place][1]}
 
     def _matching(self, body: bytes, candidates: Iterable[int]) -> list[int]:

@@ -9,9 +9,8 @@ from gpulane.triage.scan.cleaning import CHUNK_SIZE, is_longer, plain_text, rech
 from gpulane.triage.scan.cursor import LONGEST_LINE, Block, LineCursor
 from gpulane.triage.scan.hyperscan_filter import HyperscanFilter
 from gpulane.triage.scan.lines import Line
-from gpulane.triage.scan.read_ahead import map_ahead
+from gpulane.triage.scan.read_ahead import map_ahead, map_here
 from gpulane.triage.scan.rulebook import Meaning, Rulebook
-from gpulane.util.cache import FileCache
 
 LARGE_LOG = 16 << 20  # about where Hyperscan starts to repay its cost
 CONTEXT = 1 << 16  # how far a line can see beyond its chunk
@@ -26,17 +25,17 @@ _LOST_BREAKS = re.compile(
 # A line's start and end, its fields, and the numbers of the rules that it matches (None: it needs a closer
 # look). These are plain tuples, which pass quickly between processes.
 _Hit = tuple[int, int, tuple[Any, ...], tuple[int, ...] | None]
-_Scanned = tuple[bytes, tuple[int, list[_Hit]]]
+_Found = tuple[int, list[_Hit]]
+_Scanned = tuple[bytes, _Found]
 
 
 class ScanOptions(NamedTuple):
     """Ways to scan a large log faster. They change no result."""
 
-    cache: FileCache | None = None
-    map: Callable[[Callable[[Any], _Scanned], Iterable[memoryview]], Iterable[_Scanned]] = map
+    map: Callable[[Callable[[bytes], _Found], Iterable[bytes]], Iterable[_Scanned]] = map_here
 
 
-SCAN_OPTIONS = ScanOptions(FileCache("rules"), partial(map_ahead, largest=CHUNK_SIZE))
+SCAN_OPTIONS = ScanOptions(partial(map_ahead, largest=CHUNK_SIZE))
 
 
 class Scan:
@@ -48,8 +47,9 @@ class Scan:
         """Yields the lines that match a rule or are marked as errors, the same with or without Hyperscan."""
         book = self._book
         large, chunks = is_longer(chunks, LARGE_LOG)
-        scan_filter = book.scan_filter(self._options.cache) if large else None
-        scanned = (self._options.map if large else map)(partial(_scan, book, scan_filter), rechunk(chunks))
+        scan_filter = book.scan_filter() if large else None
+        texts = (plain_text(bytes(chunk)) for chunk in rechunk(chunks))
+        scanned = (self._options.map if large else map_here)(partial(_scan, book, scan_filter), texts)
         for block, offset, number, hits in _with_context(scanned):
             self._block = block
             for cursor, found in _cursors(hits, block, offset, number):
@@ -72,12 +72,11 @@ class Scan:
         return self._block.cursor_at(len(self._block.data))
 
 
-def _scan(book: Rulebook, scan_filter: HyperscanFilter | None, chunk: bytes | memoryview) -> _Scanned:
-    """Returns a chunk's plain text, its number of line breaks, and its hits. It needs no other chunk."""
-    text = plain_text(bytes(chunk))
+def _scan(book: Rulebook, scan_filter: HyperscanFilter | None, text: bytes) -> _Found:
+    """Returns a chunk's number of line breaks, and its hits. It needs no other chunk."""
     block = Block(text, 0)
     hits = list(_hits(block, book, scan_filter, whole=True))
-    return text, (block.number_at(len(text)), hits)
+    return block.number_at(len(text)), hits
 
 
 def _hits(
@@ -86,7 +85,8 @@ def _hits(
     """Yields a block's candidate lines. With `whole`, they are as printed, and may have to be split."""
     data = block.data
     candidates = scan_filter.lines(data) if scan_filter else None
-    for start, end, possible in _re2_candidates(data, book) if candidates is None else candidates:
+    lines = candidates if candidates is not None else ((*span, None) for span in book.finder.lines(data))
+    for start, end, possible in lines:
         line, raw = block.line_in(start, end), data[start:end]
         # What Hyperscan saw holds only for a body that parsing has not changed.
         altered = possible and not raw.rstrip(b" \t").endswith(line.body.encode())
@@ -100,15 +100,6 @@ def _hits(
 
 def _is_marked(line: Line) -> bool:
     return line.raised or line.annotated
-
-
-def _re2_candidates(data: bytes, book: Rulebook) -> Iterator[tuple[int, int, None]]:
-    position = 0
-    while position < len(data) and (found := book.find(data, position, len(data))) >= 0:
-        inside = max(found - 1, position)
-        end = data.find(b"\n", inside)
-        position = (len(data) if end < 0 else end) + 1
-        yield data.rfind(b"\n", 0, inside) + 1, position - 1, None
 
 
 def _with_context(scanned: Iterable[_Scanned]) -> Iterator[tuple[Block, int, int, list[_Hit]]]:
