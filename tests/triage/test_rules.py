@@ -15,7 +15,7 @@ from gpulane.model.advice import default_action
 from gpulane.model.findings import CAUSES
 from gpulane.triage.rules.library import built_in_rules, markers
 from gpulane.triage.rules.patterns import contains, matches
-from gpulane.triage.scan.prefilter import fragments, spellings
+from gpulane.triage.scan.prefilter import fragments, plain_words
 from gpulane.triage.scan.rulebook import rulebook
 
 RULES = [*markers(), *built_in_rules()]
@@ -96,16 +96,17 @@ def test_a_line_that_matches_holds_a_fragment(pattern, lines):
     assert [line for line in lines if whole.search(line) and not cut.search(line)] == []
 
 
-@given(PATTERNS, st.lists(st.text("abAB. ", max_size=7), min_size=30, max_size=30))
-def test_a_line_that_matches_holds_a_spelling(pattern, lines):
-    literal = re.compile(r"[abB ]+|\(\?i:[abB ]+\)")
-    spelt = re2.compile("|".join(one for cut in fragments(pattern) for one in spellings(cut, literal, 9)[1]))
-    assert [line for line in lines if re2.search(pattern, line) and not spelt.search(line)] == []
-
-
-def test_choices_are_spelt_out():
-    _, spelt = spellings(r"\d+ [Dd]isks? (?:full|lost)\b", re.compile("[a-z ]+"), 99)
-    assert sorted(spelt) == [f" {d}isk{s} {end}" for d in "Dd" for s in ("", "s") for end in ("full", "lost")]
+@pytest.mark.parametrize(
+    ("fragment", "words"),
+    [
+        (r"\d+ disks? \(all of them\) lost\b", (" (all of them) lost", False)),
+        (r"(?i:the card has)(?i: melted)\d?", ("the card has melted", True)),
+        (r"(?:the card has melted)?ow", None),
+        (r"E\d{3} ", None),
+    ],
+)
+def test_a_fragment_s_plain_words(fragment, words):
+    assert plain_words(fragment) == words
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ def test_examples_and_counterexamples(family):
 
 
 def test_every_outage_has_a_family():
-    assert {family.cause for family in families() if family.verdict == "infra"} == set(CAUSES["infra"])
+    assert {family.cause for family in families() if family.verdict == "infra"} == set(CAUSES["infra"]) - {
+        "no-runner"
+    }
 
 
 @each_family

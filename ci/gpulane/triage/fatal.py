@@ -28,7 +28,13 @@ def is_fatal(failure: Failure, finding: Finding) -> bool:
         return True
     if failure.kind == "crash" and failure.type:
         return bool(_FATAL_SIGNAL.search(failure.type))
-    if finding.cause != "crash":
-        return False
-    texts = (failure.message, finding.summary, *(line.text for line in finding.evidence))
-    return any(_FATAL_SIGNAL.search(text) or _GPU_FAULT.search(text) for text in texts)
+    return shows_fatal(finding) or (finding.cause == "crash" and says_fatal(failure.message))
+
+
+def shows_fatal(finding: Finding) -> bool:
+    texts = (finding.summary, *(line.text for line in finding.evidence))
+    return finding.cause == "crash" and any(map(says_fatal, texts))
+
+
+def says_fatal(text: str) -> bool:
+    return bool(_FATAL_SIGNAL.search(text) or _GPU_FAULT.search(text))

@@ -16,6 +16,7 @@ from gpulane.triage.decide.fallback import apply_fallback
 from gpulane.triage.decide.guard import guarded
 from gpulane.triage.decide.wording import EXIT_NOTICE, errors_near
 from gpulane.triage.describe import describe, evidence_of
+from gpulane.triage.fatal import shows_fatal
 from gpulane.triage.formats.outline import Outline, Step
 from gpulane.triage.matches import MACHINE_FAULTS, Signal
 from gpulane.triage.reader import read_log
@@ -68,18 +69,26 @@ def analyse_log(
     analysis = Analysis(source)
     if outline.passed and not failed:
         analysis.note(None, "the log ends in success, so the job got past every error in it")
-        findings = _non_blocking(outline, source, flaky=False)
+        advisory = _tests(outline, source, flaky=False)
+        findings = [replace(found, blocking=False, labels=("advisory",)) for found in advisory]
     else:
         findings = [found for job in _failed_jobs(outline) for found in _failures(job, book, analysis)]
-    analysis.findings = fold([*findings, *_non_blocking(outline, source, flaky=True)])
+    analysis.findings = fold([*findings, *_passed_on_rerun(outline, analysis)])
     return analysis
 
 
-def _non_blocking(outline: Outline, source: str, *, flaky: bool) -> list[Finding]:
-    """The findings for the flaky tests, or for the failed tests of a job that passed."""
+def _tests(outline: Outline, source: str, *, flaky: bool) -> list[Finding]:
     tests = [test for step in outline.steps for test in step.tests if test.flaky == flaky]
-    labels = ("flaky" if flaky else "advisory",)
-    return [replace(describe(explain_test(test), source), blocking=False, labels=labels) for test in tests]
+    return [describe(explain_test(test), source) for test in tests]
+
+
+def _passed_on_rerun(outline: Outline, analysis: Analysis) -> list[Finding]:
+    """The findings for what passed on a rerun. It is flaky, unless it showed corrupt memory."""
+    crashes = [describe(crash, analysis.source) for step in outline.steps for crash in step.rerun_crashes]
+    found = [*crashes, *_tests(outline, analysis.source, flaky=True)]
+    if any(map(shows_fatal, found)):
+        analysis.note(None, "a crash blocks, although a rerun passed")
+    return [one if shows_fatal(one) else replace(one, blocking=False, labels=("flaky",)) for one in found]
 
 
 def _failed_jobs(outline: Outline) -> list[Outline]:

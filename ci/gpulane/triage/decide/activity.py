@@ -15,7 +15,8 @@ _LINTERS = (
     r"|spell-?check\w*)\b"
     r"|git diff \S*(?:--exit-code|--quiet)"
 )
-_COMMAND = r"(?m)(?:^|Z |\] )(\+ |##\[group\]Run )(.*)"
+_CHECKS = r"(?i)(?:^|[ /:_-])(?:check|validate|verify|audit)(?:$|[ .:_-])"
+_COMMAND = r"(?m)(?:^|Z |\] |:\d\d )(\+ |\$ |\+\+ \w+ \[.*\]\$ |\[command\]|##\[group\]Run )(.*)"
 _SIGNS: dict[Activity, str] = {
     "compiling": (
         r"\] (?:Building|Linking|Compiling|Generating) "
@@ -55,6 +56,12 @@ def is_lint_command(command: str) -> bool:
     return contains(_LINTERS, text) and not contains(r"install|test|build|setup", text)
 
 
+def is_check_command(command: str) -> bool:
+    """Whether a step checks the sources by a script of the project's own, or audits its dependencies."""
+    text = command.encode(errors="replace")
+    return contains(_CHECKS, text) and not contains(r"(?i)gpu|health|disk|runner|driver|docker|smi", text)
+
+
 def latest_activity(text: bytes) -> Activity | None:
     """The activity of the last line that shows one. Building a test counts as compiling."""
     seen: list[tuple[int, Activity]] = []
@@ -72,7 +79,7 @@ def running_command(text: bytes) -> bytes:
         last = found
     if last is None or latest_activity(text[last.end() :].rpartition(b"##[endgroup]")[2]):
         return b""
-    if last[1] == b"+ ":
+    if not last[1].startswith(b"##"):
         return bytes(last[2])
     # Actions echoes a script's lines, and then its settings.
     settings = text[last.end() :].split(b"\n", 3)[1:3]

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from gpulane.triage.decide import by_line, by_machine, by_step
+from gpulane.triage.decide import by_line, by_machine, by_peer, by_step
 from gpulane.triage.decide.facts import Classification, Facts
 from gpulane.triage.formats.outline import Step
 from gpulane.triage.matches import Match, Signal
@@ -26,11 +26,14 @@ ADJUSTMENTS = (
     Adjustment("limit-raised", "line", by_line.limit_raised),
     Adjustment("failed-assertion", "line", by_line.failed_assertion),
     Adjustment("compilers-own-check", "line", by_line.compilers_own_check),
-    Adjustment("during-download", "line", by_line.during_download),
-    Adjustment("peer-not-named", "line", by_line.peer_not_named),
+    Adjustment("during-download", "line", by_peer.during_download),
+    Adjustment("damaged-download", "line", by_peer.damaged_download),
+    Adjustment("peer-not-named", "line", by_peer.peer_not_named),
+    Adjustment("own-server", "line", by_peer.own_server),
     Adjustment("raised-by-test", "line", by_line.raised_by_test),
     Adjustment("hidden-by-ray", "line", by_line.hidden_by_ray),
     Adjustment("only-a-warning", "line", by_line.only_a_warning),
+    Adjustment("retry-succeeded", "line", by_peer.retry_succeeded),
     Adjustment("doubtful-outage", "line", by_line.doubtful_outage),
     Adjustment("survived-fault", "line", by_line.survived_fault),
     Adjustment("limit-outside-the-code", "line", by_line.limit_outside_the_code),

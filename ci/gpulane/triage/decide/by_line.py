@@ -3,7 +3,9 @@
 import re
 
 from gpulane.triage.decide.activity import latest_activity, running_command
+from gpulane.triage.decide.errands import hung_errand
 from gpulane.triage.decide.facts import Classification, Facts, as_build, as_clue, as_rule
+from gpulane.triage.decide.relations import NO_GPU_AT_ALL
 from gpulane.triage.decide.simulated_faults import (
     is_mocked_refusal,
     is_provoked,
@@ -19,36 +21,12 @@ from gpulane.triage.rules.patterns import contains, says
 
 # Surefire repeats each test's error at the end, without the stack that tells whose doing it was.
 _RECAP = re.compile(r"\w\.[\w$]+(?::\d+\S*)? » \w")
-_SOCKET_ERRORS = (
-    "ConnectionResetError",
-    "ConnectionAbortedError",
-    "TimeoutError",
-    "timeout",
-    "SSLError",
-    "URLError",
-    "ReadError",  # tarfile's, for a download that was cut off
-)
-_DOWNLOAD_FRAMES = (
-    r"/pip/_vendor/|/huggingface_hub/|/botocore/|/conda/gateways/|/datasets/(?:download|utils)/"
-    r"|/torch/hub\.py|/pooch/|/fsspec/|, in (?:urlretrieve|_?download_url\w*)\b"
-    r"|(?s:/(?:urllib3?|http)/.*/ssl\.py)"
-)
-_DOWNLOAD = r"[Dd]ownloading[^\n]{0,30}https?://[^\n]*\n[^\n]*Traceback$"
-_ANY_PEER = (
-    r"^(?:httpx|httpcore|openai)\.\w*(?:Read|Protocol|RateLimit)|ClientPayloadError|ChunkedEncodingError"
-)
-_REMOTE_PEER = r"https://|port=443"
-_LOCAL = r"localhost|127\.0\.0\.1|mock\.py"
 _IN_RAY = r"\bray::\w|ray\.exceptions\."
 _KERNEL_LOG = r"NVRM: |amdgpu \w+:|kernel: |^\[ *\d+\.\d+\] "
 _A_PASS = r"::\S+ PASSED|\[ +OK +\]|\.\.\. ok\b|\.\.+ +Passed"
-_GPU_QUERY = r"^(?:sudo )?(?:\S*/)?(?:(?:nvidia|rocm|amd)-smi|rocminfo)\b[^;&|]*$"
-_ONLY_DOWNLOADS = (
-    r"^(?:sudo )?(?:(?:docker|podman) pull|git (?:clone|fetch|submodule update|lfs pull)"
-    r"|apt(?:-get)? update|aws s3 (?:cp|sync)"
-    r"|(?:hf|huggingface-cli) download|(?:wget|curl) .*https://|actions/(?:checkout"
-    r"|download-artifact)@)[^;&|]*$"
-)
+_ENGINE_PACKAGES = ("hudson.", "jenkins.", "org.jenkinsci.")
+_DOCS_COMMAND = r"^(?:make (?:-C \S+ )?(?:html|docs?)|sphinx-build|mkdocs)\b"
+_HOOK_FAILED = b"custom container implementation failed"
 _ENGINE_FRAME = (
     r"\sat (?:PluginClassLoader |hudson\.|jenkins\.|org\.jenkinsci\.|org\.csanchez\.|io\.fabric8\.)"
     r"|hudson\.slaves\."
@@ -61,11 +39,9 @@ _BUILD_FRAMES = (
 
 def limit_raised(match: Match, facts: Facts) -> Classification | None:
     """A running program raised it, so it is not the build's time or memory that ran out."""
-    return (
-        Classification("test", match.cause)
-        if match.raised and match.verdict == "unknown" and match.cause
-        else None
-    )
+    if not (match.raised and match.verdict == "unknown" and match.cause):
+        return None
+    return None if match.raised.text.startswith(_ENGINE_PACKAGES) else Classification("test", match.cause)
 
 
 def failed_assertion(match: Match, facts: Facts) -> Classification | None:
@@ -77,37 +53,6 @@ def compilers_own_check(match: Match, facts: Facts) -> Classification | None:
     """An assertion that Dynamo or Inductor wrapped is theirs, not the test's."""
     wrapped = match.raised and match.raised.wrapped and match.cause == "assertion" and not match.own
     return Classification(match.verdict, "exception") if wrapped else None
-
-
-def during_download(match: Match, facts: Facts) -> Classification | None:
-    """A socket's error names no peer, but its traceback may show a remote one."""
-    cursor = facts.cursor
-    if not (cursor and match.raised) or match.own:
-        return None
-    dropped = "no-peer" in match.rule.tags
-    if not (dropped or (match.raised.type in _SOCKET_ERRORS and match.verdict == "test")):
-        return None
-    traceback = traceback_above(cursor)
-    announced = contains(_DOWNLOAD, cursor.text_before(len(traceback) + 300).removesuffix(traceback)[-300:])
-    remote = announced or contains(_DOWNLOAD_FRAMES, traceback)
-    if remote and not contains(_LOCAL, traceback + cursor.line.body.encode()):
-        return as_rule(match.rule if dropped else tagged("download-traceback"), "cause")
-    return None
-
-
-def peer_not_named(match: Match, facts: Facts) -> Classification | None:
-    """A client's error names no server, and nothing near it shows a remote one. Tests start servers too."""
-    if not (
-        match.is_outage and match.raised and contains(_ANY_PEER, match.raised.text.encode(errors="replace"))
-    ):
-        return None
-    around = match.line.body.encode(errors="replace")
-    if cursor := facts.cursor:
-        around += (
-            traceback_above(cursor) + cursor.text_after(20_000).partition(b"\n____")[0].partition(b" ____")[0]
-        )
-    remote = contains(_DOWNLOAD_FRAMES, around) or contains(_REMOTE_PEER, around)
-    return None if remote else as_rule(tagged("no-peer"), "symptom")
 
 
 def raised_by_test(match: Match, facts: Facts) -> Classification | None:
@@ -184,10 +129,8 @@ def limit_outside_the_code(match: Match, facts: Facts) -> Classification | None:
     """The time ran out in a command that only asks about the GPUs, or only downloads."""
     if not (facts.cursor and "time-limit" in match.rule.tags):
         return None
-    command = running_command(facts.cursor.text_before(20_000))
-    if contains(_GPU_QUERY, command):
-        return as_rule(tagged("hung-query"))
-    return as_rule(tagged("hung-download")) if contains(_ONLY_DOWNLOADS, command) else None
+    rule = hung_errand(match.line.body.encode(errors="replace"), facts.cursor.text_before(20_000))
+    return as_rule(rule) if rule else None
 
 
 def limit_by_activity(match: Match, facts: Facts) -> Classification | None:
@@ -205,7 +148,11 @@ def raised_by_engine(match: Match, facts: Facts) -> Classification | None:
     """An action or Jenkins raised the exception, rather than the project."""
     if not (facts.cursor and match.raised and match.is_generic) or match.frame or match.role == "clue":
         return None
-    text = b" at " + match.line.body.encode(errors="replace") + facts.cursor.text_after(300)
+    below = facts.cursor.text_after(300)
+    if match.line.annotated and _HOOK_FAILED in below and "exit code" not in match.line.body:
+        # The runner's container hook says this of a step's failure too, but then gives its exit code.
+        return as_rule(tagged("runner-set-up"), "symptom")._replace(proof=match.line)
+    text = b" at " + match.line.body.encode(errors="replace") + below
     engines = match.line.annotated or contains(_ENGINE_FRAME, text)
     return Classification("unknown", None, "symptom") if engines else None
 
@@ -220,7 +167,11 @@ def raised_in_build(match: Match, facts: Facts) -> Classification | None:
 
 
 def gpu_needed_to_build(match: Match, facts: Facts) -> Classification | None:
-    """A Dockerfile's steps never see a GPU, so one that needs a GPU is at fault itself."""
-    if match.is_outage and match.cause == "gpu-unavailable" and is_in_a_vertex(match.line):
-        return Classification("build", "configure")
-    return None
+    """Builds seldom see a GPU, and a Dockerfile's steps never do, so one that needs it is at fault itself."""
+    if not (match.is_outage and match.cause == "gpu-unavailable"):
+        return None
+    building = is_in_a_vertex(match.line)
+    if not building and facts.cursor and match.raised and says(NO_GPU_AT_ALL, match.line.body):
+        command = running_command(facts.cursor.text_before(6000))
+        building = contains(_BUILD_FRAMES, traceback_above(facts.cursor)) or contains(_DOCS_COMMAND, command)
+    return Classification("build", "configure") if building else None

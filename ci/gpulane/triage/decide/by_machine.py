@@ -1,5 +1,6 @@
 """The adjustments that go by what the log shows of the machine. Healthy output changes nothing."""
 
+from gpulane.triage.decide.errands import GPU_TOOLS
 from gpulane.triage.decide.facts import Classification, Facts
 from gpulane.triage.decide.relations import WRITE_FAILURE
 from gpulane.triage.matches import Match
@@ -13,6 +14,7 @@ _WANTS_A_GPU = (
     r"(?:cuda|gpu|hip)\w*[._]is_available|is_(?:cuda|gpu)_available|(?:device_count|num_gpus|gpus)\(\) *>"
     r"|\b(?:cuda|rocm|gpus?) (?:is |are )?(?:not available|unavailable|required)|\bno (?:cuda "
     r"|hip )?(?:gpus?|devices?) (?:found|available)"
+    rf"|{GPU_TOOLS}\W+(?:\w+ )?failed|invalid device id"
 )
 
 

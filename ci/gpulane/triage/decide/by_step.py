@@ -17,7 +17,8 @@ _RUN_TIME_COMPILER = (
     r"torchinductor_|_inductor\.|InductorError|CppCompileError|triton\.(?:compiler|runtime)|/comgr-\w+/"
     r"|miopenStatus"
     r"|triton/(?:runtime|compiler|backends)/\S+\.py|(?:nv|hip)rtc(?:: | compil|_error)|PassManager::run"
-    r"|MLIR pass pipeline|flashinfer[/.]jit|/aiter/jit/|torch_extensions/|deep_gemm|tilelang"
+    r"|MLIR pass pipeline|flashinfer[/.]jit|\.cache/flashinfer|/aiter/jit/|torch_extensions/|deep_gemm"
+    r"|tilelang"
     r"|cupy\S*\.Compile|XlaRuntimeError"
 )
 _CHECK_REPORT = 6  # lines
@@ -99,7 +100,7 @@ def run_time_compiler(match: Match, facts: Facts) -> Classification | None:
         other for other in facts.neighbours if abs(other.line.number - match.line.number) <= 2 * TRACEBACK
     )
     text = "\n".join(f"{other.line.body} {other.frame.file if other.frame else ''}" for other in near)
-    if not says(_RUN_TIME_COMPILER, text):
+    if not (says(_RUN_TIME_COMPILER, text) or (match.raised and match.line.process)):
         return None
     return Classification("test", "oom" if match.cause == "oom" else "exception")
 

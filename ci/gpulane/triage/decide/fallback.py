@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 
 from gpulane.model.rules import Rule
-from gpulane.triage.decide.activity import Activity, is_lint_command, is_testing, latest_activity
+from gpulane.triage.decide.activity import (
+    Activity,
+    is_check_command,
+    is_lint_command,
+    is_testing,
+    latest_activity,
+)
 from gpulane.triage.decide.adjustments import adjust
 from gpulane.triage.decide.by_step import telling_line
 from gpulane.triage.decide.causes import root_causes
+from gpulane.triage.decide.errands import failed_errand
 from gpulane.triage.decide.facts import Facts
 from gpulane.triage.decide.wording import EXIT_NOTICE, is_error, is_harmless_warning, is_noise, is_warning
 from gpulane.triage.formats.buildkit import without_finished_vertices
@@ -20,6 +27,7 @@ from gpulane.triage.scan.rulebook import Rulebook
 
 # The step's own script is at fault, or its machine: nothing says which.
 _SHELL_ERROR = r"command not found|: not found$|no such file or directory|permission denied"
+_MISSING_PROGRAM = r"^(?:ba)?sh: (?:line )?\d*:? ?[\w.][\w./-]*/[\w-]+\.(?:sh|py): (?:no such file|not found)"
 _NEW_WORK = (
     r"^\+ (?:\S*/)?(?:pytest|ctest|tox|torchrun|ninja|make|cmake --build|(?:bazel"
     r"|cargo|go|npm) (?:test|build)|python\S* (?:-m (?:pytest|unittest)|\S*test)|\S*tests?\S*\.sh)\b"
@@ -56,7 +64,7 @@ def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Sign
     activity = "linting" if step.failed and is_lint_command(step.title) else latest_activity(output)
     if activity is None and any(line.annotated and says(_PLACE_IN_SOURCE, line.body) for line in said):
         activity = "linting"
-    found = _classify_by_words(said, output, activity)
+    found = _classify_by_words(said, output, activity) or _classify_by_work(said, output, step)
     if found is None or (step.parallel and found.verdict == "infra"):
         return roots
     found.add_support(*(root.line for root in roots))
@@ -150,6 +158,24 @@ def _classify_by_words(lines: Sequence[Line], output: bytes, activity: Activity 
     if said and not errors and (activity == "linting" or contains(_DOCKERFILE_FAILED, output)):
         return _signal(tagged("by-activity"), said[-1], "linting" if activity == "linting" else "installing")
     return None
+
+
+def _classify_by_work(lines: Sequence[Line], output: bytes, step: Step) -> Signal | None:
+    """Judges a failure whose words say nothing by what the step was for."""
+    said = [line for line in lines if not says(EXIT_NOTICE, line.body)]
+    if not (step.failed and lines):
+        return None
+    errors = [line for line in said if is_error(line)]
+    last = errors[-1] if errors else (said or lines)[-1]
+    complaints = "\n".join(
+        line.body for line in (*errors[-4:], *lines[-3:]) if not line.body.startswith("##")
+    )
+    if rule := failed_errand(step.title, output, complaints.encode(errors="replace")):
+        return _signal(rule, last)
+    if errors and says(_MISSING_PROGRAM, last.body):
+        return _signal(tagged("by-activity"), last, "installing")
+    checking = said and not says(_SHELL_ERROR, last.body) and is_check_command(step.title)
+    return _signal(tagged("by-activity"), last, "linting") if checking else None
 
 
 def _outage_counts(

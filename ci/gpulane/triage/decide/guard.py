@@ -6,6 +6,10 @@ from gpulane.triage.decide.simulated_faults import can_be_infra, is_in_library, 
 from gpulane.triage.formats.outline import FailedTest, Step
 from gpulane.triage.matches import Match
 from gpulane.triage.rules.library import tagged
+from gpulane.triage.rules.patterns import says
+
+# Programs talk to their own servers with these. Installers and container engines use others.
+_ASYNC_CLIENT = r"/(?:httpx|httpcore|openai|aiohttp)/"
 
 
 def guarded(match: Match, step: Step | None = None, test: FailedTest | None = None) -> Match:
@@ -23,6 +27,13 @@ def guarded(match: Match, step: Step | None = None, test: FailedTest | None = No
 def _by_exception(match: Match) -> str | None:
     if match.raised and not match.proof and not can_be_infra(match.raised, match.frame):
         return "no outage raises this"
+    if (
+        "no-peer" in match.rule.tags
+        and match.role == "symptom"
+        and match.frame
+        and says(_ASYNC_CLIENT, match.frame.file)
+    ):
+        return "nothing shows that the server was remote"
     return None
 
 
@@ -46,7 +57,7 @@ def _by_test(match: Match, test: FailedTest) -> str | None:
 def _by_machine(match: Match, step: Step) -> str | None:
     if match.cause != "gpu-unavailable":
         return None
-    if step.gpus_hidden and "no-device" in match.rule.tags:
+    if step.gpus_hidden and ("no-device" in match.rule.tags or says(r"no_?device", match.line.body)):
         return f"the job hid the GPUs itself, at line {step.gpus_hidden.number}"
     if step.mostly_passed and match.raised and not match.proof:
         return "next to all the other tests passed"

@@ -34,8 +34,15 @@ def recognise(
     if rule is None or rule.verdict == "ignore":
         return None
     # One line can hold both an effect and the outage behind it.
+    wraps = rule.verdict == "build" and rule.role == "symptom"
+    causes = (other for other in rules if other.role == "cause")
     rule = next(
-        (other for other in rules if other.role == "cause" and other.cause in rule.explained_by), rule
+        (
+            other
+            for other in causes
+            if other.cause in rule.explained_by or (wraps and other.verdict == "infra")
+        ),
+        rule,
     )
     match = Match.of(rule, line, own=rule.name in book.own)
     if match.role == "clue":

@@ -10,9 +10,9 @@ MESSAGE = 12
 TRACEBACK = 40
 
 _MISTAKE = r"cannot import name|device-side assert|Sanitizer|(?:Attribute|Index|Key|Name|Syntax|Type)Error"
-_DAMAGED_FILE = (
-    r"file too short|invalid ELF|unexpected (?:pos|EOF|end of)|BadZipFile|PytorchStream|SafetensorError"
-    r"|Ran out of input"
+DAMAGED_FILE = (
+    r"file too short|invalid ELF|unexpected (?:pos|EOF|end of)|BadZipFile|PytorchStream"
+    r"|Ran out of input|SafetensorError.*(?:header|incomplete)|data was truncated|filelock\S*Timeout"
 )
 _COMPILE_ERROR = r"Compil\w*(?:Error|Exception)|Error building extension"
 _PROCESS_CHECK = (
@@ -22,6 +22,9 @@ _NO_SUCH_GPU = (
     r"invalid device ordinal|ErrorInvalidDevice\b|_STATUS_NOT_INITIALIZED|\bno (?:gpu |hip )?device\b"
     r"|cannot determine \w+ architecture"
 )
+NO_GPU_AT_ALL = r"\bno (?:\S+ )?(?:gpus?|devices?|driver)\b|no_?device|lib(?:cuda|nvidia-ml)\.so"
+_REQUEST_AT_FAULT = r"outgoing traffic has been disabled|OfflineMode|\b404 Client Error"
+_EXIT_STATUS = r"^\W*(?:process completed|script returned|exit)"
 _NO_OUTPUT = r"^FileNotFoundError"
 _WRONG_CALL = r"invalid|not.supported|bad.param|no kernel image|out of memory|alloc|not permitted"
 _GPU_CALL = r"(?:cuda|hip|[nr]ccl|cublas|cudnn|rocblas|miopen)\w*[ _]?(?:error|failure|status)"
@@ -51,6 +54,9 @@ def explains(cause: Signal, effect: Signal) -> bool:
         return cause.cause in ("crash", "oom") and effect.is_code and effect.cause != "assertion"
     if effect.verdict == "build" and 0 < cause.line.number - effect.line.number <= 3:
         return True  # Ninja and Bazel name the command that failed, and then print its output
+    relays = effect.verdict == "build" or "relays" in effect.rule.tags
+    if relays and cause.match.is_outage and abs(effect.line.number - cause.last_seen) <= MESSAGE // 2:
+        return True  # it says only that something failed, and the outage stands right beside it
     late = cause.line.number > effect.last_seen + 2 * MESSAGE
     if late and effect.is_code and cause.match.is_outage and cause.cause not in MACHINE_FAULTS:
         return False  # a cause comes before its victim, or within its report
@@ -73,7 +79,7 @@ def _earlier_decides(earlier: Signal, later: Signal, direct: bool) -> bool:
     if later.role != "cause":
         return earlier.verdict == "infra" or direct or not earlier.is_generic
     if later.verdict == "infra":
-        return earlier.cause == "assertion"
+        return earlier.cause == "assertion" or says(_REQUEST_AT_FAULT, earlier.line.body)
     if earlier.verdict == "infra":
         return later.is_generic and later.raised is not None and can_be_infra(later.raised, later.frame)
     return later.is_generic and (direct or not earlier.is_generic)
@@ -87,6 +93,8 @@ def reports(effect: Signal, outage: Signal) -> bool:
         return says(WRITE_FAILURE, effect.line.body)
     if outage.cause in ("gpu-unavailable", "gpu-hardware") and "gives-up" in effect.rule.tags:
         return 0 < effect.line.number - outage.last_seen <= 2  # how C programs give up on a GPU's error
+    if 0 < effect.line.number - outage.last_seen <= 2 and says(_EXIT_STATUS, effect.line.body):
+        return True
     close = outage.line.number - 3 <= effect.line.number <= outage.last_seen + TRACEBACK
     if effect.raised is None or not close or not may_report_outage(effect.match):
         return False
@@ -117,7 +125,7 @@ def is_victim(effect: Signal, fault: Signal) -> bool:
         # A run-time compiler's exception quotes the compiler's output below itself.
         quotes = 0 < fault.line.number - effect.line.number <= MESSAGE and says(_COMPILE_ERROR, text)
         return quotes or (
-            after and (effect.cause in ("import", "compile", "link") or says(_DAMAGED_FILE, text))
+            after and (effect.cause in ("import", "compile", "link") or says(DAMAGED_FILE, text))
         )
     if fault.cause != "gpu-hardware":
         return False

@@ -76,6 +76,8 @@ class Step:
     clues: deque[Line] = field(default_factory=lambda: deque(maxlen=4))
     discarded: deque[tuple[Line, str]] = field(default_factory=lambda: deque(maxlen=10))
     tests: list[FailedTest] = field(default_factory=list)
+    # Fatal signals and GPU faults outside any test's report, after which a rerun passed.
+    rerun_crashes: deque[Signal] = field(default_factory=lambda: deque(maxlen=_MAX_PER_RULE))
     causes_seen: int = 0
     tail: list[Line] = field(default_factory=list)  # its last lines, in order
     recovered_at: int = 0  # the last line that shows that it had got past what came before

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpulane.model.rules import Rule
+from gpulane.triage.fatal import says_fatal
 from gpulane.triage.formats.outline import MAX_TESTS, FailedTest, Step
 from gpulane.triage.formats.python import parse_exception
 from gpulane.triage.matches import MACHINE_FAULTS, Raised, Signal
@@ -14,7 +15,7 @@ from gpulane.triage.scan.lines import Line
 
 _PHASE = re.compile(r"ERROR (?:at \w+ of|collecting) ")
 _COUNTS = re.compile(r"(\d+) failed, (\d+) passed")
-_NEXT_TO_ALL = 100  # passes for each failure
+_NEXT_TO_ALL = 30  # passes for each failure
 _NAMES_GPU = re.compile(rb"(?i)::.*(?<!no_)(?<!without_)(?:gpu|cuda|rocm)")
 _HARMLESS_SECTIONS = re.compile(r"RERUNS|warnings summary|PASSES|XFAILURES|XPASSES|slowest")
 
@@ -67,7 +68,8 @@ class Sessions:
         self._started = 0
         self._current: FailedTest | None = None
         self._in_output = False
-        self._harmless = False
+        self._harmless = self._in_reruns = False
+        self._crash: Signal | None = None  # the first fatal one that no passing run or rerun has followed
         self._by_name: dict[str, list[FailedTest]] = {}
         self._last_raised: dict[str, Signal] = {}  # by process
         self._links: dict[str, bool] = {}  # processes in the middle of a chain; True: `raise ... from`
@@ -88,6 +90,11 @@ class Sessions:
             self._ignoring.discard(process)
             self.step.discarded.append((signal.line, "Python ignored it"))
             return
+        if signal.cause == "crash" and self._current is None and says_fatal(signal.line.body):
+            if self._harmless and self._in_reruns and signal.line.raised:
+                self.step.rerun_crashes.append(signal)
+            elif not self._harmless:
+                self._crash = self._crash or signal
         if self._harmless:
             self.step.captured_signals.append(signal)
             return
@@ -132,6 +139,7 @@ class Sessions:
     def on_section(self, marker: Rule, cursor: LineCursor) -> None:
         self.leave_test()
         self._harmless = bool(_HARMLESS_SECTIONS.search(cursor.line.body))
+        self._in_reruns = "RERUNS" in cursor.line.body
 
     def on_test_heading(self, marker: Rule, cursor: LineCursor) -> None:
         if not self._harmless:
@@ -184,6 +192,9 @@ class Sessions:
         named = re.findall(r"[^\s'\"]+::[^'\"]+", cursor.line.body)
         if not named and "following" not in cursor.line.body and self.step.tests:
             named = [self.step.tests[-1].name]
+        if self._crash:
+            self.step.rerun_crashes.append(self._crash)
+            self._crash = None
         for name in named:
             for test in self._by_name.get(_short_name(name), [])[-32:]:
                 test.flaky = True
@@ -215,6 +226,8 @@ class Sessions:
         started, running = self._started, self.running
         if cursor.line.body.startswith("[") and self.step.tests and self.step.tests[-1].line.number > started:
             return  # gtest counts the passes before it lists the failures
+        if self._crash and self._crash.line.number > started and running:
+            self._crash = None  # a test that expects a child to die
         if not self.step.parallel:
             self.step.discard(
                 lambda s: (
@@ -223,6 +236,10 @@ class Sessions:
                 "the tests passed after it",
             )
         self._end_session(cursor.line, passed=True)
+
+    def on_result_passed(self, marker: Rule, cursor: LineCursor) -> None:
+        """Notes a script's own word that it passed. Unlike a runner's count, it excuses nothing before it."""
+        self.passed_at = cursor.line.number
 
     def _end_session(self, line: Line, *, passed: bool) -> None:
         self._started, self.running = line.number, False
