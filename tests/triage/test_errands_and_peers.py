@@ -53,6 +53,11 @@ PAIRS = [
         "network",
         "curl: (7) Failed to connect to 10.0.0.4 port 30025",
     ),
+    (
+        "curl: (6) Could not resolve host: files.example",
+        "network",
+        "curl: (6) Could not resolve host: hooks.chat.example",
+    ),
     (RETRY + NO_PACKAGE, "network", RETRY + "Collecting a\n" + NO_PACKAGE),
     (OURS + NO_DRIVER, "gpu-unavailable", TRACE.format("/w/setup.py", "main") + NO_DRIVER),
     (

@@ -55,7 +55,7 @@ def test_no_earlier_rule_shadows_an_example(rule):
         assert (marker if rule in markers() else rules[0]) == rule, line
         if rule.verdict != "ignore":
             raw = f"[2030-01-02T03:04:05Z] [rank1]: {line} \nmore\n".encode()
-            assert book.find(raw, 0, len(raw)) >= 0, line
+            assert any(book.finder.lines(raw)), line
 
 
 def test_rules_name_real_causes():

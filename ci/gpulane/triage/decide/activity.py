@@ -16,7 +16,7 @@ _LINTERS = (
     r"|git diff \S*(?:--exit-code|--quiet)"
 )
 _CHECKS = r"(?i)(?:^|[ /:_-])(?:check|validate|verify|audit)(?:$|[ .:_-])"
-_COMMAND = r"(?m)(?:^|Z |\] |:\d\d )(\+ |\$ |\+\+ \w+ \[.*\]\$ |\[command\]|##\[group\]Run )(.*)"
+_COMMAND = r"(?m)(?:^|Z |\] |:\d\d )(\+ |\$ | > |\+\+ \w+ \[.*\]\$ |\[command\]|##\[group\]Run )(.*)"
 _SIGNS: dict[Activity, str] = {
     "compiling": (
         r"\] (?:Building|Linking|Compiling|Generating) "

@@ -26,6 +26,7 @@ _KERNEL_LOG = r"NVRM: |amdgpu \w+:|kernel: |^\[ *\d+\.\d+\] "
 _A_PASS = r"::\S+ PASSED|\[ +OK +\]|\.\.\. ok\b|\.\.+ +Passed"
 _ENGINE_PACKAGES = ("hudson.", "jenkins.", "org.jenkinsci.")
 _DOCS_COMMAND = r"^(?:make (?:-C \S+ )?(?:html|docs?)|sphinx-build|mkdocs)\b"
+_NOTIFICATION = r"\bhooks\.|webhook\.office|/api/webhooks/|\b(?:slack|teams) (?:notif|alert|message)"
 _HOOK_FAILED = b"custom container implementation failed"
 _ENGINE_FRAME = (
     r"\sat (?:PluginClassLoader |hudson\.|jenkins\.|org\.jenkinsci\.|org\.csanchez\.|io\.fabric8\.)"
@@ -106,6 +107,8 @@ def doubtful_outage(match: Match, facts: Facts) -> Classification | None:
     """Loose wording does not excuse a test run, nor does a fault that calls itself simulated."""
     if match.raised or not match.is_outage:
         return None
+    if match.cause not in MACHINE_FAULTS and says(_NOTIFICATION, match.line.body):
+        return as_clue(match)  # a job sends one after its work, however that went
     loose = match.during_tests and match.role == "symptom"
     return (
         as_clue(match) if loose or is_simulated(match.line.body) or _RECAP.search(match.line.body) else None

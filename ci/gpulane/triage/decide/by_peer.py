@@ -36,9 +36,12 @@ _CUT_OFF = r"unexpected (?:end of file|EOF in archive)|Compressed file ended|Bad
 _FETCHING = r"(?i)\b(?:curl|wget|download\w*)\b.*https?://|pip-unpack"
 _FAILED_TO_DOWNLOAD = r"(?:error|failed|unable) (?:to |while )?download"
 _NOT_THERE = r"\b40[0-4]\b|not found|errno|hash|offline|no such|exist"
-_PRIVATE_ADDRESS = (
-    r"\b(?:10\.\d+|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+(?::| port |', |', port=)\d{4,5}\b"
+_OWN_PORT = (
+    r"(?:\b(?:10\.\d+|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+|http://[\w.-]+"
+    r"|HTTPConnectionPool\(host='[^']+)"
+    r"(?::| port |', |', port=)\d{4,5}\b"
 )
+_RECEIVING_FILES = r"/s3transfer/|/pip/_internal/(?:index|network)/"
 # These are the site's own registries, proxies and file servers, or show that no route leads to the machine.
 _SITE_SERVICE = (
     r"\b(?:5000|3128|3142|808[01]|8443|6443|237[56])\b|/v2/|/simple/|proxy|registry|repositor|https://"
@@ -82,7 +85,7 @@ def damaged_download(match: Match, facts: Facts) -> Classification | None:
         return None
     if frame and is_in_library(frame) and not says(_NOT_THERE, text):
         receiving = raised.type in ("RuntimeError", "OSError") and says(_TRANSFER_FUNCTIONS, frame.function)
-        if receiving or says(_FAILED_TO_DOWNLOAD, text):
+        if receiving or says(_RECEIVING_FILES, frame.file) or says(_FAILED_TO_DOWNLOAD, text):
             return as_rule(tagged("download-traceback"))
     cached = says(DAMAGED_FILE, text) and contains(
         _DOWNLOAD_CACHE, traceback_above(cursor)[-600:] + text.encode()
@@ -106,10 +109,10 @@ def peer_not_named(match: Match, facts: Facts) -> Classification | None:
 
 
 def own_server(match: Match, facts: Facts) -> Classification | None:
-    """A private address with a port of its own is a server that the job started, like `localhost`."""
+    """A private address or plain HTTP on an unusual port is a server that the job started."""
     if not (match.is_outage and match.cause in ("network", "rate-limit", "credentials")):
         return None
-    ours = says(_PRIVATE_ADDRESS, match.line.body) and not says(_SITE_SERVICE, match.line.body)
+    ours = says(_OWN_PORT, match.line.body) and not says(_SITE_SERVICE, match.line.body)
     if not ours:
         return None
     return as_rule(tagged("provoked"), "cause" if match.raised else "symptom")._replace(tentative=False)

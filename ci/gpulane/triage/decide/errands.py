@@ -15,7 +15,7 @@ _TRANSFER = (
     rf"{_WRAPPERS}(?:(?:docker|podman) (?:pull|push|login)|enroot import|(?:apptainer|singularity) pull"
     r"|git (?:-\S+ (?:\S+ )?)*(?:clone|fetch|submodule update|lfs (?:pull|fetch))|apt(?:-get)? update"
     r"|aws s3 (?:cp|sync)|(?:gsutil(?: -m)?|gcloud storage) (?:cp|rsync)|rclone (?:copy|sync)"
-    r"|(?:hf|huggingface-cli) download|(?:wget|curl) .*https://|docker/login-action@"
+    r"|(?:hf|huggingface-cli) download|(?:wget|curl) .*https://|(?:login|setup-[\w-]+)(?:-action)?@"
     r"|(?:checkout|download-artifact|upload-artifact|cache)@)[^;&|]*$"
 )
 # A step's name, where the engine says that its time ran out.

@@ -64,7 +64,9 @@ def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Sign
     activity = "linting" if step.failed and is_lint_command(step.title) else latest_activity(output)
     if activity is None and any(line.annotated and says(_PLACE_IN_SOURCE, line.body) for line in said):
         activity = "linting"
-    found = _classify_by_words(said, output, activity) or _classify_by_work(said, output, step)
+    found = _classify_by_words(said, output, activity) or _classify_script(said, step)
+    if found is None or found.verdict != "infra":
+        found = _classify_errand(said, output, step) or found  # no code of the project's ran in an errand
     if found is None or (step.parallel and found.verdict == "infra"):
         return roots
     found.add_support(*(root.line for root in roots))
@@ -160,21 +162,25 @@ def _classify_by_words(lines: Sequence[Line], output: bytes, activity: Activity 
     return None
 
 
-def _classify_by_work(lines: Sequence[Line], output: bytes, step: Step) -> Signal | None:
-    """Judges a failure whose words say nothing by what the step was for."""
+def _classify_errand(lines: Sequence[Line], output: bytes, step: Step) -> Signal | None:
     said = [line for line in lines if not says(EXIT_NOTICE, line.body)]
-    if not (step.failed and lines):
-        return None
     errors = [line for line in said if is_error(line)]
-    last = errors[-1] if errors else (said or lines)[-1]
     complaints = "\n".join(
         line.body for line in (*errors[-4:], *lines[-3:]) if not line.body.startswith("##")
     )
-    if rule := failed_errand(step.title, output, complaints.encode(errors="replace")):
-        return _signal(rule, last)
-    if errors and says(_MISSING_PROGRAM, last.body):
+    rule = step.failed and lines and failed_errand(step.title, output, complaints.encode(errors="replace"))
+    return _signal(rule, (errors or said or lines)[-1]) if rule else None
+
+
+def _classify_script(lines: Sequence[Line], step: Step) -> Signal | None:
+    """Judges a failed script whose words say nothing by what it was for."""
+    said = [line for line in lines if not says(EXIT_NOTICE, line.body)]
+    if not (step.failed and said):
+        return None
+    last = next(filter(is_error, reversed(said)), said[-1])
+    if says(_MISSING_PROGRAM, last.body):
         return _signal(tagged("by-activity"), last, "installing")
-    checking = said and not says(_SHELL_ERROR, last.body) and is_check_command(step.title)
+    checking = is_check_command(step.title) and not says(_SHELL_ERROR, last.body)
     return _signal(tagged("by-activity"), last, "linting") if checking else None
 
 

@@ -122,8 +122,8 @@ def is_victim(effect: Signal, fault: Signal) -> bool:
     if after and fault.cause in MACHINE_FAULTS and says(_NO_OUTPUT, text):
         return True
     if fault.cause == "disk-full":
-        # A run-time compiler's exception quotes the compiler's output below itself.
-        quotes = 0 < fault.line.number - effect.line.number <= MESSAGE and says(_COMPILE_ERROR, text)
+        # A run-time compiler's exception quotes the compiler's output beside itself.
+        quotes = abs(fault.line.number - effect.line.number) <= MESSAGE and says(_COMPILE_ERROR, text)
         return quotes or (
             after and (effect.cause in ("import", "compile", "link") or says(DAMAGED_FILE, text))
         )

@@ -77,7 +77,7 @@ class HyperscanFilter:
         found: list[tuple[int, int]] = []
         most = len(text) // _DENSEST + 100
 
-        def note(index: int, _start: int, end: int, _flags: int, _context: None) -> bool:
+        def note(index: int, _start: int, end: int, _flags: int, _context: object) -> bool:
             found.append((end, index))
             return len(found) > most
 
