@@ -6,13 +6,19 @@ from hypothesis import settings
 from gpulane.engines.detect import VARIABLES
 from gpulane.util.secrets import forget_secrets
 
-pytest_plugins = ["support.services", "support.newer_engines", "support.fixtures", "support.quick"]
+pytest_plugins = [
+    "support.services",
+    "support.newer_engines",
+    "support.slurm",
+    "support.fixtures",
+    "support.quick",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # What a CI engine or a developer's shell sets must not steer the program under test.
-OUTSIDE_PREFIXES = ("GITHUB_", "JENKINS_", "GPULANE_", "DOCKER_", "PYTEST_XDIST_")
+OUTSIDE_PREFIXES = ("GITHUB_", "JENKINS_", "GPULANE_", "DOCKER_", "PYTEST_XDIST_", "SLURM", "SBATCH_")
 OUTSIDE_NAMES = (*VARIABLES, "VIRTUAL_ENV", "FORCE_COLOR")
 
 
@@ -28,6 +34,7 @@ def _private_environment(tmp_path_factory):
             ):
                 patch.delenv(name)
         patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine.sock")
+        patch.setenv("SLURM_CONF", os.devnull)  # names no controller
         patch.setenv("DOCKER_CONFIG", str(home / "docker"))
         patch.setenv("GPULANE_LOCK_DIR", str(home / "locks"))
         patch.setenv("GPULANE_SYSROOT", str(tmp_path_factory.mktemp("no-devices")))

@@ -29,6 +29,7 @@ class Skip(str):
 class FakeExecutor:
     python = interpreter = "python"
     image = None
+    renumbers_gpus = False
     env = {}
 
     def __init__(self, script, *, preload_kills_worker=False, seconds_a_test=0.0):
