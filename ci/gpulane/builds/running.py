@@ -48,7 +48,7 @@ def run_build(plan: Plan, build: Build, root: Path, writer: AttemptWriter) -> No
     request = ExecutorRequest(
         purpose=f"build-{build.name}",
         root=root,
-        image=recorded_image(image, plan.id, writer.out) if image else None,
+        image=recorded_image(image, plan.id, writer.out, target) if image else None,
         python=target.python if image is None or target.name in image.targets else None,
         python_first=True,
         installs=True,

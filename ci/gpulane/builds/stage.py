@@ -36,7 +36,7 @@ def ensure_builds(
     blocked: set[str] = set()
     for build in plan.builds.values():
         served = [job for job in jobs if job.target in build.targets]
-        if not served or _is_done(plan, build, root, out, recheck):
+        if not served or is_built(plan, build, root, out, recheck):
             continue
         forget_handoff(out, FinishedBuild, build.name)
         artifacts.discard_unrecorded(out)
@@ -47,7 +47,7 @@ def ensure_builds(
     return blocked
 
 
-def _is_done(plan: Plan, build: Build, root: Path, out: Path, recheck: bool) -> bool:
+def is_built(plan: Plan, build: Build, root: Path, out: Path, recheck: bool) -> bool:
     if not recheck:
         return read_handoff(out, FinishedBuild, build.name, plan.id) is not None
     # Choosing other suites or targets makes another plan, but not another build.

@@ -11,9 +11,10 @@ from gpulane.config.architectures import require_architecture, to_architectures
 from gpulane.config.problems import Problems
 from gpulane.config.rules import to_rules
 from gpulane.config.schema import CONFIG_VERSION, RootTable, json_schema
+from gpulane.config.slurm import check_nodes
 from gpulane.config.suites import check_gpus, resolve_targets, to_suite
 from gpulane.config.syntax import parse_toml
-from gpulane.config.targets import check_in_image, to_targets
+from gpulane.config.targets import check_pulled_images, to_targets
 from gpulane.model.config import QUEUE_TIMEOUT, Project
 from gpulane.model.project import LOCAL_TARGET
 from gpulane.util.errors import InputError
@@ -54,9 +55,12 @@ def _valid_tables(document: Mapping[str, Any], error: ValidationError) -> RootTa
 
 def _to_project(root: RootTable, problems: Problems) -> Project:
     architectures = to_architectures(root.arch, problems)
-    targets = to_targets(root.target, architectures, problems) or {LOCAL_TARGET.name: LOCAL_TARGET}
+    queue_timeout = root.queue_timeout or QUEUE_TIMEOUT
+    targets = to_targets(root.target, architectures, problems, queue_timeout) or {
+        LOCAL_TARGET.name: LOCAL_TARGET
+    }
     _check_references(root, problems)
-    check_in_image(targets, root.image, root.build, problems)
+    check_pulled_images(targets, root.image, root.build, problems)
     suites = {}
     secrets = {name for table in root.suite.values() for name in table.secrets or ()}
     for name, table in root.suite.items():
@@ -67,6 +71,7 @@ def _to_project(root: RootTable, problems: Problems) -> Project:
             suites[name] = replace(suites[name], others_secrets=tuple(sorted(others)))
         if suites[name].targets or not table.targets:
             check_gpus(suites[name], targets, problems)
+            check_nodes(suites[name], targets, problems)
 
     find = partial(require_architecture, architectures, problems)
     return Project(
@@ -80,7 +85,7 @@ def _to_project(root: RootTable, problems: Problems) -> Project:
         history=root.history.to_policy(),
         ignore_orphans=tuple(root.ignore_orphans),
         max_failures=root.max_failures,
-        queue_timeout=root.queue_timeout or QUEUE_TIMEOUT,
+        queue_timeout=queue_timeout,
     )
 
 

@@ -42,7 +42,7 @@ _KINDS_THAT_TAKE: dict[str, tuple[SuiteKind, ...]] = {
     **dict.fromkeys(("workers", "exclusive", "override"), _SCHEDULED),
     "exclude": ("pytest", "scripts", "gtest"),
     "split": ("pytest", "gtest"),
-    "ranks": ("pytest", "script", "scripts"),
+    **dict.fromkeys(("ranks", "nodes"), ("pytest", "script", "scripts")),
     **dict.fromkeys(("junit", "metrics", "regression_percent", "remeasure"), ("command",)),
     "shards": (*_SCHEDULED, "command"),
     **dict.fromkeys(("args", "timeout", "retries", "retry_budget"), (*_SCHEDULED, "script")),
@@ -130,6 +130,8 @@ class SuiteTable(Table):
     """Files to leave out, as patterns like those of .gitignore."""
     ranks: PositiveCount | None = None
     """How many processes run each test file or script, under torchrun."""
+    nodes: PositiveCount | None = None
+    """Over how many of Slurm's nodes its ranks are spread. Default: 1."""
     junit: Strings | None = None
     """Globs of the JUnit files that the command writes."""
     args: list[str] | None = None
@@ -216,14 +218,22 @@ def to_suite(name: str, table: SuiteTable, problems: Problems) -> Suite:
     for key in ("script", "ctest", "gtest"):
         if isinstance(values.get(key), list):
             values["paths"] = values.pop(key)
-    if table.ranks and "paths" in values:
+    values = _with_nodes(values)
+    if "ranks" in values and "paths" in values:
         values["torchrun"] = True
     for own in (own for own in (values, *values.get("override", ())) if own.get("ranks")):
-        own.setdefault("gpus", own["ranks"])
+        own.setdefault("gpus", max(own["ranks"] // (table.nodes or 1), 1))
     if has_expansion([table.env or {}, *(override.env or {} for override in table.override)]):
         values["expands_env"] = True
     values |= {"name": name, "kind": next(iter(kinds), "pytest"), "overrides": values.pop("override", [])}
     return msgspec.convert(values, Suite)
+
+
+def _with_nodes(values: dict[str, Any]) -> dict[str, Any]:
+    """Adds what follows from `nodes`. One node is the default, and is left out of the plan."""
+    if (nodes := values.pop("nodes", 1)) == 1:
+        return values
+    return {"nodes": nodes, "ranks": nodes, "workers": 1, **values, "gpus_stated": True}
 
 
 def _named(kinds: tuple[SuiteKind, ...]) -> str:
@@ -240,7 +250,7 @@ def _check_keys(name: str, kind: SuiteKind, values: Mapping[str, Any], problems:
         elif value == [] and key in (*_KIND_BY_KEY, "targets", "on"):
             problems.add(("suite", name, key), "must not be empty; give it a value, or remove it")
     for key in ("isolation", "preload"):
-        if key in values and "ranks" in values:
+        if key in values and ("ranks" in values or values.get("nodes", 1) > 1):
             problems.add(
                 ("suite", name, key),
                 "does nothing with `ranks`, since each file gets new processes; remove it",

@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from gpulane.config.architectures import require_architecture
 from gpulane.config.images import BuildTable, ImageTable
 from gpulane.config.problems import Problems
+from gpulane.config.slurm import SlurmTable
 from gpulane.config.tables import Env, ExpandedEnv, Name, OneOrMore, PositiveCount, Table, Text, Version
 from gpulane.model.labels import is_expression
 from gpulane.model.project import Architecture, Target
@@ -54,6 +55,8 @@ class VariantTable(Table):
     """The [image.NAME] that jobs run in. Without one they run directly on the host."""
     in_image: bool | None = None
     """The CI engine starts its jobs inside the image, as Kubernetes runners do, so they need no Docker."""
+    slurm: SlurmTable | None = None
+    """The Slurm partition to which its jobs are submitted."""
     image_args: Env = {}
     """Build arguments that differ from the image's own."""
     build: Text | None = None
@@ -78,19 +81,22 @@ class TargetTable(VariantTable):
 
 
 def to_targets(
-    tables: Mapping[str, TargetTable], architectures: Mapping[str, Architecture], problems: Problems
+    tables: Mapping[str, TargetTable],
+    architectures: Mapping[str, Architecture],
+    problems: Problems,
+    queue_timeout: float,
 ) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     for name, table in tables.items():
         arch = require_architecture(architectures, problems, ("target", name, "arch"), table.arch or name)
-        for target in _expand(name, table, arch):
+        for target in _expand(name, table, arch, queue_timeout):
             if target.name.casefold() in map(str.casefold, targets):
                 problems.add(("target", name), f'there already is a target "{target.name}"; rename one')
             targets[target.name] = target
     return targets
 
 
-def _expand(name: str, table: TargetTable, arch: Architecture) -> list[Target]:
+def _expand(name: str, table: TargetTable, arch: Architecture, queue_timeout: float) -> list[Target]:
     variants = {f"{name}-{label}": variant for label, variant in table.variant.items()}
     return [
         Target(
@@ -99,6 +105,7 @@ def _expand(name: str, table: TargetTable, arch: Architecture) -> list[Target]:
             arch=arch,
             image=variant.image or table.image,
             in_image=(table.in_image if variant.in_image is None else variant.in_image) or UNSET,
+            slurm=slurm.options(queue_timeout) if (slurm := variant.slurm or table.slurm) else UNSET,
             image_args=table.image_args | variant.image_args,
             build=variant.build or table.build,
             runner=tuple(variant.runner or table.runner),
@@ -111,16 +118,20 @@ def _expand(name: str, table: TargetTable, arch: Architecture) -> list[Target]:
     ]
 
 
-def check_in_image(
+def check_pulled_images(
     targets: Mapping[str, Target],
     images: Mapping[str, ImageTable],
     builds: Mapping[str, BuildTable],
     problems: Problems,
 ) -> None:
-    for target in (target for target in targets.values() if target.in_image):
-        key, build = ("target", target.variant_of or target.name, "in_image"), builds.get(target.build or "")
-        if not target.image:
+    """Checks the targets whose images are pulled by machines that cannot build them."""
+    for target in (target for target in targets.values() if target.in_image or target.slurm):
+        key = ("target", target.variant_of or target.name, "slurm" if target.slurm else "in_image")
+        build, pullers = builds.get(target.build or ""), "nodes" if target.slurm else "runners"
+        if target.in_image and target.slurm:
+            problems.add(key, "does not go with `in_image`, since Slurm's nodes start the image; remove one")
+        elif target.in_image and not target.image:
             problems.add(key, "needs an `image`; set that too, or remove it")
         for name in dict.fromkeys(filter(None, (target.image, build.image if build else None))):
             if name in images and not (images[name].ref or images[name].repository):
-                problems.add(key, f"runners must be able to pull image.{name}; give it a `repository`")
+                problems.add(key, f"{pullers} must be able to pull image.{name}; give it a `repository`")

@@ -4,8 +4,10 @@ from gpulane.clients.docker.engine import DockerEngine
 from gpulane.doctor.scope import Scope
 from gpulane.gpus.discovery import check_timeout
 from gpulane.images.docker_build import define_image
+from gpulane.images.on_cluster import runtime_for
 from gpulane.images.refusals import as_findings
 from gpulane.model.images import Image, PinnedImage, ResolvedImage
+from gpulane.model.project import Target
 from gpulane.model.references import Reference, parse_reference
 from gpulane.results.handoffs import read_handoff
 
@@ -23,8 +25,10 @@ def reference_of(scope: Scope, image: Image, engine: DockerEngine) -> Reference:
     return define_image(image, engine, scope.root, scope.out or scope.root / "gpulane-results").reference
 
 
-def present_image(scope: Scope, image: Image, resolved: str | None) -> PinnedImage | None:
+def present_image(scope: Scope, image: Image, target: Target, resolved: str | None) -> PinnedImage | None:
     """The image, if this machine has it. Never pulls or builds, which would take minutes."""
+    if runtime := runtime_for(target):
+        return PinnedImage(image, resolved, may_pull=True, runtime=runtime) if resolved else None
     with as_findings():
         engine = DockerEngine(timeout=check_timeout())
         reference = resolved or str(reference_of(scope, image, engine))

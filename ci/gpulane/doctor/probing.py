@@ -47,7 +47,7 @@ class Prober:
     def run(self, gpus: Sequence[Gpu]) -> Probe:
         unit = check_timeout()
         args = ["-c", PROBE.read_text(), *map(str, (len(gpus), IMPORT_SHARE * unit, STEP_SHARE * unit))]
-        variables = visibility(gpus, self.leased, in_container=self.executor.image is not None)
+        variables = visibility(gpus, self.leased, in_container=self.executor.renumbers_gpus)
         done = self.python(args, variables, probe_seconds())
         return read_probe(done.status, done.output)
 

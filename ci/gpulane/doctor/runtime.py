@@ -77,7 +77,7 @@ class RuntimeCheck:
             # Imported late, since a run on the host should not pay for loading the docker package.
             from gpulane.doctor.container import present_image
 
-            if not (pinned := present_image(self.scope, image, self.resolved_image)):
+            if not (pinned := present_image(self.scope, image, self.target, self.resolved_image)):
                 return None
         request = ExecutorRequest(
             purpose="doctor",

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpulane.images.in_image import needs_engine
-from gpulane.model.images import Build, FinishedBuild, Image
+from gpulane.images.on_cluster import is_for_cluster
+from gpulane.model.images import Build, FinishedBuild, Image, ResolvedImage
 from gpulane.model.plan import Job, Plan
 from gpulane.model.project import Suite, Target
 from gpulane.results.handoffs import read_handoff
@@ -41,7 +42,12 @@ class Scope:
             builds = [build for build in self._builds_to_come() if build.image == image.name]
             users = set(image.targets).union(*(build.targets for build in builds))
             users &= {target.name for target in self.targets}
-            if users and needs_engine(self.plan, image):
+            is_resolved = self.out and read_handoff(self.out, ResolvedImage, image.name, self.plan.id)
+            if (
+                users
+                and needs_engine(self.plan, image)
+                and not (is_resolved and is_for_cluster(self.plan, users))
+            ):
                 needed.append((image, users))
         return needed
 

@@ -11,6 +11,7 @@ from gpulane.engines.base import Engine
 from gpulane.engines.jenkins import Jenkins
 from gpulane.engines.local import Local
 from gpulane.model.attempts import Manifest, Stage
+from gpulane.util.allocation import this_node
 
 ENGINES: tuple[type[Engine], ...] = (Actions, Jenkins, Local)
 VARIABLES = frozenset(name for kind in ENGINES for name in kind({}).env)
@@ -48,5 +49,5 @@ def new_manifest(stage: Stage, plan: str, job: str, commit: str | None) -> Manif
         started=time.time(),
         gpulane=__version__,
         commit=commit,
-        node=detect_engine().node,
+        node=this_node() or detect_engine().node,  # a Slurm job inherits the name of its submitter
     )

@@ -35,7 +35,7 @@ class ExecutorRequest:
 
     @property
     def kind(self) -> str:
-        return "docker" if self.image else "host"
+        return self.image.runtime or "docker" if self.image else "host"
 
 
 class Channel(Protocol):
@@ -62,6 +62,7 @@ class Executor(Protocol):
 
     python: str  # as repro commands name it
     image: str | None  # the reference of the image that it runs in
+    renumbers_gpus: bool  # its commands see only the leased GPUs, numbered from 0
     env: Mapping[str, str]  # the variables that it gives to every command
 
     @property

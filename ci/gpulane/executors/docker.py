@@ -29,6 +29,8 @@ from gpulane.util.retry import ServiceError
 
 
 class DockerExecutor:
+    renumbers_gpus = True
+
     def __init__(
         self, container: Container, request: ExecutorRequest, python: str, env: Mapping[str, str]
     ) -> None:

@@ -17,6 +17,8 @@ from gpulane.util.secrets import NAMED_SECRETS
 
 
 class HostExecutor:
+    renumbers_gpus = False
+
     def __init__(self, request: ExecutorRequest) -> None:
         self._request = request
         self._changes = {**dict.fromkeys(request.withheld), "PATH": self._search_path()}
@@ -52,8 +54,11 @@ class HostExecutor:
         return run_process(argv, changes, cwd=self._request.root, timeout=timeout, on_output=on_output)
 
     def start_worker(self, env: Mapping[str, str]) -> Channel:
+        return self.start([self.interpreter, str(WORKER_FOLDER / "launch.py")], env)
+
+    def start(self, argv: Sequence[str], env: Variables) -> Channel:
+        """Starts a command that becomes a worker."""
         self._workers = self._workers or Workers()
-        argv = [self.interpreter, str(WORKER_FOLDER / "launch.py")]
         named = [*self._request.secrets, *filter(None, (each.get(NAMED_SECRETS) for each in (self.env, env)))]
         secrets = {NAMED_SECRETS: ",".join(named)} if named else {}
         return self._workers.start(argv, {**self._changes, **env, **secrets}, self._request.root)

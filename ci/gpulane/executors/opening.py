@@ -7,17 +7,19 @@ from pathlib import Path
 
 from gpulane.engines.trust import granted_secrets, withheld_variables
 from gpulane.executors.base import WORKER_MOUNT, Executor, ExecutorRequest
+from gpulane.images.on_cluster import runtime_for
 from gpulane.model.findings import Evidence, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.images import Image, Mount, PinnedImage, ResolvedImage
 from gpulane.model.plan import Job, Plan
+from gpulane.model.project import Target
 from gpulane.model.root_causes import make_finding
 from gpulane.plan.images import build_of, image_of
 from gpulane.results.handoffs import read_handoff
 
 # By `ExecutorRequest.kind`. Each module defines `open_executor`, and `prefetch` if it runs images.
 # It is imported when it is needed, since the Docker client is slow to load.
-EXECUTORS = {"host": "gpulane.executors.host", "docker": "gpulane.executors.docker"}
+EXECUTORS = {kind: f"gpulane.executors.{kind}" for kind in ("host", "docker", "apptainer", "pyxis")}
 
 
 def open_executor(request: ExecutorRequest) -> AbstractContextManager[Executor]:
@@ -39,7 +41,7 @@ def job_request(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu]
     return ExecutorRequest(
         purpose=job.id,
         root=root.absolute(),
-        image=recorded_image(image, plan.id, out) if image else None,
+        image=recorded_image(image, plan.id, out, plan.targets[job.target]) if image else None,
         python=plan.targets[job.target].python,
         needs_python=True,
         mounts=[WORKER_MOUNT, Mount(source=str(out), target=str(out))],
@@ -51,10 +53,10 @@ def job_request(plan: Plan, job: Job, root: Path, out: Path, gpus: Sequence[Gpu]
     )
 
 
-def recorded_image(image: Image, plan: str, out: Path) -> PinnedImage:
+def recorded_image(image: Image, plan: str, out: Path, target: Target) -> PinnedImage:
     """The image as the image stage resolved it for this plan. Raises FindingError."""
     if record := read_handoff(out, ResolvedImage, image.name, plan):
-        return PinnedImage(image, record.reference, record.in_registry)
+        return PinnedImage(image, record.reference, record.in_registry, runtime_for(target))
     summary = f"the results folder does not say which image {image.name} is"
     action = "CI owner: run `gpulane image` first, and hand its results folder on to this job."
     evidence = [Evidence("gpulane", 0, summary)]

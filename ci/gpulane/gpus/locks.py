@@ -2,12 +2,15 @@
 
 import fcntl
 import os
+import socket
 import stat
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
+
+from gpulane.util.allocation import this_node
 
 LARGEST_CONTENT = 1 << 16
 
@@ -24,7 +27,14 @@ os.register_at_fork(after_in_child=_close_inherited)
 
 
 def lock_folder() -> Path:
-    """The folder of locks. Its default depends on the host alone, so that all users agree on it."""
+    """The folder of locks. Each of Slurm's nodes has its own, since all inherit one GPULANE_LOCK_DIR."""
+    folder, node = _lock_folder_of_host(), this_node()
+    is_this_host = node == socket.gethostname().partition(".")[0] and "GPULANE_LOCK_DIR" not in os.environ
+    return Path(f"{folder}-{node}") if node and not is_this_host else folder
+
+
+def _lock_folder_of_host() -> Path:
+    """Its default depends on the host alone, so that all users agree on it."""
     if configured := os.environ.get("GPULANE_LOCK_DIR"):
         return Path(configured).absolute()
     with suppress(OSError):

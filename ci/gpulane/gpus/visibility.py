@@ -18,6 +18,8 @@ _SCRATCH_RECLAIM_FIRMWARE = {"gfx942": 177, "gfx950": 24}
 def runtime_filters(vendor: Vendor, env: Mapping[str, str]) -> list[str]:
     """The variables that the vendor's runtime obeys, in order. Each indexes what the one before left."""
     names = [ROCR, HIP if HIP in env else CUDA] if vendor == "amd" else [CUDA]
+    if vendor == "amd" and "SLURM_JOB_ID" in env and env.get(ROCR) == env.get(names[-1]):
+        names = [ROCR]  # Slurm puts the same numbers in every vendor's variable
     return [name for name in names if name in env]
 
 
@@ -33,6 +35,8 @@ def allotted(gpus: Sequence[Gpu], env: Mapping[str, str], render_nodes: Collecti
     vendor, left = gpus[0].vendor, list(gpus)
     for name in runtime_filters(vendor, env):
         left = _select(left, env[name])
+    if not runtime_filters(vendor, env):
+        left = _granted_by_slurm(left, env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS"))
     if vendor == "amd":
         return [gpu for gpu in left if render_nodes is None or gpu.render_node in render_nodes]
     granted = _granted_to_container(gpus, env.get(NVIDIA, ""))
@@ -61,6 +65,11 @@ def _named(gpus: Sequence[Gpu], entry: str) -> list[Gpu]:
     else:
         return []
     return [gpu for gpu in gpus if gpu.id in ids or gpu.parent in ids] if len(ids) == 1 else []
+
+
+def _granted_by_slurm(gpus: list[Gpu], value: str | None) -> list[Gpu]:
+    """Applies Slurm's own list, where a site sets no vendor's variable, and no control group has done so."""
+    return _select(gpus, value) if value and len(value.split(",")) < len(gpus) else gpus
 
 
 def _granted_to_container(gpus: Sequence[Gpu], value: str) -> Sequence[Gpu]:

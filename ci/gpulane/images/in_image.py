@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.engines.detect import detect_engine
+from gpulane.images.on_cluster import is_for_cluster
 from gpulane.model.findings import FindingError
 from gpulane.model.images import Image, ResolvedImage
 from gpulane.model.plan import Job, Plan
@@ -98,10 +99,10 @@ def _users(plan: Plan, image: Image) -> list[str]:
 
 
 def needs_engine(plan: Plan, image: Image) -> bool:
-    """Tells whether finding the image takes a container engine. In CI, runners pull an `in_image` one."""
+    """Tells whether finding the image takes a container engine. Runners or nodes may pull it instead."""
     engine = detect_engine()
     is_pulled_by_runners = (engine.in_ci or engine.is_certain) and all_in_image(plan, _users(plan, image))
-    return not (image.spec.ref and is_pulled_by_runners)
+    return not (image.spec.ref and (is_pulled_by_runners or is_for_cluster(plan, _users(plan, image))))
 
 
 def resolve_in_registry(image: Image, plan: str, root: Path) -> ResolvedImage:

@@ -34,6 +34,7 @@ class Failure(Data, frozen=True, kw_only=True, omit_defaults=True):
     shared_fixture: bool = False  # it arose in a fixture whose scope is wider than one test
     poisoned: bool = False  # it left the GPU context unusable
     rank: int | None = None  # of pytest under torchrun: the first that failed
+    node: str | None = None  # in a job on several
     measured: MachineState | None = None  # None where gpulane was not on the machine
 
     @property
@@ -208,6 +209,7 @@ class Fault(Record, frozen=True, kw_only=True, omit_defaults=True, tag="fault"):
     finding: Finding | None = None
     failure: Failure | None = None
     repro: str | None = None
+    node: str | None = None  # where that is not the attempt's own
 
 
 class Note(Record, frozen=True, kw_only=True, tag="note"):

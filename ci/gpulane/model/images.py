@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from gpulane.model.cluster import ContainerRuntime
 from gpulane.model.project import Architecture
 from gpulane.util.data import SCHEMA_VERSION, Data
 
@@ -115,6 +116,7 @@ class PinnedImage(Data, frozen=True):
     image: Image
     reference: str  # name@digest
     may_pull: bool
+    runtime: ContainerRuntime | None = None  # None: Docker, or Podman
 
 
 class Artifact(Data, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
+from gpulane.model.cluster import SlurmOptions
 from gpulane.util.data import Data
 from gpulane.util.spelling import folded
 
@@ -37,6 +38,7 @@ class Target(Data, frozen=True, kw_only=True):
     python: str | None = None  # the interpreter that runs the tests
     env: dict[str, str] = {}
     in_image: bool | UnsetType = UNSET  # the CI engine starts its jobs inside `image`
+    slurm: SlurmOptions | UnsetType = UNSET  # its jobs are submitted there
     expands_env: bool | UnsetType = UNSET  # as for a suite
 
 
@@ -130,6 +132,7 @@ class Suite(Data, frozen=True, kw_only=True):
     # What is unset is not encoded, so a plan from before these fields keeps its id.
     workdir: str | UnsetType = UNSET  # where its tests start; by default, in the project's root
     torchrun: bool | UnsetType = UNSET  # the config states `ranks` for its files
+    nodes: int | UnsetType = UNSET  # its ranks are spread over so many, and `gpus` is for each
     allow_all_skipped: bool | UnsetType = UNSET
     gpus_stated: bool | UnsetType = UNSET  # the config itself says `gpus = 1`
     split_stated: bool | UnsetType = UNSET  # the config itself says `split = true`

@@ -25,7 +25,10 @@ def make_matrix(plan: Plan, most: int = MOST_SLOTS) -> Matrix:
             f"the plan has jobs on {len(jobs)} targets or runners, and a pipeline takes {most}; "
             "divide them among pipelines with --target"
         )
-    counts = _share_slots(jobs, most)
+    # One runner submits all of a partition's jobs, or each would be held for as long as its job waits.
+    on_slurm = {place: 1 for place in jobs if plan.targets[place[0]].slurm}
+    others = {place: own for place, own in jobs.items() if place not in on_slurm}
+    counts = on_slurm | _share_slots(others, most - len(on_slurm))
     groups = _by_preparation(plan, list(dict.fromkeys(target for target, _ in jobs)))
     lanes = []
     for targets in groups:

@@ -10,6 +10,15 @@ class Cancellation:
     def __init__(self) -> None:
         self.signal: int | None = None
         self._deferred = False
+        self.expects_time_limit = self.time_is_up = False
+
+    def listen_for_time_limit(self) -> None:
+        """Takes SIGUSR1 as Slurm's warning that the job is about to be killed."""
+        self.expects_time_limit = True
+        signal.signal(signal.SIGUSR1, self._on_time_limit)
+
+    def _on_time_limit(self, number: int, frame: FrameType | None) -> None:
+        self.time_is_up = True
 
     def listen(self) -> None:
         signal.signal(signal.SIGINT, self._on_signal)

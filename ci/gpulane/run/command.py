@@ -7,12 +7,15 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import msgspec
 from msgspec.structs import replace
 
 from gpulane.caches.settings import read_settings
+from gpulane.cluster.records import attempts_at
+from gpulane.cluster.submissions import VARIABLE as SUBMISSION
+from gpulane.cluster.submissions import Submissions
 from gpulane.config.project import load_rules
 from gpulane.doctor.preflight import before_build
 from gpulane.engines.detect import new_manifest
@@ -34,6 +37,7 @@ from gpulane.run.flags.listing import listing, scratch_folder
 from gpulane.run.flags.run import RunFlags, remove_earlier_junit
 from gpulane.run.folder import prepare_folder
 from gpulane.run.job import JobRun, RunState
+from gpulane.run.node_messages import LOGS_VARIABLE
 from gpulane.run.progress import Progress
 from gpulane.run.recording import unstored_attempt
 from gpulane.run.refusals import is_misuse
@@ -41,6 +45,8 @@ from gpulane.run.selection import RunSelection, select_jobs, with_settings
 from gpulane.run.sharing.batches import batches
 from gpulane.run.sharing.host import Host
 from gpulane.run.sharing.limits import max_workers
+from gpulane.run.submitted import ending_of, prepare_on_node, serve_first_node, take_submission
+from gpulane.run.submitting import find_submitted, submit_jobs
 from gpulane.run.suites.runners import RUNNERS, Runners, with_flags
 from gpulane.util.errors import InputError
 
@@ -76,6 +82,10 @@ def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
     read_settings()
     max_workers()
     out = Path(os.path.abspath(request.out))
+    if SUBMISSION in os.environ:
+        _run_submitted(
+            request, selection, out, rules, cancellation, partial(new_hooks, history=None, base=None)
+        )
     plan, jobs = selection.plan, tuple(job.id for job in selection.jobs)
     check_arguments(selection, request.paths)
     flags = RunFlags(
@@ -90,9 +100,11 @@ def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
         try:
             with lock.changing():
                 shared = lock.claim(plan.id, jobs)
+                shared |= find_submitted(out, selection, resume=request.resume)
                 earlier = prepare_folder(out, selection, resume=request.resume, shared=shared)
                 remove_earlier_junit(junit.values())
-            unstored = run_jobs(selection, out, earlier, rules, cancellation, RUNNERS, lock.building, flags)
+            here = submit_jobs(selection, out, planning.config, earlier, rules, cancellation)
+            unstored = run_jobs(here, out, earlier, rules, cancellation, RUNNERS, lock.building, flags)
         except OSError as error:  # before any job began
             if not is_disk_full(error):
                 raise
@@ -103,6 +115,36 @@ def _run(request: RunRequest, cancellation: Cancellation) -> Ran:
         report = report_in_folder(plan, jobs, out, lock, rules, new_hooks, unstored, junit)
         flags.update_caches(report)
     return Ran(report, _exit_code(report, cancellation), flags.summary(report), selection.root)
+
+
+def _run_submitted(
+    request: RunRequest,
+    selection: RunSelection,
+    out: Path,
+    rules: Sequence[Rule],
+    cancellation: Cancellation,
+    new_hooks: Callable[[], Sequence[ReportHook]],
+) -> NoReturn:
+    """Runs inside a Slurm job. The gpulane that submitted it holds the folder, and writes the reports."""
+    submission = take_submission(out, request.planning.config, selection, cancellation)
+    if not submission.prepares:
+        _check_interpreters(selection)
+    plan, (job,) = selection.plan, selection.jobs
+    blocking = partial(_blocking, plan, out, rules, new_hooks)
+    flags = RunFlags(jobs=[job], typed=selection.settings.args or (), blocking=blocking)
+    with cancellation.deferred():
+        if logs := os.environ.pop(LOGS_VARIABLE, None):
+            serve_first_node(selection, out, Path(logs), rules, cancellation)
+            raise SystemExit(0)
+        if submission.prepares:
+            ending = prepare_on_node(selection, submission, out, cancellation)
+        else:
+            earlier = {job.id: attempts_at(out, plan.id, job.id)}
+            unstored = run_jobs(selection, out, earlier, rules, cancellation, flags=flags)
+            ending = ending_of([*attempts_at(out, plan.id, job.id), *unstored])
+        if not cancellation.signal:
+            Submissions(out).end(submission.name, ending)
+    raise SystemExit(128 + cancellation.signal if cancellation.signal else 0)
 
 
 def _list_tests(
@@ -143,7 +185,7 @@ def _check_interpreters(selection: RunSelection) -> None:
     targets = with_settings(selection.plan, selection.settings).targets
     with contextlib.chdir(selection.root):
         for name in {job.target for job in selection.jobs}:
-            if targets[name].image is None:
+            if targets[name].image is None and (selection.node_command or not targets[name].slurm):
                 find_python(targets[name].python)
 
 
@@ -178,6 +220,7 @@ def run_jobs(
             notes=selection.notes,
             runners=runners,
             host=Host(),
+            node_command=selection.node_command,
         )
         runs = (JobRun(state, job, earlier.get(job.id, [])) for job in plan.jobs if job.id in chosen)
         needed = {job_run.job.id: job_run for job_run in runs if job_run.remaining.needed}
@@ -189,7 +232,9 @@ def run_jobs(
             else:
                 _run_on_healthy_gpus(needed.pop(job.id))
 
-        for batch in batches(plan, _prepare_jobs(state, jobs, building(), recheck=selection.just_planned)):
+        if jobs and not selection.node_command:  # or else the gpulane that submitted them has seen to it
+            jobs = _prepare_jobs(state, jobs, building(), recheck=selection.just_planned)
+        for batch in batches(plan, jobs):
             if len(batch) > 1 and flags and state.host.max_workers != 1:
                 for job in batch:
                     needed[job.id].go_beside_others()

@@ -22,6 +22,7 @@ from gpulane.model.rules import Rule
 from gpulane.run.cached_pool import new_pool
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.devices import Devices
+from gpulane.run.first_node import Nodes
 from gpulane.run.measuring import GpuMeter
 from gpulane.run.pool import POLL_SECONDS, Pool
 from gpulane.run.progress import Progress
@@ -70,6 +71,7 @@ class JobContext:
     _described: bool = False
     _log_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     setup_pools: list[Pool] = field(default_factory=list)
+    nodes: Nodes | None = None  # the others of its allocation, once they are set up
     variables: JobVariables = field(init=False)
     spans: Spans = field(init=False)
 
@@ -101,7 +103,9 @@ class JobContext:
         args = (*suite.args, *(arg for override in suite.overrides for arg in override.args or ()))
         given = (*env.values(), *args, suite.command or "", *suite.setup, *suite.teardown, *selected)
         told = told_secrets((*given, *self.variables.values))
-        return closing(new_pool(self.executor, {**env, **folder, **told}, self.cache))
+        pool = new_pool(self.executor, {**env, **folder, **told}, self.cache)
+        pool.spread = self.nodes.spread if self.nodes else None
+        return closing(pool)
 
     def record(self, record: BodyRecord) -> None:
         self.recorder.append(record)
@@ -125,7 +129,12 @@ class JobContext:
             gpus_marker=self.suite.gpus_marker or (),
             silence=self.suite.silence_timeout,
             job_seconds_left=self.seconds_left(),
+            limit_file=str(self._limit_file) if self.cancellation.expects_time_limit else "",
         )
+
+    @property
+    def _limit_file(self) -> Path:
+        return self.recorder.logs / "time-is-up"
 
     def new_log(self, subject: str) -> str:
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", subject)[-LOG_NAME_LENGTH:]
@@ -142,6 +151,8 @@ class JobContext:
         positions = self.devices.healthy or () if gpus is None else gpus
         failure = self._gpu_meter.with_kernel_log(self.measured(failure, log, gpus), positions, seconds)
         log = log if failure.rank is None else rank_log(log, failure.rank)
+        if self.nodes and (rank := re.search(r"/rank-(\d+)\.log$", log)):
+            failure = replace(failure, rank=int(rank[1]), node=self.nodes.node_of(int(rank[1])))
         return replace(failure, log=Path(log).relative_to(self.recorder.out).as_posix())
 
     def failed_result(self, result: Result, log: str, command: Sequence[str], gpus: Sequence[int]) -> Result:
@@ -191,6 +202,11 @@ class JobContext:
         self.devices.follow_kernel_log()
         self.cancellation.check()
         self.recorder.check()
+        if self.nodes:
+            self.nodes.check()
+        if self.cancellation.time_is_up and self.seconds_left() != 0:
+            self.deadline = time.monotonic()
+            self._limit_file.touch()
         if self.deadline is not None and time.monotonic() > self.deadline + OVERTIME_SECONDS:
             raise JobTimeoutError
 

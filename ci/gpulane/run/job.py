@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from gpulane.gpus.leasing import lease
 from gpulane.gpus.sampling import GpuSampler
 from gpulane.gpus.survey import usable_gpus
 from gpulane.images.in_image import started_image
-from gpulane.model.attempts import Attempt, EndStatus, Fault, GpuUse, Note
+from gpulane.model.attempts import Attempt, EndStatus, Fault, GpuUse, Manifest, Note
 from gpulane.model.findings import Finding, FindingError
 from gpulane.model.gpus import Gpu
 from gpulane.model.plan import Job, Plan
@@ -31,6 +32,7 @@ from gpulane.results.listings import listed_job, listings_in
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.context import JobContext, JobTimeoutError
 from gpulane.run.devices import Devices, GpusLostError
+from gpulane.run.first_node import NodeCommand, NodeFaultError, Nodes
 from gpulane.run.measuring import check_torch
 from gpulane.run.more_gpus import skipped_for_gpus, wider_work
 from gpulane.run.progress import Progress
@@ -58,6 +60,8 @@ class RunState:
     notes: Sequence[str]
     runners: Runners
     host: Host
+    node_command: NodeCommand | None = None
+    new_recorder: Callable[[Path, Manifest], Recorder] = Recorder
     unstored: list[Attempt] = field(default_factory=list)  # those that a full disk refused in part
 
 
@@ -104,7 +108,7 @@ class JobRun:
         except JobTimeoutError:
             status = "timeout"
         except FindingError as error:
-            self._record_fault(error.finding)
+            self._record_fault(error.finding, node=error.node if isinstance(error, NodeFaultError) else None)
             self._lost_a_gpu = error.finding.cause == "gpu-hardware"
             self._on_faulty_gpu = error.retries if isinstance(error, GpusLostError) else []
         except OSError as error:
@@ -249,7 +253,7 @@ class JobRun:
             cache=self._cache,
             safe_path=bool(built.shadowed),
             devices=Devices(
-                leased, in_container=executor.image is not None, hidden=self._target.arch is not None
+                leased, in_container=executor.renumbers_gpus, hidden=self._target.arch is not None
             ),
             sampler=sampler,
             host=state.host,
@@ -264,13 +268,27 @@ class JobRun:
                 with state.cancellation.immediate():
                     ready = self._passes(check_torch(executor, context.env, leased))
             if ready:
-                with self._cache.in_use(executor, context.env, state.cancellation.immediate):
-                    self._runner.run(context, self.remaining)
+                with (
+                    self._cache.in_use(executor, context.env, state.cancellation.immediate),
+                    self._other_nodes(context, in_turn=bool(install or self._suite.setup)) as all_ready,
+                ):
+                    if all_ready:
+                        self._runner.run(context, self.remaining)
+
+    def _other_nodes(self, context: JobContext, *, in_turn: bool) -> AbstractContextManager[bool]:
+        if self._suite.nodes and (command := self._state.node_command):
+            context.nodes = Nodes(context.record, context.cancellation)
+            return context.nodes.started(command, context.recorder.logs, in_turn=in_turn)
+        if self._suite.nodes:
+            self._note(
+                f"All ranks of {self._suite.name} ran on one machine; only `gpulane run` spreads them."
+            )
+        return contextlib.nullcontext(True)
 
     def _open_recorder(self) -> Recorder:
         """Opens the recorder on first use: once the GPUs and the image are known, or cannot be had."""
         if self._recorder is None:
-            self._recorder = Recorder(self._state.out, self._manifest)
+            self._recorder = self._state.new_recorder(self._state.out, self._manifest)
             for note in self._state.notes:
                 self._recorder.append(Note(text=note))
         return self._recorder
@@ -278,8 +296,8 @@ class JobRun:
     def _note(self, text: str) -> None:
         self._open_recorder().append(Note(text=text))
 
-    def _record_fault(self, finding: Finding, step: str = "run") -> None:
-        fault = Fault(step=step, finding=finding)
+    def _record_fault(self, finding: Finding, step: str = "run", node: str | None = None) -> None:
+        fault = Fault(step=step, finding=finding, node=node)
         with self._state.cancellation.deferred():
             self._open_recorder().append(fault)
         self._state.progress.saw(fault)

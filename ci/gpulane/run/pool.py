@@ -5,7 +5,7 @@ import re
 import selectors
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -41,10 +41,13 @@ class Pool:
         self._selector = selectors.DefaultSelector()
         self._events = HeldEvents()
         self.preloading: ImportPlanner | None = None
+        self.spread: Callable[[Task, Listener], tuple[Task, Listener]] | None = None  # over other nodes
 
     def start(self, task: Task, listener: Listener) -> None:
         """Sends the task to an idle worker or a new one. The listener's last event is always an `Ended`."""
         self.poll(0)  # notices idle workers that have died
+        if self.spread:
+            task, listener = self.spread(task, listener)
         idle = [worker for worker in self._workers if worker.listener is None]
         warming = [worker for worker in self._workers if _is_warming(worker) and not worker.waiting]
         if warming and not idle:

@@ -7,9 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpulane.builds.stage import ensure_builds
+from gpulane.cluster.stage import run_on_cluster, this_checkout
 from gpulane.config.project import load_rules
 from gpulane.doctor.preflight import before_build
 from gpulane.images.in_image import enter
+from gpulane.images.on_cluster import is_for_cluster
 from gpulane.images.stage import ensure_images
 from gpulane.model.attempts import Note
 from gpulane.model.findings import EXIT_CODES
@@ -50,7 +52,21 @@ def prepare(request: RunRequest, *, with_builds: bool) -> tuple[Report, int]:
             )
             if with_builds:
                 ready = [job for job in wanted if job.id not in failed]
-                failed |= ensure_builds(plan, ready, root=root, out=out, recheck=recheck)
+                on_nodes = [job for job in ready if is_for_cluster(plan, [job.target])]
+                if on_nodes:
+                    checkout = this_checkout(root, out, request.planning.config)
+                    with cancellation.deferred():
+                        failed |= run_on_cluster(
+                            plan,
+                            on_nodes,
+                            checkout,
+                            request.settings,
+                            cancellation.immediate,
+                            recheck=recheck,
+                            with_tests=False,
+                        )
+                here = [job for job in ready if job not in on_nodes]
+                failed |= ensure_builds(plan, here, root=root, out=out, recheck=recheck)
             blocked = failed
         if blocked:
             report = report_in_folder(plan, blocked, out, lock, rules)

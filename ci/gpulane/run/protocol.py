@@ -31,6 +31,7 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     timeout: float | None = None
     silence: float | None = None
     job_seconds_left: float | None = None
+    limit_file: str = ""
     args: tuple[str, ...] = ()
     file: str = ""
     roots: tuple[str, ...] = ()
@@ -65,6 +66,9 @@ class Task(Data, frozen=True, kw_only=True, omit_defaults=True):
     shares: bool = False
     paths: tuple[str, ...] = ()
     ranks: int = 0
+    nodes: int = 1
+    node: int = 0
+    master: str = ""
     rank: int | None = None
     command: str = ""
     keep_children: bool = False

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from gpulane.clients.slurm import is_installed
 from gpulane.config.project import find_project
 from gpulane.gpus.survey import usable_gpus
 from gpulane.model.findings import FindingError
@@ -25,6 +26,7 @@ from gpulane.results.plan_secrets import (
     without_secrets,
 )
 from gpulane.results.plans import read_plan
+from gpulane.run.first_node import NodeCommand
 from gpulane.util import git
 from gpulane.util.errors import InputError
 
@@ -38,6 +40,7 @@ class RunSelection:
     notes: list[str] = field(default_factory=list)
     just_planned: bool = False  # so sources may have changed since an image or a build was recorded
     baseline: BaselineOptions = field(default_factory=BaselineOptions)
+    node_command: NodeCommand | None = None  # only in a Slurm job that gpulane submitted
 
 
 def select_jobs(request: RunRequest) -> RunSelection:
@@ -154,11 +157,16 @@ def _runnable_targets(plan: Plan, request: RunRequest) -> tuple[list[str], list[
     names = list(plan.targets)
     if request.planning.targets or request.jobs:
         return names, []
-    runnable = [name for name in names if can_serve(plan.targets[name])]
+    runnable = [name for name in names if _can_run(plan.targets[name])]
     if not runnable or runnable == names:
         return names, []
     left_out = ", ".join(name for name in names if name not in runnable)
-    return runnable, [f"Left out, as this host has no GPU for them: {left_out}."]
+    or_slurm = " or Slurm" if any(plan.targets[name].slurm for name in names if name not in runnable) else ""
+    return runnable, [f"Left out, as this host has no GPU{or_slurm} for them: {left_out}."]
+
+
+def _can_run(target: Target) -> bool:
+    return is_installed() if target.slurm else can_serve(target)
 
 
 def can_serve(target: Target) -> bool:

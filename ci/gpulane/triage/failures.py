@@ -36,6 +36,12 @@ def explain_failure(
     finding = _confirmed(failure, source, rules, stage)
     if failure.rank is not None and (rank := f"rank {failure.rank}") not in finding.summary:
         finding = replace(finding, summary=f"{finding.summary} ({rank})")
+    if failure.node:
+        where = f"on node {failure.node}"
+        head, is_last, _ = finding.summary.rpartition(f"(rank {failure.rank})")
+        ends_so = is_last and finding.summary.endswith(is_last)
+        summary = f"{head}(rank {failure.rank} {where})" if ends_so else f"{finding.summary} ({where})"
+        finding = replace(finding, summary=summary)
     logged = (
         [Evidence("kernel log", 0, line) for line in failure.measured.kernel_log] if failure.measured else []
     )

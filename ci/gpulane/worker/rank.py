@@ -5,6 +5,7 @@ torchrun polls its ranks, so the "root cause" that it names is often just the lo
 
 import contextlib
 import json
+import math
 import os
 import re
 import resource
@@ -19,7 +20,8 @@ from types import FrameType
 from .folders import as_seen_here
 from .frames import Event
 from .output import HeadAndTail, Log
-from .ranks.launcher import LAUNCH, rank_folder, torchrun
+from .ranks.launcher import LAUNCH, launcher, rank_folder
+from .ranks.peers import ENDED, FAILED, FROZEN, Peers, spans_nodes
 from .redaction import Redactor
 from .signals import DUMP_STACK
 from .task import Task
@@ -40,7 +42,9 @@ class Rank:
         self._redactor = Redactor(os.environ)
         self._traceback_at: float | None = None
         self._stopped_at: float | None = None
-        self._hung = False
+        self._hung = self._asked_for_stack = False
+        self._peers = Peers(folder, self._number) if spans_nodes() else None
+        self._peer_failed_at = math.inf
         self._shown_at = time.monotonic()
         environment = {**os.environ, "PYTHONFAULTHANDLER": "1"}
         self._process = subprocess.Popen(
@@ -54,6 +58,36 @@ class Rank:
         self._stopped_at = self._stopped_at or time.time()
 
     def _on_hang(self, number: int, frame: FrameType | None) -> None:
+        self._asked_for_stack = True
+        if not self._peers:
+            self._abort()
+
+    def _follow_peers(self, peers: Peers) -> None:
+        """Does for the ranks of other nodes what torchrun and the supervisor do within one."""
+        if not self._hung and (self._asked_for_stack or peers.any_is(FROZEN)):
+            # All stand still first, or the end of one would move the others on from where they hang.
+            self._process.send_signal(signal.SIGSTOP)
+            peers.tell(FROZEN)
+            deadline = time.monotonic() + PEER_SECONDS
+            while not peers.all_are(FROZEN, ENDED) and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            self._abort()
+            self._process.send_signal(signal.SIGCONT)
+        if peers.any_is(FAILED):
+            self._peer_failed_at = min(self._peer_failed_at, time.monotonic())
+        if not self._stopped_at and time.monotonic() > self._peer_failed_at + PEER_SECONDS:
+            self._stopped_at = time.time()
+            self._process.terminate()
+
+    def _outlast_peers(self, peers: Peers, status: int) -> None:
+        """Stays until all ranks have ended, since a node whose ranks are gone hears of no failure or hang."""
+        if status != 0:
+            peers.tell(FAILED)
+        while not peers.all_are(ENDED) and time.monotonic() < self._peer_failed_at + 4 * PEER_SECONDS:
+            self._follow_peers(peers)
+            time.sleep(POLL_SECONDS)
+
+    def _abort(self) -> None:
         self._hung = True
         with contextlib.suppress(OSError, AttributeError):
             resource.prlimit(self._process.pid, resource.RLIMIT_CORE, (0, 0))
@@ -63,6 +97,8 @@ class Rank:
         while (status := self._process.poll()) is None:
             if not self._read(POLL_SECONDS):
                 time.sleep(POLL_SECONDS / 10)
+            if self._peers:
+                self._follow_peers(self._peers)
             if self._stopped_at and time.time() > self._stopped_at + STOP_SECONDS:
                 self._process.kill()
         ended_at = time.time()
@@ -78,8 +114,12 @@ class Rank:
             "hung": self._hung,
             "output": self._output.text(),
         }
-        (self._folder / f"rank-{self._number}.json").write_text(json.dumps(facts))
-        if status != 0:
+        partial = self._folder / f"rank-{self._number}.partial"
+        partial.write_text(json.dumps(facts))
+        partial.replace(partial.with_suffix(f".{ENDED}"))
+        if self._peers:
+            self._outlast_peers(self._peers, status)
+        elif status != 0:
             self._wait_for_peers()
         return status
 
@@ -120,10 +160,9 @@ def main(arguments: list[str]) -> None:
 
 def script_command(task: Task) -> list[str]:
     """Returns the command that runs a script in this wrapper, under torchrun if it has ranks."""
-    launcher = [*torchrun(sys.executable, task.ranks, task.env["MASTER_PORT"]), "--no-python"]
     wrapper = [sys.executable, LAUNCH, "rank", str(rank_folder(task.log))]
     program = ["bash"] if task.file.endswith(".sh") else [sys.executable, "-u"]
-    return [*(launcher if task.ranks else ()), *wrapper, *program, as_seen_here(task.file), *task.args]
+    return [*(launcher(task) if task.ranks else ()), *wrapper, *program, as_seen_here(task.file), *task.args]
 
 
 def read_exits(task: Task) -> list[Event]:
@@ -132,4 +171,7 @@ def read_exits(task: Task) -> list[Event]:
         with contextlib.suppress(OSError, ValueError):
             exits.append(json.loads(path.read_text()))
             path.unlink()
+    for state in (FAILED, FROZEN):
+        for path in rank_folder(task.log).glob(f"rank-*.{state}"):
+            path.unlink(missing_ok=True)
     return exits

@@ -20,7 +20,7 @@ from .import_effects import ImportEffects
 from .machine import Disks
 from .packages import installed_packages
 from .preload import Preload
-from .ranks.coordinator import Coordinator
+from .ranks.coordinator import Coordinator, on_another_node
 from .ranks.launcher import LAUNCH
 from .supervisor import Supervisor
 from .task import Task
@@ -74,7 +74,7 @@ class Server:
         while task := self._connection.next_task():
             task = dataclasses.replace(task, env={"MASTER_PORT": str(free_port()), **task.env})
             facts = self._run_pytest(task) if task.kind == "pytest" else self._run(task)
-            if task.kind == "script":
+            if task.kind == "script" and not task.node:
                 facts["ranks"] = rank.read_exits(task)
             self._connection.send({"event": "ended", **facts})
         shut_down()
@@ -82,6 +82,8 @@ class Server:
     def _run_pytest(self, task: Task) -> Event:
         if refusal := _pytest_problem():
             return {"status": 1, "refusal": refusal}
+        if task.node:
+            return self._run(on_another_node(task))
         if task.ranks and not task.warming:
             return Coordinator(self._connection, task, self._environment).run()
         self._prepare(task)

@@ -24,6 +24,7 @@ from .usage import TreeMeter
 START_ALLOWANCE = 30.0  # imports may take this much longer than a test
 EXIT_SECONDS = (10.0, 30.0)  # the least and the most for interpreter shutdown
 DUMP_SECONDS = 1.0
+NODES_DUMP_SECONDS = 10.0  # for the ranks of other nodes
 HEARTBEAT_SECONDS = 20.0
 ECHO_BYTES = 64 << 20  # of a command's output, for the CI's log
 READ_SIZE = 1 << 16
@@ -50,6 +51,8 @@ def child_wakeups() -> Iterator[int]:
 def next_limit(task: Task, step_ends: float, heard: float, started: float) -> tuple[float, str]:
     """Returns when a running task will reach its first limit, and which one that is."""
     job_ends = math.inf if task.job_seconds_left is None else started + task.job_seconds_left
+    if task.limit_file and os.path.exists(task.limit_file):
+        job_ends = started
     return min((step_ends, "timeout"), (heard + (task.silence or math.inf), "silence"), (job_ends, "job"))
 
 
@@ -125,6 +128,7 @@ class Supervisor:
             time.sleep(GATHER_SECONDS)
         watched = [self._connection.input, wakeups, *([self._pipe] if self._pipe_open else [])]
         longest = FOLLOW_SECONDS if self._task.kind == "pytest" else HEARTBEAT_SECONDS
+        longest = min(longest, DUMP_SECONDS) if self._task.limit_file else longest
         longest = SHM_SECONDS if self._disks.small_shm else longest
         ready = select.select(watched, [], [], max(0, min(deadline - now, longest)))[0]
         if self._disks.small_shm:
@@ -165,6 +169,9 @@ class Supervisor:
                     # One at a time, or their stacks interleave.
                     self._listen(DUMP_SECONDS / 10, wakeups)
             self._listen(DUMP_SECONDS, wakeups)
+            deadline = time.monotonic() + NODES_DUMP_SECONDS
+            while self._task.nodes > 1 and self._status is None and time.monotonic() < deadline:
+                self._wait(deadline, wakeups)
         processes.send(self._pid, signal.SIGKILL)
 
     def _listen(self, seconds: float, wakeups: int) -> None:

@@ -14,6 +14,7 @@ class Task:
     timeout: float | None = None  # per test, or for all of a script or command
     silence: float | None = None
     job_seconds_left: float | None = None
+    limit_file: str = ""  # once it exists, the job's time is up
     args: list[str] = field(default_factory=list)
     file: str = ""
     roots: list[str] = field(default_factory=list)  # the PATHS of `pytest PATHS`
@@ -50,6 +51,9 @@ class Task:
     paths: list[str] = field(default_factory=list)  # files and node ids, to run in place of `file`
 
     ranks: int = 0  # 0: not under torchrun
+    nodes: int = 1
+    node: int = 0  # which of them this is
+    master: str = ""  # the first one's host name
     rank: int | None = None  # in the task that a rank's own worker gets
 
     command: str = ""

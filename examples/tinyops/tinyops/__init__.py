@@ -21,7 +21,8 @@ def swiglu(x: torch.Tensor) -> torch.Tensor:
 
 def join_group(rank: int, ranks: int) -> torch.device:
     """Returns this rank's device. MASTER_ADDR and MASTER_PORT say where the ranks meet."""
-    device = torch.device(DEVICE, rank) if DEVICE == "cuda" else torch.device(DEVICE)
+    on_this_node = int(os.environ.get("LOCAL_RANK", rank))
+    device = torch.device(DEVICE, on_this_node) if DEVICE == "cuda" else torch.device(DEVICE)
     if DEVICE == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group(BACKEND, rank=rank, world_size=ranks)

@@ -51,7 +51,7 @@ class Registry:
         self.credentials = credentials
         self._name = reference.registry
         self._host = "registry-1.docker.io" if self._name == DOCKER_HUB else self._name
-        self._insecure = insecure or _is_loopback(self._host)
+        self._insecure = insecure or is_loopback(self._host)
         self._timeout = timeout
 
     def digest(self, version: str | None = None, *, would_push: bool = False) -> str | None:
@@ -156,7 +156,7 @@ class Registry:
 
     def _send(self, method: str, url: str, auth: AuthBase, **more: Any) -> requests.Response:
         host = urlsplit(url).netloc
-        if _is_loopback(host):
+        if is_loopback(host):
             more["proxies"] = {"no_proxy": urlsplit(url).hostname}
         try:
             return requests.request(method, url, auth=auth, timeout=self._timeout, **_tls(host), **more)
@@ -240,7 +240,7 @@ def _tls(host: str) -> dict[str, Any]:
     return settings
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         name = urlsplit(f"//{host}").hostname or ""
         return name == "localhost" or ipaddress.ip_address(name).is_loopback

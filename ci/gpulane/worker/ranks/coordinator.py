@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 import select
+import shlex
 import signal
 import subprocess
 import sys
@@ -20,8 +21,8 @@ from ..output import HeadAndTail, Log
 from ..redaction import Redactor
 from ..supervisor import EXIT_SECONDS, HEARTBEAT_SECONDS, START_ALLOWANCE, next_limit
 from ..task import Task
-from .launcher import LAUNCH, rank_folder, rank_log, torchrun
-from .mailbox import DUMP, GO, POLL_SECONDS, STOP, Mailbox
+from .launcher import LAUNCH, launcher, rank_folder, rank_log
+from .mailbox import DUMP, GO, POLL_SECONDS, STOP, Mailbox, arguments_of
 from .merging import Merger
 
 CATCH_UP_SECONDS = 5.0  # for ranks that may be waiting for one that has failed
@@ -31,12 +32,30 @@ END_SECONDS = 30.0  # from the order to stop until the ranks must have said how 
 def _for_a_rank(task: Task) -> Event:
     """Returns the task that each rank's worker gets. It has no limits, since ranks wait for each other."""
     own = dataclasses.replace(
-        task, ranks=0, timeout=None, silence=None, job_seconds_left=None, env={}, threads=0, shares=False
+        task,
+        ranks=0,
+        timeout=None,
+        silence=None,
+        job_seconds_left=None,
+        limit_file="",
+        env={},
+        threads=0,
+        shares=False,
     )
     # With nothing preloaded, a fork is as good as a new interpreter, and each rank has its own worker.
     return dataclasses.asdict(
         dataclasses.replace(own, isolation="fork", preload=[], imports=[], warm_ups=[], learning=False)
     )
+
+
+def _relays(task: Task) -> list[str]:
+    return [*launcher(task), sys.executable, LAUNCH, "ranks.relay", str(rank_folder(task.log))]
+
+
+def on_another_node(task: Task) -> Task:
+    """Returns the command that starts a node's ranks. They report to the first node's coordinator."""
+    env = {**task.env, **arguments_of(dataclasses.asdict(task))}
+    return Task(kind="command", log=task.log, env=env, command=shlex.join(_relays(task)))
 
 
 class Coordinator:
@@ -58,10 +77,8 @@ class Coordinator:
         """Runs the ranks to their end, and returns how the process ended as a whole."""
         task, merger = self._task, self._merger
         variables = self._mailbox.open(_for_a_rank(task), task.ranks)
-        launcher = torchrun(sys.executable, task.ranks, self._environment["MASTER_PORT"])
-        each_rank = [sys.executable, LAUNCH, "ranks.relay", str(self._mailbox.folder)]
         process = subprocess.Popen(
-            [*launcher, "--no-python", *each_rank],
+            _relays(task),
             env=self._environment | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -38,7 +38,7 @@ class Mailbox:
         self._task.write_text(json.dumps({name: task[name] for name in task if name not in ARGUMENTS}))
         for path in self._growing(ranks):
             path.write_bytes(b"")
-        return {ARGUMENTS_VARIABLE: json.dumps({name: task[name] for name in ARGUMENTS})}
+        return arguments_of(task)
 
     def take_task(self) -> Event:
         return {**json.loads(self._task.read_text()), **json.loads(os.environ.pop(ARGUMENTS_VARIABLE))}
@@ -62,6 +62,10 @@ class Mailbox:
 
     def _growing(self, ranks: int) -> list[Path]:
         return [Path(self._orders), *map(self.events, range(ranks)), *map(self.stack, range(ranks))]
+
+
+def arguments_of(task: Event) -> dict[str, str]:
+    return {ARGUMENTS_VARIABLE: json.dumps({name: task[name] for name in ARGUMENTS})}
 
 
 def _content(path: str, start: int = 0) -> bytes:

@@ -1,0 +1,1 @@
+"""Submits jobs to Slurm, and follows them. Slurm owns the queue and the machines."""
