@@ -162,3 +162,39 @@ def test_shared_code_follows_its_source(tmp_path):
     }
     result = run(tmp_path, files, ".", "--retries", "0", env={"PYTHONDONTWRITEBYTECODE": "1"})
     assert result.outcomes == {"test_a": "passed", "test_b": "passed"}
+
+
+def test_a_file_that_imports_in_another_order_gets_that_order(tmp_path):
+    installed = {f"{name}.py": SLOW + f"import json\njson.last = '{name}'" for name in ("one", "two")}
+    files = {
+        f"test_{n}.py": using("two", f"plain{n}", "json.last == 'two'", "import json, one\n") + "#" * 1000
+        for n in range(4)
+    }
+    files["test_other.py"] = using("one", "other", "json.last == 'one'", "import json, two\n")
+    outcomes, preloaded = run_with(tmp_path, installed, files)
+    assert (list(outcomes.values()), "plain3" in preloaded) == (["passed"] * 5, True)
+
+
+def test_a_test_that_sets_a_variable_and_then_imports_gets_a_fresh_process(tmp_path):
+    write_files(tmp_path / "site-packages", {"lib.py": "import os\nMODE = os.environ.get('LIB_MODE')"})
+    source = """
+        import os, pytest
+        SEEN = []
+        @pytest.fixture(scope="module", autouse=True)
+        def folder():
+            os.mkdir("{0}")
+            yield
+            os.rmdir("{0}")
+        def test_before_{0}(): SEEN.append(1)
+        def test_{0}(monkeypatch):
+            monkeypatch.setenv("{1}", "x")
+            import lib
+            assert lib.MODE == {2} and SEEN
+        def test_after_{0}(): assert SEEN
+    """
+    cases = [("right", "LIB_MODE", "'x'"), ("wrong", "LIB_MODE", None), ("unread", "OTHER", None)]
+    files = {f"test_{case[0]}.py": source.format(*case) for case in cases}
+    files["gpulane.toml"] = "version = 1\n[suite.all]\npaths = ['.']\npreload = ['lib']\nretries = 0"
+    result = run(tmp_path / "project", files, env={"PYTHONPATH": str(tmp_path / "site-packages")})
+    assert {test for test, outcome in result.outcomes.items() if outcome != "passed"} == {"test_wrong"}
+    assert (len(result.outcomes), result.done.stderr.count("gets a fresh process")) == (9, 2)

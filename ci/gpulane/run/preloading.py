@@ -50,7 +50,7 @@ class ImportPlanner:
         self._files_run = 0
         self._used: set[str] = set()
         self._sets: list[tuple[str, ...]] = []  # those that have a fork server; the latest used comes last
-        self._savings: dict[frozenset[str], float] = {}  # what other sets would have saved so far
+        self._savings: dict[tuple[str, ...], float] = {}  # what other sets would have saved so far
 
     def applied(self, task: Task) -> Task:
         if not traits_of(task.kind).needs_pytest or task.preload is not None or task.isolation != "fork":
@@ -142,11 +142,11 @@ class ImportPlanner:
 
     def _set_within(self, expected: tuple[str, ...]) -> tuple[str, ...]:
         """Picks a set that has a fork server, or adds this one once it would have saved half its cost."""
-        wanted = frozenset(expected)
-        best = max((names for names in self._sets if wanted.issuperset(names)), key=self._cost, default=())
-        self._savings[wanted] = self._savings.get(wanted, 0) + self._cost(wanted.difference(best))
-        if self._savings[wanted] >= max(self._cost(wanted) / 2, WORTH_SECONDS / 3):
-            best, self._savings[wanted] = expected, 0
+        usable = (names for names in self._sets if _is_in_order_within(names, expected))
+        best = max(usable, key=self._cost, default=())
+        self._savings[expected] = self._savings.get(expected, 0) + self._cost(set(expected).difference(best))
+        if self._savings[expected] >= max(self._cost(expected) / 2, WORTH_SECONDS / 3):
+            best, self._savings[expected] = expected, 0
         if best:
             self._sets = [*(names for names in self._sets if names != best), best][-MOST_SETS:]
         return best
@@ -164,6 +164,11 @@ def _named(source: str) -> set[str]:
         if name.strip()
     )
     return {".".join(parts[:length]) for parts in paths for length in range(1, len(parts) + 1)}
+
+
+def _is_in_order_within(names: Iterable[str], whole: Iterable[str]) -> bool:
+    rest = iter(whole)
+    return all(name in rest for name in names)
 
 
 def _related(one: str, other: str) -> bool:

@@ -97,6 +97,7 @@ class Preloaded(_Event, frozen=True, tag="preloaded"):
 
 class WentFresh(_Event, frozen=True, tag="went-fresh"):
     reason: str  # what the file does
+    late: bool = False  # its tests have begun, so the job must start it again
 
 
 class Listed(_Event, frozen=True, tag="listed"):

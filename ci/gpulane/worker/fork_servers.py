@@ -52,11 +52,11 @@ class _Link:
 class ForkServers:
     def __init__(self, connection: Connection, preload: Preload, run: Callable[[Task], Event]) -> None:
         self._connection, self._preload, self._run = connection, preload, run
-        self._links: dict[frozenset[str], _Link] = {}  # the one that was used last comes last
+        self._links: dict[tuple[str, ...], _Link] = {}  # the one that was used last comes last
 
     def prepare(self, task: Task) -> list[str]:
         """Starts the task's server if need be. Returns the modules that forked processes cannot share."""
-        key = frozenset(task.imports)
+        key = tuple(task.imports)
         if key in self._links:
             self._links[key] = self._links.pop(key)
             return []
@@ -77,7 +77,7 @@ class ForkServers:
         """Runs a task that imports nothing, or that has been prepared."""
         self.prepare(task)
         self._connection.flush()
-        link = self._links[frozenset(task.imports)]
+        link = self._links[tuple(task.imports)]
         link.send(dataclasses.asdict(task))
         facts: Event | None = link.receive()
         return shut_down() if facts is None else facts

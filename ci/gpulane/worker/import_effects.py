@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ class ImportEffects:
         self.conditions = ImportConditions(self.imports)
         # Of torch, or of the modules that `preload` lists. Every file is forked with these.
         self.has_base = False
-        self.variables: set[str] = set()
+        self.variables: dict[str, set[str | None]] = defaultdict(set)  # and the modules that read each
         self.warnings: list[tuple[str, type[Warning], str, int]] = []
         # Of the installed modules that gpulane saw files import.
         self.required: list[str] = []  # a file must import these itself
@@ -34,7 +35,7 @@ class ImportEffects:
         def record_read(environ: object, name: str | bytes) -> object:
             # Copying the environment reads every variable, but depends on none.
             if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
-                self.variables.add(os.fsdecode(name))
+                self.variables[os.fsdecode(name)].add(self.imports.loading)
             return read(environ, name)
 
         def record_warning(

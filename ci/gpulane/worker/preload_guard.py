@@ -3,8 +3,9 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any
 
 import pytest
 
@@ -22,10 +23,20 @@ NATIVE_PREFIXES = (
 
 
 class PreloadGuard:
-    """Calls `start_again` with the reason, and with the learnt module that is at fault if there is one."""
+    """Calls `start_again` with the reason, and with the learnt module that is at fault if there is one.
 
-    def __init__(self, effects: ImportEffects, start_again: Callable[[str, str | None], None]) -> None:
-        self._effects, self._start_again = effects, start_again
+    Once tests run, it calls `too_late` with the reason instead, and stops pytest after the running test.
+    """
+
+    def __init__(
+        self,
+        effects: ImportEffects,
+        start_again: Callable[[str, str | None], None],
+        too_late: Callable[[str], None] | None = None,
+    ) -> None:
+        self._effects, self._start_again, self._too_late = effects, start_again, too_late
+        self._session: pytest.Session | None = None
+        self._before_tests: dict[str, str] = {}
         self._putenv, self._unsetenv = os.putenv, os.unsetenv
         self._at_fork: dict[str, str | None] = dict(os.environ)
         self._changed: set[str] = set()
@@ -52,19 +63,49 @@ class PreloadGuard:
         if self._watching and not report.passed:  # before it is reported, or it would be so twice
             self._check_required()
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        if self._session is None:
+            self._session, self._before_tests = item.session, dict(os.environ)
+        yield
+
+    def _check_late_import(self, modules: Mapping[str, object]) -> None:
+        """Notices a test or fixture that sets a variable, and only then imports a module that reads it."""
+        if not (self._session and self._too_late):
+            return
+        for name in {*self._before_tests, *os.environ} - {"PYTEST_CURRENT_TEST"}:
+            readers = self._effects.variables.get(name, set())
+            is_read = any(reader in modules for reader in readers)
+            is_read |= TORCH in modules and name.startswith(NATIVE_PREFIXES)
+            if is_read and os.environ.get(name) != self._before_tests.get(name):
+                self._too_late(f"sets {name} before a test imports what reads it")
+                self._session.shouldstop, self._too_late = "gpulane starts this file again", None
+                return
+
+    def _check_order(self, modules: Mapping[str, object]) -> None:
+        """Keeps an import from working, or from patching, only because another one came first."""
+        passed_over = None
+        for name in self._effects.required:
+            if name not in modules and self._hidden.holds(name):
+                passed_over = name
+            elif name in modules and passed_over:
+                self._start_again(f"imports {name} before {passed_over}", None)
+
     def _check_required(self) -> None:
         """Keeps a file from seeing what a module that it never imports has registered or patched."""
         if unused := [name for name in self._effects.required if self._hidden.holds(name)]:
             self._start_again(f"does not import {unused[0]}", None)
 
     def _on_conflict(self, reason: str, module: str | None = None) -> None:
-        if self._watching:  # once tests have run, it is too late to start again
+        if self._watching:
             self._start_again(reason, module if module in self._effects.learnt else None)
 
     def _before_import(self, modules: Mapping[str, object]) -> None:
         effects = self._effects
         if not self._watching:
+            self._check_late_import(modules)
             return
+        self._check_order(modules)
         if problem := effects.conditions.problem(modules):
             self._on_conflict(problem[1], problem[0])
         learnt = [name for name in filter(effects.learnt.__contains__, modules) if not is_standard(name)]

@@ -64,7 +64,10 @@ def run(
             frames.send("exit-facts", facts={"needs_fresh": reason, "conflict": module})
             os._exit(0)
 
-    guard = PreloadGuard(effects, go_fresh) if effects else None
+    def too_late(reason: str) -> None:
+        frames.send("went-fresh", reason=reason, late=True)
+
+    guard = PreloadGuard(effects, go_fresh, None if task.paths else too_late) if effects else None
     roots, found, named = (list(map(as_seen_here, paths)) for paths in (task.roots, *_files(task)))
     arguments = [*map(as_argument, roots or [*named, *found]), *task.args]
     _pose_as_pytest(arguments)

@@ -113,11 +113,12 @@ class _PytestRun:
             if isinstance(event, Preloaded) and event.problem:
                 self._context.stop_preloading(event.problem)
         elif isinstance(event, WentFresh):
+            process.is_void = event.late
             process.part.item = replace(process.part.item, isolation="fresh")
             self._context.progress.say(f"{process.task.file} {event.reason}, so it gets a fresh process")
         elif isinstance(event, Ended):
             self._on_end(assignment, process, event)
-        elif isinstance(event, SessionEvent):
+        elif isinstance(event, SessionEvent) and not process.is_void:
             self._record(assignment, process, event)
             self._helpers.saw(assignment, process.part, event)
             if process.running:
@@ -128,9 +129,10 @@ class _PytestRun:
         self._context.progress.running(process, None)
         if process.preloading:
             self._context.stop_preloading("the worker died while preloading")
+        if process.preloading or process.is_void:
             process.abandon()
             self._sharing.end(assignment, ended)
-            self._helpers.leave(assignment, made_progress=False)
+            self._helpers.leave(assignment, made_progress=process.is_void)
             self._scheduler.requeue(assignment)
             return
         self._record(assignment, process, ended)

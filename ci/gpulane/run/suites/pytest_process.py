@@ -43,6 +43,7 @@ class PytestProcess:
         self._held = HeldPart(self._parts, first_tries=not task.repeat)
         self.log = task.log  # where its output goes now
         self.preloading = False
+        self.is_void = False  # preloading changed what a test saw, so nothing more that it says counts
         self.running: str | None = None
         self.failed: dict[str, FilePart] = {}
         self.unrepeatable: set[str] = set()  # failed at work that they would not do alone
@@ -85,8 +86,10 @@ class PytestProcess:
             yield from self._on_end(event)
 
     def abandon(self) -> None:
-        """Takes back a process that never began."""
+        """Takes back a process whose work another must do from the start."""
         self._held.release()
+        for part in self._parts:
+            part.done.difference_update(self._ran)
 
     def is_file(self, test: str) -> bool:
         return test in self._files
