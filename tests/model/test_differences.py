@@ -13,6 +13,7 @@ from gpulane.model.differences import difference_of, shown_difference, what_diff
 from gpulane.model.report import Case
 from gpulane.triage.explain import findings_for_cases
 from gpulane.triage.failures import explain_failure
+from gpulane.triage.logs import triage_log
 
 CHECK = unittest.TestCase()
 SCALARS = "AssertionError: Scalars are not close!\n\nExpected {} but got 0.5.\nAbsolute difference: 0.25"
@@ -156,3 +157,20 @@ def test_it_is_not_repeated_and_holds_no_secret(monkeypatch):
 @given(st.lists(st.sampled_from([*SCALARS.split(" "), "\n", "assert ", " == ", "comparison failed", "E "])))
 def test_any_text_gives_one_line(pieces):
     assert "\n" not in what_differed(" ".join(pieces))
+
+
+@pytest.mark.parametrize("margin", ["E   ", "[rank1]: ", "2026-01-02T03:04:05.0000000Z "])
+def test_a_log_s_finding_says_what_differed(margin):
+    frame = ["Traceback (most recent call last):", '  File "t.py", line 3, in f', "    check()"]
+    log = "".join(f"{margin}{line}\n" for line in (*frame, *SCALARS.format(0.75).split("\n")))
+    found = triage_log([log.encode()], source="job.log", failed=True)
+    assert found[0].difference == "expected 0.75, got 0.5; difference 0.25"
+
+
+def test_each_failure_in_a_googletest_log_has_its_own_values():
+    log = "".join(
+        f"[ RUN      ] A.{name}\ng.cc:{n}: Failure\n{message}\n[  FAILED  ] A.{name} (0 ms)\n"
+        for n, name, message in [(1, "Bare", "Failed"), (2, "Lt", "Expected: (a) < (2), actual: 3 vs 2")]
+    )
+    found = triage_log([log.encode()], source="job.log", failed=True)
+    assert [one.difference for one in found] == ["", "expected (a) < (2), got 3 vs 2"]

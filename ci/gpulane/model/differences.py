@@ -13,7 +13,9 @@ from gpulane.util.escape import ANSI_ESCAPE
 _MOST_CHARACTERS = 8000
 _LONGEST_LINE = 1000  # a longer one is left out whole, since a cut could keep part of a secret from its mask
 _MARGIN = re.compile(r"^(?:\[rank\d+\]: ?)?(?:E(?= |$))?\s*(?:[\w.]*AssertionError:\s*)?")
-_NEXT_FAILURE = re.compile(r"^(?:={5}|_{3,} |\[ +(?:FAILED|RUN) +\]|Traceback |\S+: Failure$)", re.MULTILINE)
+_NEXT_FAILURE = re.compile(
+    r"^(?:={5}|_{3,} |\[ +(?:FAILED|RUN) +\]|FAILED |Traceback |\S+: Failure$|[\w.]+Error\b)", re.MULTILINE
+)
 _DIRECT_CAUSE = "The above exception was the direct cause"
 _RAISED = re.compile(r"^(?:E +(?:assert |AssertionError)|AssertionError)", re.MULTILINE)
 _LONG_NUMBER = re.compile(r"\d+\.\d{7,}(?:e[-+]\d+)?")
@@ -29,14 +31,19 @@ def difference_of(failure: Failure, finding: Finding) -> str:
     decisive = finding.evidence[0].text.strip() if finding.evidence else ""
     # An output may hold many failures, so only what follows the finding's own line counts.
     for text in (failure.details, failure.output):
-        if decisive and (start := text.rfind(decisive)) >= 0:
-            first, _, rest = text[start : start + _MOST_CHARACTERS].partition("\n")
-            if found := what_differed(f"{first}\n{_NEXT_FAILURE.split(rest, maxsplit=1)[0]}"):
-                return found
+        start = text.rfind(decisive) if decisive else -1
+        if start >= 0 and (found := difference_at(text[start : start + _MOST_CHARACTERS + 1])):
+            return found
     # PyTorch's operator tests wrap the comparison in an error that only names the sample.
     cause = failure.details.rpartition(_DIRECT_CAUSE)[0] if failure.kind == "raised" else ""
     raised = list(_RAISED.finditer(cause))
     return what_differed(cause[raised[-1].start() :]) if raised else ""
+
+
+def difference_at(output: str) -> str:
+    """Reads the failure with which this part of an output starts, and stops before the next."""
+    first, _, rest = output.partition("\n")
+    return what_differed(f"{first}\n{_NEXT_FAILURE.split(rest, maxsplit=1)[0]}")
 
 
 def shown_difference(finding: Finding) -> str:

@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from gpulane.model.differences import difference_at
 from gpulane.model.findings import Evidence, Finding
 from gpulane.model.fingerprints import normalise, without_quoted
 from gpulane.model.root_causes import make_finding
@@ -49,6 +50,7 @@ def describe(root: Signal, source: str) -> Finding:
         finding,
         tests=tuple(map(mask_id, root.tests)),
         jobs=tuple(map(hide, root.jobs)),
+        difference=root.message and hide(difference_at(root.message)),
         repro=root.repro and hide(redactor().command(root.repro)),
     )
 

@@ -84,6 +84,7 @@ class Signal:
     tests: list[str] = field(default_factory=list)
     jobs: list[str] = field(default_factory=list)
     repro: str | None = None
+    message: str = ""  # an assertion's line and those below it, which may say what differed
 
     def __post_init__(self) -> None:
         self.last_seen = self.last_seen or self.match.line.number

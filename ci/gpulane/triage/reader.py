@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import takewhile
 
 from gpulane.model.rules import Rule
 from gpulane.triage.baseline import Baseline
@@ -26,6 +27,7 @@ from gpulane.triage.scan.scanner import Scan, ScanOptions
 
 FORMATS = (Actions, Jenkins, Jobs, Machine)
 
+_MESSAGE_LINES = 14
 _Handler = Callable[[Rule, LineCursor], None]
 
 
@@ -68,7 +70,7 @@ class _Reader:
         if "ends-step" in tags:
             log.sessions.leave_test()
         if wanted and (rules or line.raised) and (signal := recognise(self.book, cursor, rules)):
-            self._add(signal)
+            self._add(_with_message(signal, cursor))
         # A problem matcher can mark a warning as an error, which fails no step.
         if line.annotated and not line.body.startswith("WARNING: ") and "is-annotation" not in tags:
             log.stop(cursor)
@@ -95,6 +97,15 @@ class _Reader:
     def on_traceback(self, marker: Rule, cursor: LineCursor) -> None:
         end = end_of_traceback(cursor)
         if end and (signal := recognise(self.book, end, self.book.look_up(end.line.body)[1], certain=True)):
-            self._add(signal)
+            self._add(_with_message(signal, end))
         elif not self.is_old(cursor.line):
             self.log.step.clues.append(cursor.line)
+
+
+def _with_message(signal: Signal, cursor: LineCursor) -> Signal:
+    if signal.cause == "assertion":
+        first = cursor.line
+        own = (line for line in cursor.after(_MESSAGE_LINES) if line.process == first.process)
+        below = takewhile(lambda line: line.raised == first.raised, own)
+        signal.message = "\n".join(line.body for line in (first, *below))
+    return signal
