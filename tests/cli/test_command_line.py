@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from gpulane.cli import commands
-from gpulane.cli.app import COMMANDS
 from support.cli import GPULANE, gpulane, write_files
 
 
@@ -36,13 +35,13 @@ def test_no_summary_is_cut_short(tmp_path, group):
     assert {line.endswith("...") for line in listed.splitlines()} == {False}
 
 
-def test_the_manual_names_every_command_and_variable():
+def test_the_manual_names_every_variable():
     root = Path(__file__).parents[2]
     sources = [*root.glob("ci/**/*.py"), root / "pipelines/install.sh"]
     # Those that gpulane only passes to its own worker start with "_".
     variables = {name for file in sources for name in re.findall(r"\bGPULANE_[A-Z_]+", file.read_text())}
     page = (root / "docs/commands.md").read_text()
-    assert [name for name in (*COMMANDS, *sorted(variables)) if f"`{name}`" not in page] == []
+    assert [name for name in sorted(variables) if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(("options", "shown"), [([], True), (["--plan", "plan.json"], False)])

@@ -44,23 +44,31 @@ AllowAllSkipped = Annotated[
     bool, typer.Option("--allow-all-skipped", help="Pass even if every test of a suite is skipped.")
 ]
 Json = Annotated[
-    bool, typer.Option("--json", help="Print one JSON document; progress goes to standard error.")
+    bool, typer.Option("--json", help="Print one JSON document, and send progress to standard error.")
 ]
 Out = Annotated[Path, option("DIR", "The results folder.", "--out")]
-Config = Annotated[Path | None, option("FILE", "The config file.  [default: gpulane.toml]", "--config")]
+Config = Annotated[
+    Path | None,
+    option("FILE", "The config. Its folder is the project's root.  [default: gpulane.toml]", "--config"),
+]
 PlanFile = Annotated[Path | None, option("FILE", "Follow this plan.json instead of making a plan.", "--plan")]
-Targets = Annotated[list[str] | None, option("NAME", "Only this target. May be repeated.", "--target")]
-Suites = Annotated[list[str] | None, option("NAME", "Only this suite. May be repeated.", "--suite")]
+Targets = Annotated[
+    list[str] | None, option("NAME", "Only this target or architecture. May be repeated.", "--target")
+]
+Suites = Annotated[
+    list[str] | None, option("NAME", "Only this suite, whatever its triggers. May be repeated.", "--suite")
+]
 Python = Annotated[
     str | None, option("PATH", "The interpreter that runs the tests.", "--python", callback=_interpreter)
 ]
 Timeout = Annotated[
-    float | None, time_option("--timeout", "The limit per test: seconds, or such as 1h30m.  [default: 15m]")
+    float | None, time_option("--timeout", "The time limit for each test.  [default: the suite's, or 15m]")
 ]
 
 # For the commands that make a plan.
 Timings = Annotated[
-    list[Path] | None, option("FILE", "One run's test times. Repeat it for older runs.", "--timings")
+    list[Path] | None,
+    option("FILE", "A file of one run's test times. Repeat it for older runs.", "--timings"),
 ]
 Branch = Annotated[str | None, option("NAME", "The branch being tested, for triggers.", "--branch")]
 Labels = Annotated[
@@ -68,9 +76,7 @@ Labels = Annotated[
 ]
 Base = Annotated[
     str | None,
-    option(
-        "BRANCH", "The branch that the change is for: its paths and failures are compared with it.", "--base"
-    ),
+    option("BRANCH", "The branch that the change is for, and is compared with.", "--base"),
 ]
 History = Annotated[
     str | None,
@@ -82,8 +88,8 @@ JUnitTarget = Annotated[
 
 # Where `bisect` and `pollution` run their test.
 SearchTarget = Annotated[
-    str | None, option("NAME", "Where to run it; cpu needs no config.  [default: one that fits this host]")
+    str | None, option("NAME", "The target to run it on.  [default: one that fits this host]")
 ]
 SearchSuite = Annotated[
-    str | None, option("NAME", "Whose settings to use.  [default: the first that has the test]")
+    str | None, option("NAME", "The suite whose settings apply.  [default: the first that has the test]")
 ]

@@ -26,14 +26,15 @@ def _release(value: str) -> str:
 
 
 class ArchTable(Table):
-    """A GPU architecture that is not built in, or one that replaces the built-in of that name."""
+    """A GPU architecture. It replaces a built-in one of the same name."""
 
     vendor: Vendor
-    """Whose GPUs these are: "amd", "nvidia" or "cpu"."""
+    """Who makes it."""
     aliases: Strings = []
     """Other names for it."""
     compiler_target: Version | None = None
-    """The value for PYTORCH_ROCM_ARCH or TORCH_CUDA_ARCH_LIST. For AMD it defaults to the name."""
+    """The value for PYTORCH_ROCM_ARCH or TORCH_CUDA_ARCH_LIST. NVIDIA requires it. Default for AMD: the
+    name."""
     min_toolkit: Annotated[Version, AfterValidator(_release)] | None = None
     """The oldest ROCm or CUDA that can build for it, such as "12.8"."""
 

@@ -67,15 +67,15 @@ class ContainerTable(Table):
     """How containers of an image run."""
 
     shm_size: Size | None = None
-    """The size of /dev/shm; "8g" by default."""
+    """The size of /dev/shm. Default: "8g"."""
     memory: Size | None = None
-    """The most memory that the container may use."""
+    """The most memory that the container may use, with no swap."""
     ulimits: dict[UlimitName, Limits] = {}
-    """For example { memlock = -1, stack = "10485760:83886080" }."""
+    """Resource limits, such as `{ memlock = -1, stack = "10485760:83886080" }`."""
     mounts: Annotated[Strings, AfterValidator(_valid_mounts)] = []
-    """Each is "HOST_PATH:CONTAINER_PATH", with ":ro" to make it read-only."""
+    """Each is `HOST:CONTAINER`, with `:ro` for read-only. The engine's socket is refused."""
     tmpfs: dict[Annotated[str, AfterValidator(_absolute)], Size] = {}
-    """Folders held in memory, and their sizes."""
+    """Folders held in memory, such as `{ "/scratch" = "4g" }`."""
     devices: Strings = []
     """Devices besides the leased GPUs, such as "/dev/infiniband"."""
     network: Text | None = None
@@ -87,11 +87,11 @@ class ContainerTable(Table):
     security_opt: Strings = []
     """Security options, such as "seccomp=unconfined"."""
     cdi: bool | None = None
-    """Whether NVIDIA GPUs are asked for through CDI. By default, where the engine needs or offers it."""
+    """Ask for NVIDIA GPUs through CDI. Default: on Podman, and where the engine lists them."""
     pass_env: OneOrMore[PassedVariable] = []
     """The host's variables that builds and tests see. No others are passed."""
     secrets: OneOrMore[PassedVariable] = []
-    """Like pass_env, but the values are masked, and withheld from pull requests of forks."""
+    """Like `pass_env`, but masked, and withheld from forks. The CI engine's tokens are refused."""
 
     @model_validator(mode="after")
     def _shm_is_its_own(self) -> Self:

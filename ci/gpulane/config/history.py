@@ -14,11 +14,11 @@ class HistoryTable(Table):
     """How a run is compared with earlier ones, when it is given --history."""
 
     branches: Strings = list(_DEFAULT.branches)
-    """The branches whose runs are baselines. May hold patterns."""
+    """The trusted branches, whose runs are baselines. Patterns are allowed."""
     on_base_blocks: bool = _DEFAULT.on_base_blocks
-    """Whether a test that fails in the same way on the base branch still blocks a change."""
+    """A test blocks a change even if it fails in the same way on the base branch."""
     max_lost_tests: Annotated[int, Field(ge=0)] = _DEFAULT.max_lost_tests
-    """How many tests of a suite that passed on the base branch may be skipped or gone on one target."""
+    """How many of a suite's tests may be newly skipped or gone on one target."""
 
     def to_policy(self) -> HistoryPolicy:
         return HistoryPolicy(

@@ -46,12 +46,12 @@ def _some_command(commands: list[str]) -> list[str]:
 
 
 class LoginTable(Table):
-    """The credential for an image's registry."""
+    """The registry's credential, in place of Docker's own."""
 
     username: Text | None = None
     """The registry's user name."""
     username_env: VariableName | None = None
-    """The variable that holds the user name."""
+    """The variable that holds the user name, in place of `username`."""
     password_env: VariableName | None = None
     """The variable that holds the password or token."""
     password_command: Text | None = None
@@ -70,15 +70,15 @@ class ImageTable(Table):
     """An image that jobs and builds run in. It has either `dockerfile` or `ref`."""
 
     dockerfile: Text | None = None
-    """A bundled one ("rocm", "cuda" or "cpu"), or the path of your own."""
+    """"rocm", "cuda" or "cpu" for a bundled Dockerfile, or the path of your own."""
     ref: Annotated[Text, AfterValidator(_ref)] | None = None
-    """An existing image. {arch}, {toolkit}, {python} and {torch} are filled in."""
+    """An existing image. `{arch}`, `{toolkit}`, `{python}` and `{torch}` are filled in."""
     context: Text | None = None
-    """The folder that your Dockerfile copies from. By default, the one that holds it."""
+    """The folder that your Dockerfile copies from. Default: its own folder."""
     repository: Annotated[Text, AfterValidator(_repository)] | None = None
-    """Where built images are looked for and pushed. Without it they stay on the machine."""
+    """Where built images are looked for and pushed. Without it, each machine builds its own."""
     archs: Strings = []
-    """Makes one image for all of these architectures, instead of one for each."""
+    """Build one image for all these architectures, instead of one for each."""
     base: Text | None = None
     """The base image: the build argument BASE_IMAGE."""
     toolkit: Version | None = None
@@ -90,11 +90,11 @@ class ImageTable(Table):
     args: Env = {}
     """Other build arguments."""
     secrets: OneOrMore[VariableName] = []
-    """Variables that `RUN --mount=type=secret,id=NAME` may read while the image is built."""
+    """Variables that `RUN --mount=type=secret,id=NAME` may read. This needs buildx."""
     refresh: Refresh | None = None
-    """Builds the image anew each day, week or month (UTC), for things that move."""
+    """How often (by UTC) the base is pulled again and the image built with no cached layer."""
     timeout: Duration | None = None
-    """The longest that building the image may take."""
+    """The time limit for building it, without pulling and pushing."""
     login: LoginTable | None = None
     """The registry's credential. By default, Docker's own."""
     container: ContainerTable = ContainerTable()
@@ -144,26 +144,26 @@ class ImageTable(Table):
 
 
 class BuildTable(Table):
-    """Builds the project with no GPU, and hands the result to the jobs."""
+    """A build of the project. It runs with no GPU, and hands its artifacts to the jobs."""
 
     run: Annotated[Strings, AfterValidator(_some_command)]
-    """The shell command, or commands, that build the project."""
+    """The shell commands that build. Each starts in the project's root."""
     image: Text | None = None
-    """The image to build in. By default, the target's own."""
+    """The image to build in. Default: the target's, or else the host."""
     archs: Strings = []
-    """Builds once for all of these architectures, instead of once for each."""
+    """Build once for all these architectures, instead of once for each."""
     artifacts: Annotated[Strings, AfterValidator(_all_inside_project)] = []
-    """Globs of the files that the jobs need. A folder stands for all that it holds."""
+    """Globs of the files or folders that the jobs need. Each must match."""
     install: Strings = []
-    """What each job runs once the artifacts are back in their places."""
+    """Shell commands that each job runs once the artifacts are in place."""
     env: Env = {}
     """Variables for the build."""
     timeout: Duration | None = None
-    """The longest that the build may take."""
+    """The time limit for the build."""
     rewrites: Strings = []
-    """The sources that the build itself changes, as hipify does, as patterns like those of .gitignore."""
+    """Patterns of sources that the build changes, as hipify does. Such changes cause no rebuild."""
     allow_no_gpu_code: bool = False
-    """Accepts artifacts with no GPU code, though the project has CUDA or HIP sources."""
+    """Accept artifacts with no GPU code, such as a wheel that compiles on first use."""
 
     def to_spec(self, name: str, find_architecture: FindArchitecture) -> BuildSpec:
         return BuildSpec(

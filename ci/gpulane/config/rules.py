@@ -25,22 +25,23 @@ def _compile(pattern: str) -> Any:
 
 
 class RuleTable(Table):
-    """What a line of a log means. It is tried before the built-in rules, and replaces one of its name."""
+    """What a line of a log means."""
 
     pattern: str
-    """An RE2 expression, searched for in each line without its timestamp, colours, rank and indentation."""
+    """An RE2 expression. It is searched for in each line, without the timestamp, colours, indentation and
+    prefixes such as `[rank3]:`."""
     unless: str | None = None
     """An RE2 expression. A line that also matches it is left to other rules."""
     verdict: RuleVerdict
-    """The verdict that the line gives, or "ignore"."""
+    """The verdict that the line gives."""
     cause: str | None = None
-    """One of the verdict's causes. Needed for infra, test and build."""
+    """One of the verdict's causes. `infra`, `test` and `build` need it."""
     action: Text | None = None
-    """What to do, and who should do it. By default, the cause's own advice."""
+    """What to do, and who should do it. Default: the cause's."""
     retryable: bool | None = None
-    """Whether a retry can help. By default, the cause decides."""
+    """Whether a retry can help. Default: the cause's."""
     examples: OneOrMore[str] = []
-    """Lines that the rule must match. Checked whenever the config is read."""
+    """Lines that the rule must match. They are checked whenever the config is read."""
     counterexamples: OneOrMore[str] = []
     """Lines that it must not match."""
 

@@ -1,6 +1,5 @@
-"""The top level of gpulane.toml. Run this module to print the JSON Schema."""
+"""The top level of gpulane.toml, and its JSON Schema."""
 
-import json
 from typing import Annotated, Any
 
 from pydantic import WithJsonSchema
@@ -19,26 +18,26 @@ CONFIG_VERSION = 1
 
 
 class RootTable(Table):
-    """A project's targets, its suites, and the images and builds that they need."""
+    """The settings of the whole project."""
 
     version: Annotated[int, WithJsonSchema({"type": "integer", "const": CONFIG_VERSION})]
     """The version of this format."""
     timings: Strings = []
-    """Files of test times, newest first, by which shards are balanced."""
+    """Files of test times, newest first, which balance the shards."""
     ignore_orphans: Patterns = []
-    """Test files that no suite need run, as patterns like those of .gitignore."""
+    """Patterns of test files that no suite needs to run."""
     ignore_paths: Patterns = []
-    """No suite runs for a change that touches only these. A suite's own key replaces this one."""
+    """Patterns. No suite runs for a change that touches only these files."""
     max_failures: PositiveCount | None = None
     """After this many real failures, the generated pipelines start no more test jobs."""
     queue_timeout: Duration | None = None
-    """How long a job of the generated pipelines may wait for a runner. Default: 12 hours."""
-    history: HistoryTable = HistoryTable()
-    arch: dict[Name, ArchTable] = {}
-    image: dict[Name, ImageTable] = {}
-    build: dict[Name, BuildTable] = {}
+    """How long a job may wait for a runner or for Slurm before it is `infra`. Default: 12 hours."""
     target: dict[Name, TargetTable] = {}
     suite: dict[Name, SuiteTable] = {}
+    image: dict[Name, ImageTable] = {}
+    build: dict[Name, BuildTable] = {}
+    arch: dict[Name, ArchTable] = {}
+    history: HistoryTable = HistoryTable()
     rule: dict[Name, RuleTable] = {}
 
 
@@ -63,7 +62,3 @@ class _ForToml(GenerateJsonSchema):
 def json_schema() -> dict[str, Any]:
     schema = RootTable.model_json_schema(schema_generator=_ForToml)
     return {"$schema": _ForToml.schema_dialect, **schema, "title": "gpulane.toml"}
-
-
-if __name__ == "__main__":
-    print(json.dumps(json_schema(), indent=2))

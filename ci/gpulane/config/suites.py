@@ -36,7 +36,7 @@ _KIND_BY_KEY: dict[str, SuiteKind] = {
     "command": "command",
 }
 _SCHEDULED: tuple[SuiteKind, ...] = ("pytest", "scripts", "ctest", "gtest")
-_KINDS_THAT_TAKE: dict[str, tuple[SuiteKind, ...]] = {
+KINDS_THAT_TAKE: dict[str, tuple[SuiteKind, ...]] = {
     **dict.fromkeys(("isolation", "preload", "graph_breaks", "gpus_marker"), ("pytest",)),
     **dict.fromkeys(("shard_duration", "startup"), ("pytest", "scripts")),
     **dict.fromkeys(("workers", "exclusive", "override"), _SCHEDULED),
@@ -80,19 +80,19 @@ class OverrideTable(Table):
     """Settings for some of a suite's files. Where several match a file, the last wins, key by key."""
 
     paths: Patterns
-    """The files, as patterns like those of .gitignore."""
+    """Patterns of the files."""
     gpus: Count | None = None
     """How many GPUs each of them needs."""
     exclusive: bool | None = None
-    """Whether nothing else of the job may run beside them."""
+    """Each of them runs alone in its job."""
     isolation: Isolation | None = None
-    """Whether they run in a forked process, a fresh interpreter or a shared session."""
+    """As in the suite."""
     split: bool | None = None
     """Whether they may be cut into pieces."""
     timeout: Duration | None = None
-    """The limit for each of their tests."""
+    """The time limit for each of their tests."""
     env: ExpandedEnv | None = None
-    """Environment variables, over the suite's. Each of these files gets a fresh interpreter."""
+    """Variables, over the suite's. Each of these files gets a fresh interpreter."""
     ranks: PositiveCount | None = None
     """How many processes run each of them, under torchrun."""
     args: list[str] | None = None
@@ -100,84 +100,91 @@ class OverrideTable(Table):
 
 
 class SuiteTable(Table):
-    """A set of tests and how to run them. It has one of `paths`, `script`, `ctest`, `gtest` and `command`."""
+    """A set of tests and how to run them.
+
+    It has exactly one of `paths`, `script`, `ctest`, `gtest` and `command`, which sets its kind: pytest,
+    script (one script), scripts (a list or glob), ctest, gtest or command.
+    """
 
     paths: Strings | None = None
-    """For pytest: folders, files, node ids or patterns, relative to the config's folder."""
+    """Folders, files, node ids or patterns for pytest. Each must yield a test file."""
     script: Strings | None = None
-    """One Python script to run under torchrun; or patterns of scripts, each of which is one test."""
+    """One Python script to run under torchrun, or globs of scripts that are one test each."""
     ctest: Strings | None = None
-    """CMake build folders, whose tests run one by one."""
+    """CMake build folders."""
     gtest: Strings | None = None
-    """GoogleTest binaries, or patterns of them, whose cases run one by one."""
+    """GoogleTest binaries, or globs of them."""
     command: Text | None = None
     """A shell command that shards and retries by itself."""
 
     targets: Strings | None = None
-    """Where it runs: targets, variants or architectures. Default: every target."""
+    """The targets, variants or architectures that it runs on. Default: every target."""
     on: Triggers | None = None
-    """When it runs: events, branches and other conditions, which && joins and ! negates. Default: always."""
+    """The triggers that it runs for, such as events and branches. Default: always."""
     ignore_paths: Patterns | None = None
-    """It does not run for a change that touches only these. Default: the top level's."""
+    """Patterns that replace the top level's `ignore_paths`."""
     runner: Runners | None = None
-    """The labels of its runners, in place of the target's; or a table of them by target."""
+    """Labels that replace the target's, or a table by target: `{ gfx942 = "mi300-8gpu" }`."""
     advisory: bool | None = None
     """Its failures are shown but do not block."""
     allow_all_skipped: bool | None = None
     """It passes on a target even if every one of its tests is skipped there."""
 
     exclude: Patterns | None = None
-    """Files to leave out, as patterns like those of .gitignore."""
+    """Patterns of files to leave out."""
     ranks: PositiveCount | None = None
     """How many processes run each test file or script, under torchrun."""
     nodes: PositiveCount | None = None
-    """Over how many of Slurm's nodes its ranks are spread. Default: 1."""
+    """How many Slurm nodes its ranks are spread over. Default: 1."""
     junit: Strings | None = None
     """Globs of the JUnit files that the command writes."""
     args: list[str] | None = None
-    """Arguments for pytest, each script, ctest or each binary, one string each."""
+    """Arguments for the tests' program, one string each."""
     env: ExpandedEnv | None = None
-    """Environment variables, over the target's. ${NAME} is expanded."""
+    """Variables, over the target's."""
     secrets: OneOrMore[PassedVariable] | None = None
     """Variables that only this suite gets, and never for a fork. Their values are masked."""
     artifacts: OneOrMore[Annotated[Text, AfterValidator(_inside_project)]] | None = None
     """Globs of the files that its jobs write, to keep and link from the report."""
     workdir: Annotated[Text, AfterValidator(_inside_project)] | None = None
-    """The folder in which its tests, script or command start. Default: the config's folder."""
+    """The folder in which tests start and `args` are read. Other paths, `setup` and `teardown` still use
+    the root."""
     setup: Strings | None = None
     """Shell commands to run before each job."""
     teardown: Strings | None = None
     """Shell commands to run after each job."""
 
     shards: int | None = Field(None, ge=1, le=MAX_SHARDS)
-    """How many jobs share it on each target. Default: 1."""
+    """How many jobs share it on each target, up to 1,000. Default: 1."""
     shard_duration: Duration | None = None
-    """How long a shard should take; the number of shards follows from the timings."""
+    """How long a shard should take, in place of `shards`."""
     split: bool | None = None
-    """Whether a file may be cut into pieces. Default: only with `shards` or `workers`."""
+    """Whether a long file may be cut into pieces. Default: only with `shards` or `workers`."""
     startup: Duration | None = None
-    """What starting one piece costs. Default: 1 s forked, 5 s fresh."""
+    """The time that starting a piece takes. Default: 1 s forked, 5 s fresh."""
     workers: Workers | None = None
-    """How many files run at once in a job. Default: "auto", as many as its cores and memory allow."""
+    """How many files run at once in a job. Default: "auto", which is as many as fit for pytest, and
+    otherwise one per GPU."""
     gpus: Count | None = None
-    """How many GPUs a file, script or command gets. Default: one per rank, or 1 and more if a test asks."""
+    """How many GPUs a file, script or command gets. A cpu target ignores it. Default: one per rank, and
+    more for tests that skip without them."""
     gpus_marker: OneOrMore[Annotated[Text, AfterValidator(_marker)]] | None = None
-    """The pytest markers that say how many GPUs a test needs. "NAME=2" is for one that gives no number."""
+    """The markers that say how many GPUs a test needs. Write "NAME=2" for one with no number."""
     exclusive: bool | None = None
-    """Each file runs with nothing else of the job beside it."""
+    """Each file runs alone in its job."""
     isolation: Isolation | None = None
-    """Whether each file runs in a forked process (the default), a fresh interpreter or a shared session."""
+    """Each file gets a forked process, a fresh interpreter, or a shared session. Default: "fork"."""
     preload: Strings | None = None
     """Modules to import once, before forking. Default: the installed ones that the files import."""
     override: list[OverrideTable] = []
     """Settings for some of its files."""
 
     timeout: Duration | None = None
-    """The limit for one test, or one run of the script. Default: 15 minutes."""
+    """The time limit for each test or script. Default: 15 minutes."""
     job_timeout: Duration | None = None
-    """The limit for one job."""
+    """The time limit for each job."""
     silence_timeout: Duration | None = None
-    """The longest that it may go without output."""
+    """The longest time without output."""
     retries: Count | None = None
     """How often a failed test is tried again. Default: 1."""
     retry_budget: Count | None = None
@@ -188,7 +195,7 @@ class SuiteTable(Table):
     graph_breaks: bool | None = None
     """Record each test's graph breaks and recompiles, so that an increase is a finding."""
     metrics: Text | None = None
-    """The file of benchmark results that the command writes, so that a worse one is a finding."""
+    """The file of benchmark results that the command writes."""
     regression_percent: float | None = Field(None, ge=0, allow_inf_nan=False)
     """By how many percent a metric may be worse than on the base branch. Default: 5."""
     remeasure: Count | None = None
@@ -243,7 +250,7 @@ def _named(kinds: tuple[SuiteKind, ...]) -> str:
 
 def _check_keys(name: str, kind: SuiteKind, values: Mapping[str, Any], problems: Problems) -> None:
     for key, value in values.items():
-        kinds = _KINDS_THAT_TAKE.get(key, (kind,))
+        kinds = KINDS_THAT_TAKE.get(key, (kind,))
         if kind not in kinds:
             hint = "use job_timeout" if key == "timeout" else "remove it"
             problems.add(("suite", name, key), f"applies only to {_named(kinds)} suites; {hint}")
@@ -256,7 +263,7 @@ def _check_keys(name: str, kind: SuiteKind, values: Mapping[str, Any], problems:
                 "does nothing with `ranks`, since each file gets new processes; remove it",
             )
     for key in {key for override in values.get("override", ()) for key in override}:
-        if kind not in (kinds := ("scripts",) if key == "args" else _KINDS_THAT_TAKE.get(key, (kind,))):
+        if kind not in (kinds := ("scripts",) if key == "args" else KINDS_THAT_TAKE.get(key, (kind,))):
             problems.add(
                 ("suite", name, "override"), f"{key} applies only to {_named(kinds)} suites; remove it"
             )

@@ -15,8 +15,8 @@ _NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 class Table(BaseModel):
     """A config table, which rejects unknown keys and converts nothing. TOML arrays arrive as `list`.
 
-    A docstring under a field becomes its description in the JSON Schema. A validator's ValueError is
-    shown to the user after the file and key.
+    A docstring under a field becomes its description in the manual and the JSON Schema. A validator's
+    ValueError is shown to the user after the file and key.
     """
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)

@@ -49,30 +49,38 @@ Labels = OneOrMore[Annotated[Text, AfterValidator(_label)]]
 
 
 class VariantTable(Table):
-    """One variant of a target. Its keys replace the target's; `env` and `image_args` add to them."""
+    """A variant, which makes a target called TARGET-VARIANT.
+
+    It takes the target's keys except `arch`. They replace the target's, but `env` and `image_args` add to
+    them. Only the variants run, and the target's name stands for them all.
+    """
 
     image: Text | None = None
-    """The [image.NAME] that jobs run in. Without one they run directly on the host."""
+    """The `[image.NAME]` that jobs run in. Default: they run on the host."""
     in_image: bool | None = None
     """The CI engine starts its jobs inside the image, as Kubernetes runners do, so they need no Docker."""
     slurm: SlurmTable | None = None
     """The Slurm partition to which its jobs are submitted."""
     image_args: Env = {}
-    """Build arguments that differ from the image's own."""
+    """Values that replace the image's `base`, `toolkit`, `python`, `torch` or `args`."""
     build: Text | None = None
-    """The [build.NAME] whose artifacts are installed before the tests."""
+    """The `[build.NAME]` whose artifacts are installed before the tests."""
     runner: Labels = []
-    """The labels of the CI runners or Jenkins agents that can run it; on Jenkins, also expressions."""
+    """The labels that a runner must all have. Jenkins also takes an expression: `"(gfx908 || gfx90a) &&
+    !vm"`."""
     gpus: PositiveCount | None = None
     """How many GPUs one job may use. Default: as many as its suite needs."""
     python: Annotated[Version, AfterValidator(_interpreter)] | None = None
-    """The interpreter that runs the tests."""
+    """The program that runs the tests, such as "python3.12". Default: the image's or the host's."""
     env: ExpandedEnv = {}
-    """Environment variables for its jobs. ${NAME} is expanded."""
+    """Variables for its jobs."""
 
 
 class TargetTable(VariantTable):
-    """A GPU architecture with an image, a build and a runner label."""
+    """A GPU architecture with an image, a build and a runner label.
+
+    With no target, suites run on this machine, as the target `local`.
+    """
 
     arch: Text | None = None
     """An architecture's name or alias. Default: the target's name."""

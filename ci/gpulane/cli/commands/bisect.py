@@ -16,27 +16,30 @@ DEFAULT_OUT = Path("gpulane-bisect")
 
 def bisect(
     test: Annotated[str | None, argument("TEST", "A node id, a test file, or a suite's script.")] = None,
-    good: Annotated[str | None, option("A", "Where it passes.  [default: the first of a list]")] = None,
-    bad: Annotated[str | None, option("B", "Where it fails.  [default: HEAD, or the last of a list]")] = None,
+    good: Annotated[str | None, option("A", "A step that passes.  [default: the first of a list]")] = None,
+    bad: Annotated[
+        str | None, option("B", "A step that fails.  [default: HEAD, or the last of a list]")
+    ] = None,
     checkout: Annotated[Path | None, option("DIR", "Bisect this checkout of a dependency.")] = None,
     overlay: Annotated[
-        str | None, option("PACKAGE", "Lay each commit's sources over this installed package; build nothing.")
+        str | None,
+        option("PACKAGE", "Copy each commit's sources over this installed package, with no build."),
     ] = None,
     keep: Annotated[
-        list[str] | None, option("PATH", "Use today's copy of this at every commit. May be repeated.")
+        list[str] | None, option("PATH", "Use this path's current content at every commit. May be repeated.")
     ] = None,
     package: Annotated[str | None, option("NAME", "The package whose --versions are bisected.")] = None,
     versions: Annotated[str | None, option("V1,V2,...", "Bisect these versions, oldest first.")] = None,
     images: Annotated[str | None, option("I1,I2,...", "Bisect these images, oldest first.")] = None,
     repeat: Annotated[
-        int | None, option("N", "Passes that make a step good.  [default: by how flaky it is]", min=1)
+        int | None, option("N", "How many passes make a step good.  [default: more for a flaky test]", min=1)
     ] = None,
     target: options.SearchTarget = None,
     suite: options.SearchSuite = None,
     python: options.Python = None,
     timeout: options.Timeout = None,
     out: Annotated[Path, option("DIR", "The folder for each step's results.")] = DEFAULT_OUT,
-    resume: Annotated[Path | None, option("DIR", "Go on with the bisection in this folder.")] = None,
+    resume: Annotated[Path | None, option("DIR", "Continue the bisection in this folder.")] = None,
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:

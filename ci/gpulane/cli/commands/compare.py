@@ -9,13 +9,13 @@ from gpulane.cli.options import argument
 
 def compare(
     old: Annotated[Path, argument("OLD", "A results folder, or a TORCH_LOGS file.")],
-    new: Annotated[Path, argument("NEW", "Another of the same kind.")],
+    new: Annotated[Path, argument("NEW", "The same for the later run.")],
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
     """Say what got worse between two runs.
 
-    Looks at outcomes, graph breaks, recompiles and metrics.
+    It compares outcomes, graph breaks, recompiles and metrics.
     """
     from gpulane.investigate.answers import print_answer
     from gpulane.investigate.compare.command import compare_paths

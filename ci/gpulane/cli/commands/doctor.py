@@ -10,14 +10,17 @@ from gpulane.cli.options import option
 
 
 def doctor(
-    target: options.Targets = None,
+    target: Annotated[
+        list[str] | None,
+        option("NAME", "Check only this target or architecture, and require its GPUs. May be repeated."),
+    ] = None,
     config: options.Config = None,
     plan: options.PlanFile = None,
     no_gpus: Annotated[
         bool,
-        typer.Option("--no-gpus", help="Check only what images and builds need: engine, registry, disk."),
+        typer.Option("--no-gpus", help="Check only the container engine, the registries and the disk."),
     ] = False,
-    out: Annotated[Path | None, option("DIR", "Leave the findings here, for `gpulane report`.")] = None,
+    out: Annotated[Path | None, option("DIR", "Write the findings here, for `gpulane report`.")] = None,
     bundle: Annotated[
         Path | None, option("DIR", "Write what GPU discovery saw here, with no secrets, for a bug report.")
     ] = None,
@@ -25,7 +28,7 @@ def doctor(
 ) -> None:
     """Check that this machine can run the jobs.
 
-    Looks at the engine, the registry, the disk, the GPUs and torch.
+    It checks the container engine, the registry, the disk, the GPUs and torch.
     """
     from gpulane.doctor.command import DoctorRequest, examine
     from gpulane.model.findings import EXIT_CODES

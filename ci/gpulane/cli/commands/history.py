@@ -32,7 +32,8 @@ _Readable = Annotated[str, option("H", _WHERE, "--history")]
 _Writable = Annotated[str, option("H", "A folder, or an fsspec URL.", "--history")]
 _Top = Annotated[int, option("N", "The most rows of each list.", "--top", min=1)]
 _ListedBranch = Annotated[
-    str | None, option("NAME", "Whose tests to list.  [default: the busiest trusted one]", "--branch")
+    str | None,
+    option("NAME", "The branch whose tests are listed.  [default: the busiest trusted one]", "--branch"),
 ]
 
 
@@ -42,7 +43,7 @@ def _overview(
     location: History = None,
     branch: _ListedBranch = None,
     top: _Top = 20,
-    html: Annotated[Path | None, option("[FILE]", f"Write it all as one page, by default {_PAGE}.")] = None,
+    html: Annotated[Path | None, option("[FILE]", f"Write one HTML page, by default {_PAGE}.")] = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -61,8 +62,12 @@ def _overview(
 def add(
     paths: Annotated[list[Path], argument("PATH", "One run's results folders, or any tool's JUnit.")],
     location: _Writable,
-    commit: Annotated[str | None, option("SHA", "What was tested.  [default: the results', or HEAD]")] = None,
-    branch: Annotated[str | None, option("NAME", "Its branch.  [default: the CI engine's, or git's]")] = None,
+    commit: Annotated[
+        str | None, option("SHA", "The commit tested.  [default: the results', or HEAD]")
+    ] = None,
+    branch: Annotated[
+        str | None, option("NAME", "The branch tested.  [default: the CI engine's, or git's]")
+    ] = None,
     target: JUnitTarget = None,
     config: Config = None,
     json: Json = False,
@@ -80,7 +85,7 @@ def add(
 def fetch(
     location: _Readable,
     out: Annotated[Path, option("DIR", "The folder to copy the records to.")],
-    base: Annotated[str | None, option("BRANCH", "Whose runs to ask a CI engine for.")] = None,
+    base: Annotated[str | None, option("BRANCH", "The branch whose runs a CI engine is asked for.")] = None,
     config: Config = None,
 ) -> None:
     """Copy recent records, for steps with no credentials."""
@@ -92,9 +97,11 @@ def fetch(
 @history.command()
 def prune(
     location: _Writable,
-    days: Annotated[int, option("DAYS", "The age to remove.", "--older-than", min=0, max=100_000)],
+    days: Annotated[
+        int, option("DAYS", "Remove records older than this.", "--older-than", min=0, max=100_000)
+    ],
     keep: Annotated[int, option("N", "How many records each trusted branch keeps, however old.", min=0)] = 10,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the records.")] = False,
     config: Config = None,
 ) -> None:
     """Remove old records."""
@@ -106,7 +113,7 @@ def prune(
 @history.command()
 def issues(
     location: _Readable,
-    repo: Annotated[str, option("OWNER/NAME", "The repository. Reads GITHUB_TOKEN.")],
+    repo: Annotated[str, option("OWNER/NAME", "The repository on GitHub.")],
     branch: Annotated[str | None, option("NAME", "A trusted branch.  [default: the CI engine's]")] = None,
     config: Config = None,
 ) -> None:
@@ -120,9 +127,10 @@ def issues(
 def import_disabled(
     file: Annotated[Path, argument("FILE", "PyTorch's disabled-tests JSON.")],
     platform: Annotated[
-        list[str] | None, option("NAME", "Also take tests disabled there, such as inductor. May be repeated.")
+        list[str] | None,
+        option("NAME", "Also take this platform's tests, such as inductor. May be repeated."),
     ] = None,
-    days: Annotated[int, option("N", "Until the entries expire.", min=1, max=3650)] = 30,
+    days: Annotated[int, option("N", "In how many days the entries expire.", min=1, max=3650)] = 30,
     config: Config = None,
 ) -> None:
     """Add PyTorch's disabled tests to gpulane-quarantine.toml."""

@@ -39,21 +39,28 @@ def init(
     ] = None,
     runner: Annotated[
         str | None,
-        option("LABEL", "Where to plan, build and report.  [default: ubuntu-latest, or any Jenkins agent]"),
+        option(
+            "LABEL",
+            "The runner that plans, builds, reports, and tests targets that name none.  "
+            "[default: ubuntu-latest, or any Jenkins agent]",
+        ),
     ] = None,
     source: Annotated[
         str | None,
         option("URL|WHEEL", "The gpulane to install: git+URL@REF, or a wheel.  [default: this gpulane]"),
     ] = None,
     container: Annotated[
-        str | None, option("IMAGE", "On Actions: the image for jobs that have none, if runners demand one.")
+        str | None,
+        option("IMAGE", "On Actions, the image for jobs that have none. Kubernetes runners need it."),
     ] = None,
     rerun: Annotated[
         bool | None,
-        typer.Option("--rerun/--no-rerun", help="Run a job once more if only passing faults stopped it."),
+        typer.Option(
+            "--rerun/--no-rerun", help="Run a job once more if its blocking findings are all retryable."
+        ),
     ] = None,
 ) -> None:
-    """Write a gpulane.toml and a pipeline for this project. Overwrites nothing, unless it upgrades."""
+    """Write a gpulane.toml and a pipeline for this project. Only --upgrade overwrites files."""
     from gpulane.init.command import initialise
     from gpulane.init.options import InitRequest
     from gpulane.init.upgrade import upgrade as upgrade_pipelines

@@ -20,8 +20,11 @@ _Wait = Annotated[
 
 @jenkins.command()
 def build(
-    job: Annotated[str, argument("JOB", "Its URL, or its full name under JENKINS_URL.")],
-    parameters: Annotated[list[str] | None, option("NAME=VALUE", "May be repeated.", "--param")] = None,
+    job: Annotated[str, argument("JOB", "The job's URL, or its full name under JENKINS_URL.")],
+    parameters: Annotated[
+        list[str] | None,
+        option("NAME=VALUE", "A parameter that the job defines. May be repeated.", "--param"),
+    ] = None,
     wait: _Wait = None,
     as_json: options.Json = False,
 ) -> None:

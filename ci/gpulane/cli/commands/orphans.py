@@ -9,7 +9,8 @@ from gpulane.cli.options import argument
 
 def orphans(
     results: Annotated[
-        list[Path] | None, argument("RESULTS", "Results folders, to list what every target skipped too.")
+        list[Path] | None,
+        argument("RESULTS", "Results folders. Tests that every target skipped are then listed too."),
     ] = None,
     config: options.Config = None,
     json: options.Json = False,

@@ -6,15 +6,15 @@ import typer
 from gpulane.cli.options import Config, argument, option, time_option
 from gpulane.model.findings import EXIT_CODES
 
-pipeline = typer.Typer(help="Steps that the generated pipelines call.")
+pipeline = typer.Typer(help="Run a step of the generated pipelines.")
 
-_Folder = Annotated[Path, argument("DIR", "The folder that holds plan.json, and takes the findings.")]
+_Folder = Annotated[Path, argument("DIR", "The folder of plan.json, for the findings.")]
 _Jobs = Annotated[list[str] | None, option("ID", "A job of the plan. May be repeated.", "--job")]
 
 
 @pipeline.command()
-def labels(folder: _Folder, matrix: Annotated[Path, option("FILE", "The matrix to write again.")]) -> None:
-    """Leave out the jobs whose labels nothing on Jenkins has."""
+def labels(folder: _Folder, matrix: Annotated[Path, option("FILE", "The matrix to rewrite.")]) -> None:
+    """Leave out the jobs whose labels no Jenkins agent has."""
     from gpulane.pipeline.queue import drop_unknown_labels
 
     drop_unknown_labels(folder, matrix)
@@ -45,7 +45,7 @@ def watch(config: Config = None) -> None:
 @pipeline.command()
 def stop(
     folder: _Folder,
-    reports: Annotated[Path, option("DIR", "Holds the report.json of each job that has failed.")],
+    reports: Annotated[Path, option("DIR", "The folder with each failed job's report.json.")],
     job: _Jobs = None,
     config: Config = None,
 ) -> None:

@@ -15,17 +15,22 @@ def plan(
     timings: Timings = None,
     event: Annotated[
         str | None,
-        option("NAME", "For triggers: pull_request, draft, merge_group, push or schedule:CRON."),
+        option("NAME", "The event, for triggers: pull_request, draft, merge_group, push or schedule:CRON."),
     ] = None,
     branch: Branch = None,
     label: Labels = None,
     base: Base = None,
     history: History = None,
     out: Annotated[Path | None, option("DIR", "Also write plan.json into this folder.")] = None,
-    matrix: Annotated[Path | None, option("FILE", "With --out: write the jobs for a CI engine here.")] = None,
+    matrix: Annotated[
+        Path | None, option("FILE", "With --out, also write the jobs for a CI engine here.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Show the jobs that gpulane.toml calls for. Needs no GPU or torch."""
+    """Show the jobs that gpulane.toml calls for.
+
+    It needs no GPU or torch. Here --target, --suite and --also take comma-separated lists.
+    """
     from gpulane.init.record import stale_warnings
     from gpulane.model.planning import PlanRequest
     from gpulane.plan.command import plan_file_in, run_plan

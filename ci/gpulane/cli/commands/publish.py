@@ -10,15 +10,19 @@ from gpulane.cli.options import argument, option
 
 
 def publish(
-    folder: Annotated[Path, argument("DIR", "The folder that holds report.json.")],
-    repo: Annotated[str | None, option("OWNER/NAME", "The repository.  [default: the CI's]")] = None,
-    pr: Annotated[int | None, option("N", "The pull request.  [default: the CI's]", min=1)] = None,
-    commit: Annotated[str | None, option("SHA", "The commit tested.  [default: the report's]")] = None,
+    folder: Annotated[Path, argument("DIR", "The folder that holds report.json, or that file.")],
+    repo: Annotated[str | None, option("OWNER/NAME", "The repository.  [default: the CI engine's]")] = None,
+    pr: Annotated[int | None, option("N", "The pull request.  [default: the CI engine's]", min=1)] = None,
+    commit: Annotated[
+        str | None,
+        option("SHA", "The commit tested.  [default: the report's, the CI engine's, or the latest]"),
+    ] = None,
     name: Annotated[
         str, option("NAME", "The check's name. Each name keeps its own comment.", "--name")
     ] = "gpulane",
     rerun: Annotated[
-        bool, typer.Option("--rerun", help="Rerun the Actions jobs whose findings are all retryable.")
+        bool,
+        typer.Option("--rerun", help="Rerun the Actions jobs whose blocking findings are all retryable."),
     ] = False,
     wait: Annotated[
         float | None, options.time_option("--wait", "Wait this long for reruns, and publish them too.")
@@ -28,7 +32,7 @@ def publish(
     ] = False,
     json: options.Json = False,
 ) -> None:
-    """Post a report to GitHub, as one comment and a check. Reads GITHUB_TOKEN and GITHUB_API_URL."""
+    """Post a report to GitHub, as one comment and a check. It reads GITHUB_TOKEN."""
     from gpulane.publish.command import PublishRequest, publish_report
 
     request = PublishRequest(

@@ -19,7 +19,7 @@ def report(
 ) -> None:
     """Merge results into one verdict.
 
-    Writes junit.xml, report.json, summary.md and report.html.
+    It writes junit.xml, report.json, summary.md and report.html.
     """
     from gpulane.config.project import load_rules
     from gpulane.history.hooks import make_hooks

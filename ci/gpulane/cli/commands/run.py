@@ -36,22 +36,24 @@ def run(
         argument(
             "PATH",
             "Folders, files or node ids to run on this machine, and any arguments for pytest. "
-            "None: the jobs of gpulane.toml.",
+            " [default: the jobs of gpulane.toml]",
         ),
     ] = None,
     target: options.Targets = None,
     suite: options.Suites = None,
-    shard: Annotated[str | None, option("I/N", "Only shard I of N, from 1.")] = None,
+    shard: Annotated[str | None, option("I/N", "Only shard I of N, counted from 1.")] = None,
     job: Annotated[list[str] | None, option("ID", "Only this job. May be repeated.")] = None,
     workers: Annotated[
-        str | None, option("N", "Files at a time, or auto for as many as fit.  [default: auto]")
+        str | None, option("N", "How many files run at once, or auto for as many as fit.  [default: auto]")
     ] = None,
     timeout: options.Timeout = None,
-    job_timeout: Annotated[float | None, time_option("--job-timeout", "The limit per job.")] = None,
+    job_timeout: Annotated[float | None, time_option("--job-timeout", "The time limit for each job.")] = None,
     silence_timeout: Annotated[
-        float | None, time_option("--silence-timeout", "The limit on printing nothing.")
+        float | None, time_option("--silence-timeout", "The longest time without output.")
     ] = None,
-    retries: Annotated[int | None, option("N", "More tries for a failed test.  [default: 1]", min=0)] = None,
+    retries: Annotated[
+        int | None, option("N", "How often a failed test is retried.  [default: 1]", min=0)
+    ] = None,
     isolation: Annotated[
         Isolation | None,
         typer.Option(
@@ -73,7 +75,10 @@ def run(
     history: options.History = None,
     json: options.Json = False,
 ) -> None:
-    """Run tests, and say what happened to each."""
+    """Run tests, and say what happened to each.
+
+    Options win over the suite's keys, and those win over the defaults.
+    """
     from gpulane.cli.pytest_arguments import asks_for_a_list, without_processes
     from gpulane.model.planning import PlanRequest
     from gpulane.model.runs import RunRequest, Settings

@@ -6,10 +6,15 @@ from gpulane.cli.options import Json, Timings, option
 
 
 def shard(
-    files: Annotated[Path, option("LIST", "One test file a line.")],
-    shards: Annotated[int, option("N", "How many shards to make.")],
+    files: Annotated[
+        Path,
+        option("LIST", "A file that names one test file on each line. Lines that start with # are skipped."),
+    ],
+    shards: Annotated[int, option("N", "How many shards to make, up to 1,000.")],
     timings: Timings = None,
-    startup: Annotated[float | None, option("SECONDS", "The cost of starting a piece.  [default: 5]")] = None,
+    startup: Annotated[
+        float | None, option("SECONDS", "The time that starting a file takes.  [default: 5]")
+    ] = None,
     target: Annotated[
         str | None,
         option(

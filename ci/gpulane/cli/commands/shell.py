@@ -8,10 +8,12 @@ from gpulane.cli.options import option
 
 def shell(
     target: Annotated[
-        str | None, option("NAME", "Whose container.  [default: the only one with an image]")
+        str | None, option("NAME", "The target.  [default: the only one with an image]")
     ] = None,
-    suite: Annotated[str | None, option("NAME", "Set this suite's variables, and run its set-up.")] = None,
-    image: Annotated[str | None, option("NAME@DIGEST", "This very image.  [default: the target's]")] = None,
+    suite: Annotated[str | None, option("NAME", "Set this suite's variables, and run its `setup`.")] = None,
+    image: Annotated[
+        str | None, option("NAME@DIGEST", "Use exactly this image.  [default: the target's]")
+    ] = None,
     gpus: Annotated[
         int | None, option("N", "How many GPUs to lease.  [default: 1, if there is one]", min=0)
     ] = None,

@@ -18,8 +18,8 @@ def triage(
         list[str] | None,
         argument(
             "PATH|URL",
-            "Logs, JUnit files, folders or archives; - is standard input. "
-            "Or the URL of a Jenkins build, or of a run, job or pull request on GitHub.",
+            "Logs, JUnit files, folders, archives, or the URL of a Jenkins build or of a run, job or "
+            "pull request on GitHub.  [default: -, standard input]",
         ),
     ] = None,
     as_json: options.Json = False,
@@ -28,7 +28,7 @@ def triage(
     out: Annotated[Path | None, option("DIR", "Also write the report there, for `publish`.")] = None,
     baseline: Annotated[
         str | None,
-        option("LOG", "A log of the same job when it passed. What it also printed is not the cause."),
+        option("LOG", "A log of the same job when it passed. Lines found there are not the cause."),
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say how the verdict was reached.")] = False,
     exit_code: Annotated[
