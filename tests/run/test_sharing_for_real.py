@@ -60,26 +60,36 @@ def test_a_clash_is_decided_alone_and_remembered(tmp_path):
     assert sum(use["footprint"].get("runs_alone", 0) > 0 for use in result.records("file-use")) == 4
 
 
-def test_a_clash_of_child_processes_is_no_flake(tmp_path):
+def test_a_clash_of_child_processes_or_over_a_folder_is_no_flake(tmp_path):
     waits = """
         import gpu, multiprocessing, os, subprocess
         def test_shell():
-            gpu.marked("again") or gpu.wait_for("held")
+            gpu.wait_for("held")
             try: subprocess.run("test ! -e out", shell=True, check=True)
-            finally: gpu.mark("end")
+            finally: gpu.mark("end-shell")
     """
     holds = """
         import gpu, multiprocessing, os
         def hold():
-            os.mkdir("out"); gpu.mark("held"); gpu.wait_for("end"); os.rmdir("out"); gpu.mark("again")
+            os.mkdir("out"); gpu.mark("held"); gpu.wait_for("end-*", 2); os.rmdir("out")
         def test_spawned():
+            os.mkdir("work")
             child = multiprocessing.get_context("spawn").Process(target=hold)
             child.start(); child.join()
+            os.rmdir("work" + os.sep, dir_fd=os.open(".", os.O_RDONLY))  # in a way that is not seen
     """
-    files, env = {"test_waits.py": waits, "test_holds.py": holds}, shared_host(tmp_path / "host").env
-    result = run(tmp_path / "project", files, ".", "--retries", "0", "--workers", "2", env=env)
-    assert (result.outcomes, result.findings) == ({"test_shell": "passed", "test_spawned": "passed"}, [])
-    assert "(child processes), so it ran again alone" in result.notes
+    makes = """
+        import gpu, os
+        def test_folder():
+            gpu.wait_for("held")
+            try: os.mkdir("work")
+            finally: gpu.mark("end-folder")
+    """
+    files = {"test_waits.py": waits, "test_holds.py": holds, "test_makes.py": makes}
+    env = shared_host(tmp_path / "host").env
+    result = run(tmp_path / "project", files, ".", "--retries", "0", "--workers", "3", env=env)
+    assert (list(result.outcomes.values()), result.findings) == (["passed"] * 3, [])
+    assert all(f"({sign}), so it ran again alone" in result.notes for sign in ("child processes", "work"))
 
 
 @pytest.mark.parametrize("seed", [1])

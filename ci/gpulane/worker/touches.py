@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import time
-from os import getcwd, stat  # bound early: tests mock these
+from os import access, getcwd, stat  # bound early: tests mock these
 from os.path import join, normpath
 from traceback import walk_stack
 from typing import Any
@@ -86,7 +86,8 @@ class Touches:
                 for position in CHANGES[event]:
                     self._see_path(arguments[position], True)
         else:
-            self._see_path(arguments[0], False, is_folder=True)
+            creates = event == "os.mkdir" and not access(arguments[0], os.F_OK)
+            self._see_path(arguments[0], creates, is_folder=True)
 
     def _see_child(self) -> None:
         if "PYTEST_CURRENT_TEST" in os.environ and (CHILDREN, True) not in self._sent:
