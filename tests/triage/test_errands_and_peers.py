@@ -58,6 +58,8 @@ PAIRS = [
         "network",
         "curl: (6) Could not resolve host: hooks.chat.example",
     ),
+    ("+ nvidia-smi\nno answer", "gpu-unavailable", "+ nvidia-smi\n| 3MiB / 81559MiB |\nno answer"),
+    ("+ git fetch\nit went badly", "network", "+ git fetch\nrow 7 differs from the reference"),
     (RETRY + NO_PACKAGE, "network", RETRY + "Collecting a\n" + NO_PACKAGE),
     (OURS + NO_DRIVER, "gpu-unavailable", TRACE.format("/w/setup.py", "main") + NO_DRIVER),
     (

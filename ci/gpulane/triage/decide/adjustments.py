@@ -23,7 +23,6 @@ class Adjustment(NamedTuple):
 
 # In order: each sees the result of those above it. The guard on `infra` comes after them all.
 ADJUSTMENTS = (
-    Adjustment("limit-raised", "line", by_line.limit_raised),
     Adjustment("failed-assertion", "line", by_line.failed_assertion),
     Adjustment("compilers-own-check", "line", by_line.compilers_own_check),
     Adjustment("during-download", "line", by_peer.during_download),

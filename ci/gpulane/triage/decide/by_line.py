@@ -24,7 +24,6 @@ _RECAP = re.compile(r"\w\.[\w$]+(?::\d+\S*)? » \w")
 _IN_RAY = r"\bray::\w|ray\.exceptions\."
 _KERNEL_LOG = r"NVRM: |amdgpu \w+:|kernel: |^\[ *\d+\.\d+\] "
 _A_PASS = r"::\S+ PASSED|\[ +OK +\]|\.\.\. ok\b|\.\.+ +Passed"
-_ENGINE_PACKAGES = ("hudson.", "jenkins.", "org.jenkinsci.")
 _DOCS_COMMAND = r"^(?:make (?:-C \S+ )?(?:html|docs?)|sphinx-build|mkdocs)\b"
 _NOTIFICATION = r"\bhooks\.|webhook\.office|/api/webhooks/|\b(?:slack|teams) (?:notif|alert|message)"
 _HOOK_FAILED = b"custom container implementation failed"
@@ -36,13 +35,6 @@ _BUILD_FRAMES = (
     r'[/"]setup\.py", line|build_meta\.py"|_in_process\.py"|"<string>", line \d+, in get_'
     r"|/(?:sphinx|doc_builder|mkdocs|setuptools|_?distutils|conda_build|scikit_build_core)/"
 )
-
-
-def limit_raised(match: Match, facts: Facts) -> Classification | None:
-    """A running program raised it, so it is not the build's time or memory that ran out."""
-    if not (match.raised and match.verdict == "unknown" and match.cause):
-        return None
-    return None if match.raised.text.startswith(_ENGINE_PACKAGES) else Classification("test", match.cause)
 
 
 def failed_assertion(match: Match, facts: Facts) -> Classification | None:

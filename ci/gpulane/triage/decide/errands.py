@@ -40,11 +40,22 @@ _MISTAKE = (
     r"|unable to (?:resolve action|find)|not valid|not allowed|exit code (?:2|12[67])\b"
 )
 _BEFORE_ANY_STEP = r"Prepare workflow directory|Waiting for a runner to pick up"
+# A GPU's report, or the end of a transfer.
+_FINISHED = (
+    r"\dMiB|\bgfx\d|Driver Version|End of ROCm SMI|\*\*\* Done|GPU \d+: \w|Resolving deltas: 100%| saved \["
+    r"|Status: (?:Downloaded|Image is up)|Login Succeeded|Reading package lists|: checked out '|(?m:^100 )"
+)
+
+
+def _unfinished_command(text: bytes) -> bytes:
+    """The last traced command, unless its output shows that it ended. What came next may not be traced."""
+    command = running_command(text)
+    return b"" if not command or contains(_FINISHED, text.rpartition(command)[2]) else command
 
 
 def hung_errand(limit: bytes, before: bytes) -> Rule | None:
     """The outage behind a time limit, if it ran out in an errand. `before` is the text above its line."""
-    command = running_command(before)
+    command = _unfinished_command(before)
     named = b"" if contains(_NAMED_WORK, limit) else limit
     if contains(_GPU_QUERY, command) or contains(_NAMED_QUERY, named):
         return tagged("hung-query")
@@ -57,10 +68,10 @@ def failed_errand(title: str, output: bytes, errors: bytes) -> Rule | None:
     """The outage behind a failed step that no rule explains, if the step was an errand."""
     if contains(_MISTAKE, errors):
         return None
-    if not title and contains(_BEFORE_ANY_STEP, output):
+    if not title and contains(_BEFORE_ANY_STEP, output) and b"Complete job name" not in output:
         return tagged("runner-set-up")
     # A step's title is the first line of its script, and so stands for all of it only for an action.
-    command = running_command(output) or (title.encode() if "@" in title else b"")
+    command = _unfinished_command(output) or (title.encode() if "@" in title else b"")
     if contains(_GPU_QUERY, command):
         return tagged("failed-query")
     return tagged("failed-download") if contains(_TRANSFER, command) else None

@@ -65,7 +65,7 @@ def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Sign
     if activity is None and any(line.annotated and says(_PLACE_IN_SOURCE, line.body) for line in said):
         activity = "linting"
     found = _classify_by_words(said, output, activity) or _classify_script(said, step)
-    if found is None or found.verdict != "infra":
+    if found is None or (found.verdict != "infra" and found.cause not in ("assertion", "regression")):
         found = _classify_errand(said, output, step) or found  # no code of the project's ran in an errand
     if found is None or (step.parallel and found.verdict == "infra"):
         return roots
