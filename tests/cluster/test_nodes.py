@@ -91,6 +91,7 @@ def test_pyxis_runs_the_image_with_only_the_suites_variables(cluster, tmp_path, 
     """
     root = tmp_path / "project"
     write_files(root, {"gpulane.toml": f"version = 1\n{CI_IMAGE}{target}{suite}", "tests/test_it.py": test})
+    assert inside(cluster, root, "doctor", "--no-gpus").done.code == 0  # with no Docker
     result = inside(cluster, root, "run")
     assert result.outcomes == {"test_variables": "passed", "test_fails": "failure"}, told(result)
     (finding,) = result.findings

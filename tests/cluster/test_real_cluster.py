@@ -4,10 +4,12 @@ import contextlib
 import json
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from support.cli import GPULANE, Done, write_files
+from support.cli import gpulane as command_line
 from support.gpus import AmdHost, NvidiaHost
 from support.runs import Run, run
 from support.waiting import wait_until
@@ -113,6 +115,38 @@ def test_a_failed_node_with_no_other_to_go_to_is_infra(cluster, tmp_path):
     cluster.wait_until_empty()
 
 
+def test_the_loss_of_a_second_node_is_not_blamed_on_its_rank(cluster, tmp_path):
+    script = "echo $SLURMD_NODENAME >>second; sleep 3600"
+    suite = '[suite.both]\nscript = "wait.sh"\nnodes = 2'
+    with following(tmp_path, {"wait.sh": script} | config(suite=suite)) as gpulane:
+        gpulane.wait_for_second(2)
+        cluster.command("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
+        result = gpulane.result()
+    assert causes(result) == [("infra", "agent-lost")]
+    assert "away from n2:" in result.notes
+    cluster.wait_until_empty()
+
+
+def test_the_pipelines_steps_build_on_a_node_once(cluster, tmp_path):
+    toml = """
+        version = 1
+        [build.it]
+        run = "echo $SLURMD_NODENAME | tee -a built >made"
+        artifacts = "made"
+        [target.cpu]
+        build = "it"
+        slurm = { partition = "gpu", args = "--nodelist=n2" }
+        [suite.use]
+        command = 'test $(cat made) = n2 && test ${OMP_NUM_THREADS:-$(nproc)} = 1'
+    """
+    write_files(tmp_path, {"gpulane.toml": toml})
+    planned = ["--plan", "gpulane-results/plan.json"]
+    for step in (["plan", "--out", "gpulane-results"], ["build", *planned], ["run", *planned]):
+        done = command_line(*step, cwd=tmp_path)
+        assert done.code == 0, done.stdout + done.stderr
+    assert (lines(tmp_path / "built"), cluster.calls["sbatch"]) == (["n2"], 2)
+
+
 def test_scancel_from_outside_is_a_cancellation(cluster, tmp_path):
     with following(tmp_path, FILES | config()) as gpulane:
         gpulane.wait_for_second()
@@ -212,9 +246,10 @@ def test_a_folder_that_the_nodes_do_not_see_is_named(cluster, tmp_path):
 def test_jobs_keep_to_their_gpus_and_store_no_secret(cluster, tmp_path, kind, arch, variable):
     test = f"""
         import glob, os, time
-        def test_it():
+        def test_it(request):
             assert os.environ["HF_TOKEN"].startswith("hf_") and "GITHUB_TOKEN" not in os.environ
-            print(os.environ["HF_TOKEN"])
+            assert request.config.option.api_key.startswith("k3y-")
+            print(os.environ["HF_TOKEN"], request.config.option.api_key)
             assert os.environ["SLURM_CPUS_PER_TASK"] == "2"
             assert os.environ["{variable}_VISIBLE_DEVICES"] == os.environ["SLURM_JOB_GPUS"]
             open("gpu-" + os.environ["SLURM_JOB_GPUS"], "w").close()
@@ -226,9 +261,13 @@ def test_jobs_keep_to_their_gpus_and_store_no_secret(cluster, tmp_path, kind, ar
     files = {"gpulane.toml": toml, "tests/test_a.py": test, "tests/test_b.py": test}
     outer = {"HF_TOKEN": secret, "GITHUB_TOKEN": "x" * 20, "HIP_VISIBLE_DEVICES": "7", "RUNNER_NAME": "login"}
     env = kind(tmp_path / "host", 2).env | outer
-    result = run(tmp_path / "project", files, "-k", f"it or {secret}", "--timeout", "200", env=env)
+    key = "k3y-" + "w7Qe" * 5  # in no variable
+    files["conftest.py"] = "def pytest_addoption(parser): parser.addoption('--api-key')"
+    result = run(tmp_path / "project", files, "-k", f"it or {secret}", f"--api-key={key}", env=env)
     assert result.verdict == "passed", json.dumps(result.findings) + result.done.stderr
     assert {manifest["node"] for manifest in result.records("manifest")} == {"n2"}
     stored = [*result.out.rglob("*"), *cluster.folder.glob("state/**/script")]
-    assert [path for path in stored if path.is_file() and secret.encode() in path.read_bytes()] == []
+    for path in filter(Path.is_file, stored):
+        assert secret.encode() not in path.read_bytes()
+        assert key.encode() not in path.read_bytes()
     cluster.wait_until_empty()

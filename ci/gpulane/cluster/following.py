@@ -51,7 +51,7 @@ class _Followed:
 class Follower:
     plan: Plan
     checkout: Checkout
-    settings: Settings  # without secrets
+    settings: Settings
     slurm: Slurm
     interruptible: Callable[[], AbstractContextManager[None]]  # inside it, a signal raises KeyboardInterrupt
     _all: dict[str, _Followed] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Follower:
 
     def __post_init__(self) -> None:
         self._files, self._progress = Submissions(self.checkout.out), QueueProgress()
-        self._submitter = Submitter(self.slurm, self.plan, self.checkout)
+        self._submitter = Submitter(self.slurm, self.plan, self.checkout, self.settings.args)
 
     def run(self, works: Sequence[Work]) -> set[str]:
         """Returns the ids of the jobs whose work did not succeed. Whatever stops it cancels their jobs."""
@@ -130,7 +130,7 @@ class Follower:
             work=one.work.name,
             jobs=tuple(job.id for job in one.work.jobs),
             prepares=one.work.prepares,
-            settings=self.settings,
+            settings=replace(self.settings, args=None),
             excluded=tuple(excluded),
             notes=tuple(notes),
         )

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import psutil
-from msgspec.structs import replace
 
 from gpulane.clients.slurm import Slurm
 from gpulane.cluster.batch_script import Checkout
@@ -21,7 +20,6 @@ from gpulane.model.plan import Job, Plan
 from gpulane.model.runs import Settings
 from gpulane.plan.images import build_of, image_of
 from gpulane.results.handoffs import forget_handoff, read_handoff
-from gpulane.results.plan_secrets import args_without_secrets
 from gpulane.util.console import say
 
 _LOCAL_TYPES = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
@@ -60,9 +58,8 @@ def run_on_cluster(
             preparing = _preparing(plan, ready, checkout, recheck=recheck, with_tests=with_tests)
     after = {job.id: work.name for work in preparing for job in work.jobs}
     tests = [job_work(plan, job, after.get(job.id)) for job in jobs if with_tests and job.id not in blocked]
-    stored = replace(settings, args=settings.args and args_without_secrets(settings.args))
     follower = Follower(
-        plan=plan, checkout=checkout, settings=stored, slurm=Slurm(), interruptible=interruptible
+        plan=plan, checkout=checkout, settings=settings, slurm=Slurm(), interruptible=interruptible
     )
     return blocked | follower.run([*preparing, *tests])
 

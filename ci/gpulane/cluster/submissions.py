@@ -17,6 +17,7 @@ from gpulane.util.files import write_bytes
 
 FOLDER = "slurm"
 VARIABLE = "_GPULANE_SUBMISSION"  # tells a job its name, and that it is not to submit itself again
+ARGUMENTS = "_GPULANE_ARGUMENTS"  # pytest's, from the command line. They may hold secrets, so are not stored
 SUBMISSION, STARTED, ENDED, LOG = ".submission", ".started", ".ended", ".log"
 _LOG_TAIL = 4096
 
@@ -27,7 +28,7 @@ class Submission(Data, frozen=True, kw_only=True, omit_defaults=True):
     work: str
     jobs: tuple[str, ...]
     prepares: bool = False
-    settings: Settings = Settings()  # without secrets
+    settings: Settings = Settings()  # without pytest's arguments
     excluded: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # one for each earlier submission, on why it came to nothing
     abandoned: bool = False  # gpulane gave up on the controller, and reported that

@@ -1,12 +1,14 @@
 """Submits one job, and asks the controller nothing that it has already answered."""
 
+import json
 import os
+from collections.abc import Sequence
 
 import msgspec
 
 from gpulane.clients.slurm import Slurm, SlurmError
 from gpulane.cluster.batch_script import Checkout, batch_script, job_command, withheld
-from gpulane.cluster.submissions import Submission
+from gpulane.cluster.submissions import ARGUMENTS, Submission
 from gpulane.cluster.work import Work, sbatch_options
 from gpulane.model.cluster import NodeKind
 from gpulane.model.plan import Plan
@@ -14,9 +16,10 @@ from gpulane.results.plan_secrets import without_secrets
 
 
 class Submitter:
-    def __init__(self, slurm: Slurm, plan: Plan, checkout: Checkout) -> None:
+    def __init__(self, slurm: Slurm, plan: Plan, checkout: Checkout, args: Sequence[str] | None) -> None:
         self._slurm, self._checkout = slurm, checkout
-        self._env = dict.fromkeys(withheld(os.environ, msgspec.json.encode(without_secrets(plan)).decode()))
+        dropped = withheld(os.environ, msgspec.json.encode(without_secrets(plan)).decode())
+        self._env = {**dict.fromkeys(dropped), ARGUMENTS: json.dumps(args or [])}
         self._kinds: dict[str, list[NodeKind]] = {}
         self._refusals: dict[tuple[str, ...], SlurmError] = {}
 

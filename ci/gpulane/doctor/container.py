@@ -4,7 +4,7 @@ from gpulane.clients.docker.engine import DockerEngine
 from gpulane.doctor.scope import Scope
 from gpulane.gpus.discovery import check_timeout
 from gpulane.images.docker_build import define_image
-from gpulane.images.on_cluster import runtime_for
+from gpulane.images.on_cluster import is_for_cluster, runtime_for
 from gpulane.images.refusals import as_findings
 from gpulane.model.images import Image, PinnedImage, ResolvedImage
 from gpulane.model.project import Target
@@ -29,6 +29,8 @@ def present_image(scope: Scope, image: Image, target: Target, resolved: str | No
     """The image, if this machine has it. Never pulls or builds, which would take minutes."""
     if runtime := runtime_for(target):
         return PinnedImage(image, resolved, may_pull=True, runtime=runtime) if resolved else None
+    if is_for_cluster(scope.plan, [target.name]):
+        return None
     with as_findings():
         engine = DockerEngine(timeout=check_timeout())
         reference = resolved or str(reference_of(scope, image, engine))

@@ -30,6 +30,7 @@ from gpulane.run.protocol import Described, Ended, Event, Listed, Options, Outpu
 from gpulane.run.recording import Recorder
 from gpulane.run.refusals import check_accepted
 from gpulane.run.sharing.host import Host
+from gpulane.run.sharing.limits import slurm_threads
 from gpulane.run.spans import Spans
 from gpulane.run.torchrun import rank_log
 from gpulane.run.variables import JobVariables, command_variables
@@ -123,9 +124,12 @@ class JobContext:
         """Adds to a task the job's limits, its file's variables, and the user's MASTER_PORT, if any."""
         own = self.variables.of_process(None if task.listing else task.file, task.env)
         port = {name: value for name, value in self.env.items() if name == "MASTER_PORT"}
+        # The worker limits pytest, and torchrun limits the ranks that share a node.
+        is_limited = self.suite.traits.needs_pytest or task.ranks > (self.suite.nodes or 1)
+        threads = {name: n for name, n in slurm_threads().items() if not (is_limited or name in self.env)}
         return replace(
             task,
-            env={**port, **own, **task.env},
+            env={**threads, **port, **own, **task.env},
             gpus_marker=self.suite.gpus_marker or (),
             silence=self.suite.silence_timeout,
             job_seconds_left=self.seconds_left(),

@@ -1,6 +1,7 @@
 """What `gpulane run` does inside a Slurm job that another gpulane submitted. That one writes the reports."""
 
 import contextlib
+import json
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -11,13 +12,12 @@ from msgspec.structs import replace
 
 from gpulane.cluster.batch_script import job_command
 from gpulane.cluster.stage import this_checkout
-from gpulane.cluster.submissions import VARIABLE, Ending, Submission, Submissions
+from gpulane.cluster.submissions import ARGUMENTS, VARIABLE, Ending, Submission, Submissions
 from gpulane.model.attempts import Attempt, Fault
 from gpulane.model.plan import Job, Plan
 from gpulane.model.rules import Rule
 from gpulane.plan.images import image_of
 from gpulane.results.folder import DiskReserve
-from gpulane.results.plan_secrets import args_with_secrets
 from gpulane.run.cancellation import Cancellation
 from gpulane.run.first_node import NodeCommand
 from gpulane.run.job import JobRun, RunState
@@ -28,6 +28,7 @@ from gpulane.run.selection import RunSelection, with_settings
 from gpulane.run.sharing.host import Host
 from gpulane.run.suites.runners import SuiteRunner
 from gpulane.util.errors import InputError
+from gpulane.util.secrets import learn_secret_options
 
 # With one of these the job can go no further on its node, and another node may well be sound.
 NODE_FAULTS = ("gpu-hardware", "gpu-unavailable", "agent-lost", "container-runtime", "disk-full")
@@ -42,11 +43,13 @@ def take_submission(
     if submission is None or submission.plan != selection.plan.id:
         raise InputError(f"{out} now belongs to another run than the one that submitted {name}")
     cancellation.listen_for_time_limit()
-    args = submission.settings.args
-    selection.settings = replace(submission.settings, args=args and args_with_secrets(args))
+    own = {VARIABLE: name, ARGUMENTS: os.environ.pop(ARGUMENTS)}
+    args = tuple(json.loads(own[ARGUMENTS]))
+    learn_secret_options(args)
+    selection.settings = replace(submission.settings, args=args or None)
     selection.notes = list(submission.notes)
     argv = job_command(this_checkout(selection.root, out, config), submission.jobs[0])
-    selection.node_command = NodeCommand(argv, {VARIABLE: name}, selection.root.absolute())
+    selection.node_command = NodeCommand(argv, own, selection.root.absolute())
     return submission
 
 

@@ -55,6 +55,12 @@ def slurm_memory() -> int | None:
     return (_number(os.environ.get("SLURM_MEM_PER_NODE")) or per_core) << 20 or None
 
 
+def slurm_threads() -> dict[str, str]:
+    """Returns the variable that keeps a program to the allocation's cores, where Slurm itself does not."""
+    is_unbound = 0 < _slurm_cores() < len(os.sched_getaffinity(0)) and "OMP_NUM_THREADS" not in os.environ
+    return {"OMP_NUM_THREADS": str(_slurm_cores())} if is_unbound else {}
+
+
 def _slurm_cores() -> int:
     return _number(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE"))
 
