@@ -48,7 +48,7 @@ class SlurmTable(Table):
     constraint: Text | None = None
     """The features that the nodes must have."""
     args: Annotated[Strings, AfterValidator(_sbatch_arguments)] = []
-    """Further options for sbatch, such as "--mem=64G". They win over what the plan asks for."""
+    """Further options for sbatch, such as `"--mem=64G"`. They win over what the plan asks for."""
     container: ContainerRuntime = "apptainer"
     """What runs the target's image on the nodes."""
 
