@@ -167,7 +167,7 @@ def test_6_last_words_survive_an_abort_and_floods_are_capped(tmp_path):
 
 @pytest.mark.parametrize("source", ["import pytest\npytest.importorskip('absent')", "import absent"])
 def test_a_whole_file_is_named_as_pytest_names_it(tmp_path, source):
-    result = run(tmp_path, {"tests/test_it.py": source}, "tests")
+    result = run(tmp_path, {"tests/test_it.py": source}, "tests", "--allow-all-skipped")
     assert result.outcomes == plain_pytest_outcomes(tmp_path, "tests/test_it.py")
     assert [case.test for case in read_junit(result.out / "junit.xml")] == ["tests/test_it.py"]
 
