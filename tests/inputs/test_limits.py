@@ -57,10 +57,15 @@ def test_the_manual_gives_every_limit():
         "A history record, and": "HISTORY_RECORD",
         "A history record, unpacked": "HISTORY_UNPACKED",
         "A CI artifact": "HISTORY_ARTIFACT",
+        "One attempt's": "KEPT_BYTES",
+        "The logs that": "CARRIED_LOGS",
+        "The pages made": "LOG_PAGES",
     }
-    assert set(constants.values()) == set(filter(str.isupper, vars(limits))) - {"MEBIBYTE", "GIBIBYTE"}
+    defined = set(filter(str.isupper, vars(limits))) - {"MEBIBYTE", "GIBIBYTE"}
+    assert {*constants.values(), "KEPT_FILES"} == defined
     wanted = {start: limits.shown(getattr(limits, name)) for start, name in constants.items()}
     wanted |= {"Its nesting": f"{DEPTH_LIMIT} deep", "Shards": f"{MAX_SHARDS:,}"}
+    wanted["Their number"] = f"{limits.KEPT_FILES:,}"
     assert {start: rows[row] for row in rows for start in wanted if row.startswith(start)} == wanted
     assert len(rows) == len(wanted)
 
