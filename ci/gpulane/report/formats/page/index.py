@@ -39,7 +39,7 @@ def index_blocks(cases: Sequence[Case], anchor: Callable[[Case], str]) -> Iterat
             link = entry or anchor_of_test(case.target, case.suite, case.id)
             rows.append((state_of(case), *where, round(case.seconds, 3), message, labels, link))
         lines = [one_line(text, 4 * len(text) + 1) for text in messages]
-        yield Markup(base64.b64encode(zlib.compress(msgspec.json.encode([lines, rows]), 1)).decode())
+        yield Markup(base64.b64encode(zlib.compress(msgspec.json.encode([lines, rows]), 4)).decode())
 
 
 def _name(name: str) -> str:

@@ -8,6 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2.ext import Extension
 from markupsafe import Markup
 
 from gpulane import __version__
@@ -29,6 +30,13 @@ STYLE_FILE = f"{PAGE_FOLDER}/style.css"
 MAX_LISTED = 25_000  # tests in the list that stands in for the search where scripts are blocked
 
 _SKIP_COUNT = re.compile(r"[\d,]+ skipped")
+
+
+class _Unindented(Extension):
+    """Drops the templates' own indentation, which a page would repeat for each of its rows."""
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        return re.sub(r"(?m)^ +", "", source)
 
 
 def render_page(report: Report, failures: Failures, logs: LogLinks) -> Iterator[str]:
@@ -70,6 +78,7 @@ def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("gpulane.report.formats.page"),
         autoescape=True,
+        extensions=[_Unindented],
         finalize=text.shown,
         undefined=StrictUndefined,
         trim_blocks=True,
