@@ -103,11 +103,16 @@ def test_the_registry_down_and_back(pushing, engine, registry, expect, monkeypat
     assert json.loads(stdout)["counts"]["passed"] == 1
 
 
-def test_a_disk_that_fills_in_the_container(project, expect):
-    project.configure(EXISTING_IMAGE, 'container.tmpfs = { "/scratch" = "1m" }', CPU_TARGET, SUITE)
+@pytest.mark.parametrize("full_before", [True, False])
+def test_a_full_disk_in_the_container_is_infrastructure_unless_the_test_filled_it(
+    project, expect, full_before
+):
+    setup = 'setup = ["head -c 1048576 /dev/zero > /scratch/old"]' if full_before else ""
+    project.configure(EXISTING_IMAGE, 'container.tmpfs = { "/scratch" = "1m" }', CPU_TARGET, SUITE, setup)
     project.write({"tests/test_it.py": "def test_writes(): open('/scratch/big', 'wb').write(bytes(2 << 20))"})
     done = project.gpulane("run", "--json")
-    expect(done.code, done.json, verdict="infra", cause="disk-full", exit_code=3)
+    verdict, cause, code = ("infra", "disk-full", 3) if full_before else ("test", "exception", 1)
+    expect(done.code, done.json, verdict=verdict, cause=cause, exit_code=code)
 
 
 def test_a_disk_that_has_no_room_for_the_artifacts(project, expect, tmp_path):

@@ -103,9 +103,10 @@ def test_the_environment_is_recorded_once(tmp_path):
 
 def test_progress_is_folded_under_actions_and_the_tally_is_not(tmp_path):
     done = run(tmp_path, {"test_it.py": "def test_a(): pass"}, ".", env={"GITHUB_ACTIONS": "true"}).done
-    first, *_, end, tally = done.stderr.splitlines()
+    first, *_, end, tally, page = done.stderr.splitlines()
     assert (first, end) == ("::group::local-tests", "::endgroup::")
     assert "1 passed" in tally
+    assert page.startswith("Report: ")
 
 
 def test_a_node_id_runs_one_test(tmp_path):
