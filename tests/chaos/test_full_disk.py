@@ -19,6 +19,18 @@ FILLS_THEN_FAILS = """
             file.write(bytes(shutil.disk_usage(file.name).free))
         raise ValueError("too long for the file's last block " * 200)
 """
+MEETS_A_FULL_DISK_IN_ITS_RETRY = """
+    import os, pathlib
+    def test_writes():
+        tries = pathlib.Path("tries")
+        tries.write_text(tries.read_text() + ".")
+        assert tries.read_text() != "."
+        if tries.read_text() == "..":
+            print("too long for the file's last block " * 200)
+            with open(os.environ["FILLER"], "wb", buffering=0) as file:
+                while True:
+                    file.write(bytes(1 << 20))
+"""
 
 
 @pytest.fixture
@@ -34,6 +46,14 @@ def test_a_failure_that_meets_a_full_disk_is_stored_and_is_not_infrastructure(fo
     assert [f["cause"] for f in done.json["findings"] if f["blocking"]] == ["exception", "disk-full"]
     assert [result["outcome"] for result in records(out, "result")] == ["failed"]
     assert json.loads((out / "report.json").read_text()) == done.json
+
+
+def test_a_resumed_run_tries_again_what_met_the_full_results_disk(folder, filler, tmp_path):
+    out, source = folder / "disk/resumed", MEETS_A_FULL_DISK_IN_ITS_RETRY
+    write_files(tmp_path, {"test_it.py": source, "tries": ""})
+    assert gpulane("run", ".", "--out", out, cwd=tmp_path, env={"FILLER": str(filler)}).code == 1
+    filler.write_bytes(b"")
+    assert gpulane("run", "--resume", out, "--json", cwd=tmp_path).json["verdict"] == "passed"
 
 
 @pytest.mark.parametrize("full_from_the_start", [True, False])

@@ -109,9 +109,19 @@ def _must_run_again(test: str, tries: Tries, earlier: EarlierAttempts) -> bool:
     if test not in tries.by_test or test in earlier.on_faulty_gpu:
         return True
     failures = tries.uncleared(tries.by_test[test])
+    if failures and _met_a_full_results_disk(failures[-1], earlier):
+        return True
     if any(failed.repeat and not tries.is_spoilt(failed) for failed in failures):
         return False
     return any(failed.repeat != "retry" and tries.is_spoilt(failed) for failed in failures)
+
+
+def _met_a_full_results_disk(failed: Try, earlier: EarlierAttempts) -> bool:
+    """A disk that fills during a test counts against it, though another program may have taken the room."""
+    if not failed.failure or earlier.explainer.cause_by_words(failed.failure) != "disk-full":
+        return False
+    records = (record for one in earlier.attempts if one.source == failed.source for record in one.records)
+    return any(isinstance(r, Fault) and r.finding and r.finding.cause == "disk-full" for r in records)
 
 
 def _since_first_try(own: Sequence[Try]) -> Sequence[Try]:
