@@ -10,6 +10,7 @@ import pytest
 from support.chaos import checks
 from support.chaos.episode import Episode
 from support.chaos.world import TESTS, World
+from support.cli import write_files
 from support.waiting import wait_until
 
 
@@ -57,6 +58,14 @@ def test_each_lie_is_caught(episode, lie):
 def test_a_test_that_is_run_again_is_caught(episode):
     again = checks.check_no_repeats(episode.truth.stored, episode.truth.journal)
     assert len(list(again)) == len(episode.truth.tests) - 1
+
+
+def test_a_file_may_run_again_only_while_its_failure_awaits_a_retry(episode, tmp_path):
+    assert not checks.unfinished_files(episode.shards[0].out)
+    for attempt in episode.shards[0].out.glob("attempts/*"):
+        lines = [line for line in attempt.read_text().splitlines() if '"repeat":"retry"' not in line]
+        write_files(tmp_path, {f"attempts/{attempt.name}": "\n".join(lines)})
+    assert checks.unfinished_files(tmp_path) == {"test_a.py"}
 
 
 def test_a_forged_pass_that_fools_gpulane_does_not_fool_the_journal(episode):

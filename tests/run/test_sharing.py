@@ -174,6 +174,20 @@ def test_a_failure_alone_is_real_and_its_retry_runs_alone_too(tmp_path):
     assert executor.beside[2:] == [[], [], []]
 
 
+def test_results_that_were_set_aside_count_if_the_job_stops_before_their_run_alone(tmp_path):
+    def stops(task, earlier):
+        if not task.shares:
+            raise KeyboardInterrupt
+        return PASS
+
+    executor = FakeExecutor({"a.py": {"a1": stops, "a2": OOM, "a3": PASS}, "b.py": {"b": PASS}})
+    run = run_job(tmp_path, executor, workers=2)
+    assert [run.outcomes[test] for test in ("a1", "a2", "a3")] == ["passed", "failure", "passed"]
+    assert any("never got to run alone" in note for note in run.report.notes)
+    executor = FakeExecutor({"a.py": dict.fromkeys(["a1", "a2", "a3"], PASS), "b.py": {"b": PASS}})
+    assert run_job(tmp_path, executor, workers=2, resume=True).report.verdict == "passed"
+
+
 def unseen_clash(task, earlier):
     return FAIL if task.shares else PASS
 

@@ -41,8 +41,8 @@ class CachedPool(Pool):
 
     def close(self) -> None:
         super().close()
-        for process in self._running:
-            self._cache.distrust(process.test_began, still_running=True)
+        while self._running:
+            self._cache.distrust(self._running.pop().test_began, still_running=True)
 
     def _view(self, task: Task) -> str | None:
         if task.listing or task.tell_options:

@@ -87,7 +87,9 @@ class Pool:
             for key, _ in self._selector.select(POLL_SECONDS):
                 if (data := key.data.channel.receive()) is None:
                     self._remove(key.data)
-                else:
+                    continue
+                # The job has its reason to stop already, and other workers may still hold results.
+                with contextlib.suppress(FindingError, OSError):
                     self._deliver(key.data, data)
         for worker in list(self._workers):
             self._remove(worker)

@@ -57,9 +57,11 @@ class ForkServers:
     def prepare(self, task: Task) -> list[str]:
         """Starts the task's server if need be. Returns the modules that forked processes cannot share."""
         key = tuple(task.imports)
-        if key in self._links:
-            self._links[key] = self._links.pop(key)
-            return []
+        if link := self._links.pop(key, None):
+            if not select.select([link.end], [], [], 0)[0]:
+                self._links[key] = link
+                return []
+            link.end.close()  # it was killed while idle, which is no fault of the next file
         if len(self._links) >= MOST_SERVERS:
             self._links.pop(next(iter(self._links))).end.close()
         processes.reap()

@@ -61,13 +61,32 @@ def stored_results(folder, pattern="attempts/*"):
 
 
 def unfinished_files(folder):
-    """The files with a piece that was begun and never ended, which a resumed run must start again."""
-    records = [_parse(line) for path in folder.glob("attempts/*") for line in path.read_bytes().split(b"\n")]
+    """The files that a resumed run may start again: a piece never ended, or a failure awaits its verdict."""
+    attempts = [list(map(_parse, path.read_bytes().split(b"\n"))) for path in folder.glob("attempts/*")]
+    records = [record for attempt in attempts for record in attempt]
     begun, ended = (
         {(record["file"], record["piece"]) for record in records if record.get("record") == kind}
         for kind in ("collection", "piece-end")
     )
-    return {file for file, _ in begun - ended}
+    undecided = {test.partition("::")[0] for attempt in attempts for test in _undecided(attempt)}
+    return {file for file, _ in begun - ended} | undecided
+
+
+def _undecided(records):
+    """The failed tests that have neither failed by themselves again, nor passed in a whole replay."""
+    replays = {record["process"] for record in records if record.get("record") == "replay-end"}
+    tests = set()
+    for result in (record for record in records if record.get("record") == "result"):
+        is_confirmed = result.get("repeat") and _is_fated(result)
+        if is_confirmed or (result["outcome"] == "passed" and result.get("process") in replays):
+            tests.discard(result["test"])
+        elif "failure" in result:
+            tests.add(result["test"])
+    return tests
+
+
+def _is_fated(result):
+    return result.get("failure", {}).get("type") in ("AssertionError", "SIGABRT")
 
 
 def _parse(line):
@@ -140,10 +159,7 @@ def _check_green(said, truth):
 
 def _check_blame(said, truth):
     heard = {entry["test"] for entry in truth.finished if entry["event"] == "failed"}
-    for result in truth.stored:
-        failure = result.get("failure", {})
-        if failure.get("type") in ("AssertionError", "SIGABRT"):
-            heard.add(result["test"])
+    heard |= {result["test"] for result in truth.stored if _is_fated(result)}
     infra = {test for f in said.printed["findings"] if f["verdict"] == "infra" for test in f["tests"]}
     for test in heard & truth.sure_failures:
         if said.printed["verdict"] != "test" or test in infra:

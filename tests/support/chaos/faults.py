@@ -13,15 +13,21 @@ from support.chaos.checks import stored_results
 
 
 def _worker_processes(world):
-    """The fork servers, and the test processes under them."""
+    """The workers and their fork servers, and then the test processes under those."""
     parents = {}
     for process in world.processes():
         with contextlib.suppress(psutil.Error):
             if any(word.endswith("worker/launch.py") for word in process.cmdline()[:2]):
                 parents[process] = process.ppid()
-    pids = {process.pid for process in parents}
-    children = [process for process, parent in parents.items() if parent in pids]
-    return [process for process in parents if process not in children], children
+
+    def children_of(processes):
+        pids = {process.pid for process in processes}
+        return [process for process, parent in parents.items() if parent in pids]
+
+    below = children_of(parents)
+    workers = [process for process in parents if process not in below]
+    fork_servers = children_of(workers)
+    return [*workers, *fork_servers], children_of(fork_servers)
 
 
 def _kill_one(chance, command, find):

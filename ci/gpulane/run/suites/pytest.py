@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpulane.model.attempts import Result
+from gpulane.model.attempts import BodyRecord, Note, Result
 from gpulane.model.findings import Finding
 from gpulane.model.phrases import plural
 from gpulane.run.context import JobContext, JobTimeoutError
@@ -48,6 +48,7 @@ class _PytestRun:
         self._explainer = Explainer(context.rules)
         self._process_numbers = itertools.count(1)
         self._beyond_retry: dict[PytestProcess, list[str]] = defaultdict(list)
+        self._withheld: dict[str, tuple[Assignment, PytestProcess, Result]] = {}  # until they run alone
         self._sharing = JobSharing(context, work.parts, beside_jobs=not flags.needs_jobs_in_turn)
         self._gpu_faults: list[Finding] = []
         self._division = Division(context, work.parts, self._sharing.likely_workers)
@@ -60,7 +61,13 @@ class _PytestRun:
 
     def run(self, pool: Pool) -> None:
         with closing(self._helpers), closing(self._sharing):
-            self._run_all(pool)
+            try:
+                self._run_all(pool)
+            except BaseException:
+                pool.close()  # it delivers the last events, whose processes must still be known
+                raise
+            finally:
+                self._store_withheld()
         conclude(self._context, self._scheduler, self._gpu_faults)
         if self._last_replays.is_cut_off:
             raise JobTimeoutError
@@ -156,16 +163,34 @@ class _PytestRun:
         )
 
     def _record(self, assignment: Assignment, process: PytestProcess, event: SessionEvent) -> None:
+        def withhold(result: Result) -> None:
+            if not process.is_file(result.test):  # no later pass could clear a file's error
+                self._withheld[result.test] = assignment, process, result
+
+        for record in self._sharing.screened(assignment, process.accept(event), withhold):
+            self._store(assignment, process, record)
+
+    def _store_withheld(self) -> None:
+        """Lets the results from beside other files count after all, where no run alone has replaced them."""
+        withheld = list(self._withheld.values())
+        if failed := sum(result.failure is not None for *_, result in withheld):
+            text = f"{plural(failed, 'test')} failed beside other files, and never got to run alone."
+            self._context.record(Note(text=text))
+        for assignment, process, result in withheld:
+            self._store(assignment, process, result)
+
+    def _store(self, assignment: Assignment, process: PytestProcess, record: BodyRecord) -> None:
         context = self._context
-        for record in self._sharing.screened(assignment, process.accept(event)):
-            if isinstance(record, Result) and (arguments := process.repro_arguments(record)):
+        if isinstance(record, Result):
+            self._withheld.pop(record.test, None)
+            if arguments := process.repro_arguments(record):
                 arguments = shortened(
                     arguments, context.listed.files if context.listed else (), process.task.roots
                 )
                 record = self._with_repro(
                     assignment, process, record, pytest_command(context, *arguments, ranks=process.task.ranks)
                 )
-            context.record(record)
+        context.record(record)
 
     def _with_repro(
         self, assignment: Assignment, process: PytestProcess, result: Result, command: list[str]

@@ -145,7 +145,9 @@ class JobSharing:
     def had_neighbours(self, assignment: Assignment) -> bool:
         return bool(self._tries[assignment].process.neighbours)
 
-    def screened(self, assignment: Assignment, records: Iterable[BodyRecord]) -> Iterator[BodyRecord]:
+    def screened(
+        self, assignment: Assignment, records: Iterable[BodyRecord], withhold: Callable[[Result], None]
+    ) -> Iterator[BodyRecord]:
         """Passes on a process's records up to the first sign of contention, and then only fatal errors."""
         own = self._tries.get(assignment)
         for record in records:
@@ -154,6 +156,8 @@ class JobSharing:
             elif isinstance(record, Result) and self._counts(record, own):
                 self._clear_doubt(record, own)
                 yield record
+            elif isinstance(record, Result):
+                withhold(record)
 
     def end(self, assignment: Assignment, ended: Ended) -> bool:
         """Counts a process as ended. Returns True if it clashed; its parts are then as it found them."""
