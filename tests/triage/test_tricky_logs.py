@@ -58,7 +58,7 @@ LOGS = {
     "the failed step of BuildKit": (f"#6 0.31 {NO_HOST}#5 DONE 0.4s", "infra/network"),
     "a shell that the image lacks": (
         'OCI runtime create failed: unable to start container process: exec: "zsh": stat zsh: no such file',
-        "unknown/None",
+        "build/configure",
     ),
     # The outage's words are only quoted or simulated.
     "JUnit's expectation": ("expected:<429 Too Many Requests> but was:<200 OK>", "test/assertion"),

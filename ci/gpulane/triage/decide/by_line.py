@@ -26,6 +26,7 @@ _KERNEL_LOG = r"NVRM: |amdgpu \w+:|kernel: |^\[ *\d+\.\d+\] "
 _A_PASS = r"::\S+ PASSED|\[ +OK +\]|\.\.\. ok\b|\.\.+ +Passed"
 _DOCS_COMMAND = r"^(?:make (?:-C \S+ )?(?:html|docs?)|sphinx-build|mkdocs)\b"
 _NOTIFICATION = r"\bhooks\.|webhook\.office|/api/webhooks/|\b(?:slack|teams) (?:notif|alert|message)"
+_LEFT_BEHIND = r"already exists|permission denied|dubious ownership|local changes|would be overwritten"
 _HOOK_FAILED = b"custom container implementation failed"
 _ENGINE_FRAME = (
     r"\sat (?:PluginClassLoader |hudson\.|jenkins\.|org\.jenkinsci\.|org\.csanchez\.|io\.fabric8\.)"
@@ -33,7 +34,8 @@ _ENGINE_FRAME = (
 )
 _BUILD_FRAMES = (
     r'[/"]setup\.py", line|build_meta\.py"|_in_process\.py"|"<string>", line \d+, in get_'
-    r"|/(?:sphinx|doc_builder|mkdocs|setuptools|_?distutils|conda_build|scikit_build_core)/"
+    r"|/(?:sphinx|doc_builder|mkdocs|setuptools|_?distutils|conda_build|scikit_build_core|torchgen)/"
+    r'|/(?:configure|build_wheels?|fetch_(?:sources|deps|dependencies))\.py", line'
 )
 
 
@@ -170,3 +172,16 @@ def gpu_needed_to_build(match: Match, facts: Facts) -> Classification | None:
         command = running_command(facts.cursor.text_before(6000))
         building = contains(_BUILD_FRAMES, traceback_above(facts.cursor)) or contains(_DOCS_COMMAND, command)
     return Classification("build", "configure") if building else None
+
+
+def no_workspace_in_image(match: Match, facts: Facts) -> Classification | None:
+    """A Dockerfile's step sees only what the steps before it made, so no other job left that there."""
+    ours = match.is_outage and match.cause == "workspace" and is_in_a_vertex(match.line)
+    return Classification("build", "configure") if ours and says(_LEFT_BEHIND, match.line.body) else None
+
+
+def expected_status(match: Match, facts: Facts) -> Classification | None:
+    """GoogleTest prints each operand's source, then its value. A status in the source was expected."""
+    if not (facts.cursor and match.is_outage and match.line.body.isidentifier()):
+        return None
+    return as_clue(match) if any(line.body.startswith("Which is") for line in facts.cursor.after(1)) else None

@@ -1,5 +1,6 @@
 """The adjustments that go by who was at the other end of a connection, and what became of a download."""
 
+from gpulane.triage.decide.activity import running_command
 from gpulane.triage.decide.facts import Classification, Facts, as_clue, as_rule
 from gpulane.triage.decide.relations import DAMAGED_FILE
 from gpulane.triage.decide.simulated_faults import can_be_infra, is_in_library
@@ -41,12 +42,14 @@ _OWN_PORT = (
     r"|HTTPConnectionPool\(host='[^']+)"
     r"(?::| port |', |', port=)\d{4,5}\b"
 )
+_OWN_SERVICE = r"for url: http://[\w-]+/|InferenceServerException"
+_RANKS_FRAME = r"/torch/distributed/|/jax/_src/distributed|/zmq/"
 _RECEIVING_FILES = r"/s3transfer/|/pip/_internal/(?:index|network)/"
 # These are the site's own registries, proxies and file servers, or show that no route leads to the machine.
 _SITE_SERVICE = (
     r"\b(?:5000|3128|3142|808[01]|8443|6443|237[56])\b|/v2/|/simple/|proxy|registry|repositor|https://"
     r"|\.git\b"
-    r"|no route|unreachable|(?:dial|read|write) tcp|:443\b|slurm|hudson|jenkins"
+    r"|no route|unreachable|(?:dial|read|write) tcp|:443\b|slurm|hudson|jenkins|artifactory|nexus|mirror"
 )
 _PROGRESS = r"^(?:Collecting|Downloading|Using cached|Requirement already satisfied|Successfully)\b"
 
@@ -112,10 +115,24 @@ def own_server(match: Match, facts: Facts) -> Classification | None:
     """A private address or plain HTTP on an unusual port is a server that the job started."""
     if not (match.is_outage and match.cause in ("network", "rate-limit", "credentials")):
         return None
-    ours = says(_OWN_PORT, match.line.body) and not says(_SITE_SERVICE, match.line.body)
-    if not ours:
+    if not _is_own_peer(match, facts):
         return None
     return as_rule(tagged("provoked"), "cause" if match.raised else "symptom")._replace(tentative=False)
+
+
+def _is_own_peer(match: Match, facts: Facts) -> bool:
+    text = match.line.body
+    if facts.cursor and text.startswith("curl: ("):
+        # curl's errors seldom name the server, but its traced command does.
+        command = running_command(facts.cursor.text_before(3000)).decode(errors="replace")
+        if says(r"^curl\b", command) and not says(r"https://|proxy", command):
+            if says(_LOCAL, command):
+                return True
+            text = f"{text} {command}"
+    among_ranks = match.frame and says(_RANKS_FRAME, match.frame.file) and says(r"timed out", text)
+    return bool(among_ranks or says(_OWN_PORT, text) or says(_OWN_SERVICE, text)) and not says(
+        _SITE_SERVICE, text
+    )
 
 
 def retry_succeeded(match: Match, facts: Facts) -> Classification | None:

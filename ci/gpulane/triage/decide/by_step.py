@@ -3,7 +3,7 @@
 from typing import Literal
 
 from gpulane.triage.decide.activity import Activity, is_lint_command
-from gpulane.triage.decide.facts import Classification, Facts, as_build, as_rule
+from gpulane.triage.decide.facts import Classification, Facts, as_build, as_clue, as_rule
 from gpulane.triage.decide.relations import MESSAGE, TRACEBACK, may_report_outage
 from gpulane.triage.decide.wording import errors_near, is_noise, is_warning
 from gpulane.triage.formats.outline import Step
@@ -21,6 +21,11 @@ _RUN_TIME_COMPILER = (
     r"|tilelang"
     r"|cupy\S*\.Compile|XlaRuntimeError"
 )
+_DEAD_LINK = r"retry count(?:er)? exceeded|RETRY_EXC|completion .*(?:error|status)[ =]12\b|RTE has lost comm"
+# A process also aborts when it is the one that lost its link, or its GPU.
+_GAVE_UP = r"[nr]ccl|terminate called|launch fail|unknown error"
+_NEEDS_RESET = r"recovery action|reset required|requires (?:a GPU )?reset"
+_OWN_XID = r"\bXid\b"
 _CHECK_REPORT = 6  # lines
 _ARGUMENT_ERRORS = ("ValueError", "NotImplementedError", "Unsupported")
 _BY_ACTIVITY: dict[Activity, tuple[Literal["build", "test"], str]] = {
@@ -41,6 +46,37 @@ def outage_in_exception(match: Match, facts: Facts) -> Classification | None:
         return None
     checked = raised.type in _ARGUMENT_ERRORS and family.cause not in ("network", "rate-limit")
     return None if checked else as_rule(family.rule)
+
+
+def after_wrong_request(match: Match, facts: Facts) -> Classification | None:
+    """A tool that was asked for what does not exist goes on to say that the transfer or the start failed."""
+    if not (match.is_outage and match.cause in ("network", "container-runtime")):
+        return None
+    requests = (other.line.number for other in facts.neighbours if "asks-wrongly" in other.rule.tags)
+    follows = any(0 < match.line.number - number <= _CHECK_REPORT for number in requests)
+    return as_clue(match) if follows else None
+
+
+def after_own_crash(match: Match, facts: Facts) -> Classification | None:
+    """A rank that died leaves its peers a dead link, and a kernel's bad access can call for a reset."""
+    if not match.is_outage:
+        return None
+    earlier = (
+        other
+        for other in facts.neighbours
+        if 0 < match.line.number - other.line.number <= 2 * TRACEBACK
+        and other.is_code
+        and not other.tentative
+    )
+    if says(_DEAD_LINK, match.line.body):
+        own = any(
+            other.cause in ("crash", "oom") and not says(_GAVE_UP, other.line.body) for other in earlier
+        )
+    else:
+        own = says(_NEEDS_RESET, match.line.body) and any(
+            says(_OWN_XID, other.line.body) for other in earlier
+        )
+    return as_clue(match) if own else None
 
 
 def check_of_gpu_call(match: Match, facts: Facts) -> Classification | None:

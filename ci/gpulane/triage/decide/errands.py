@@ -8,7 +8,7 @@ from gpulane.triage.decide.activity import running_command
 from gpulane.triage.rules.library import tagged
 from gpulane.triage.rules.patterns import contains
 
-GPU_TOOLS = r"(?:(?:nvidia|rocm|amd)-smi|rocminfo|rocm_agent_enumerator|dcgmi|clinfo)"
+GPU_TOOLS = r"(?:(?:nvidia|rocm|amd)-smi|rocminfo|rocm_agent_enumerator|dcgmi|clinfo|hipInfo)"
 _WRAPPERS = r"^(?:(?:sudo|time|retry|timeout \S+) )*(?:\S*/)?"
 _GPU_QUERY = rf"{_WRAPPERS}{GPU_TOOLS}\b[^;&|]*$"
 _TRANSFER = (
@@ -29,7 +29,7 @@ _TRANSFERRING = (
     r"(?:Cloning into '|(?:Receiving|Counting) objects: |(?:Get|Ign):\d+ https?://|\[Connecting to "
     r"|\[Waiting for headers\]|\b[0-9a-f]{12}: (?:Pulling fs layer|Waiting|Downloading|Retrying)"
     r"|Downloading (?:https?://|\S+\.whl )|HTTP request sent, awaiting response\.\.\. *$|> git (?:fetch"
-    r"|clone) )"
+    r"|clone) |(?:Fetching \d+ files|Downloading shards|\.(?:safetensors|gguf|bin)): +\d\d?%\|)"
 )
 _ENGINE_TALK = r"(?i)cancel|interrupt|timeout|terminated|^\s*$|\[Pipeline\]"
 # The job asked for what does not exist, or asked wrongly.
@@ -39,6 +39,8 @@ _MISTAKE = (
     r"|required|requires|missing|deprecated|conflict|already exists|NO_PUBKEY|Release file|syntax|malformed"
     r"|unable to (?:resolve action|find)|not valid|not allowed|exit code (?:2|12[67])\b"
 )
+# Actions puts the path of a machine's own hook in quotes, and shows it as a step.
+_RUNNER_HOOK = r"^(?:Run )?'/\S+\.(?:sh|js)'\s*$"
 _BEFORE_ANY_STEP = r"Prepare workflow directory|Waiting for a runner to pick up"
 # A GPU's report, or the end of a transfer.
 _FINISHED = (
@@ -56,6 +58,8 @@ def _unfinished_command(text: bytes) -> bytes:
 def hung_errand(limit: bytes, before: bytes) -> Rule | None:
     """The outage behind a time limit, if it ran out in an errand. `before` is the text above its line."""
     command = _unfinished_command(before)
+    if contains(_RUNNER_HOOK, command):
+        return tagged("runner-set-up")
     named = b"" if contains(_NAMED_WORK, limit) else limit
     if contains(_GPU_QUERY, command) or contains(_NAMED_QUERY, named):
         return tagged("hung-query")
@@ -66,6 +70,8 @@ def hung_errand(limit: bytes, before: bytes) -> Rule | None:
 
 def failed_errand(title: str, output: bytes, errors: bytes) -> Rule | None:
     """The outage behind a failed step that no rule explains, if the step was an errand."""
+    if contains(_RUNNER_HOOK, title.encode(errors="replace")):
+        return tagged("runner-set-up")
     if contains(_MISTAKE, errors):
         return None
     if not title and contains(_BEFORE_ANY_STEP, output) and b"Complete job name" not in output:

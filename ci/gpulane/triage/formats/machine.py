@@ -35,6 +35,10 @@ class Machine:
         """Keeps the job's first report, if it came before any work of the job's own."""
         state, line = self.log.step.machine, cursor.line
         state.has_gpu = True
+        if _NVIDIA_MEMORY.search(line.body):
+            state.has_nvidia_gpu = True
+        else:
+            self.on_amd_gpu(marker, cursor)
         if state.gpus_at_start:
             wanted = line.number - state.gpus_at_start[-1].line.number <= _ROWS_OF_A_REPORT
         else:
@@ -46,6 +50,10 @@ class Machine:
             state.gpus_at_start.append(GpuUse(line, int(found[1]) / max(1, int(found[2]))))
         elif found := _AMD_MEMORY.search(line.body):
             state.gpus_at_start.append(GpuUse(line, int(found[1] or found[2]) / 100))
+
+    def on_amd_gpu(self, marker: Rule, cursor: LineCursor) -> None:
+        state = self.log.step.machine
+        state.amd_gpu = state.amd_gpu or cursor.line
 
     def on_gpus_hidden(self, marker: Rule, cursor: LineCursor) -> None:
         """Notes a mask that the job's script or tests set. A mere listing may show the scheduler's."""

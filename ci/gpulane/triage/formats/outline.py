@@ -35,6 +35,8 @@ class MachineReport:
     work_began: bool = False
     driver_trouble: Line | None = None  # the last complaint that no GPU could be used, even a warning
     has_gpu: bool = False
+    has_nvidia_gpu: bool = False
+    amd_gpu: Line | None = None  # shows that the machine has one
     gpu_less: Line | None = None  # says that the job is not meant to have a GPU
 
 

@@ -1,0 +1,56 @@
+"""Mistakes of the project that print an outage's words, each beside the outage that it resembles."""
+
+import pytest
+
+from gpulane.model.findings import overall_verdict
+from gpulane.triage.logs import triage_log
+
+FAILED = "##[error]Process completed with exit code 1."
+TRACE = 'Traceback (most recent call last):\n  File "/w/ops/run.py", line 9, in run\n    go()\n'
+REPORT = "=== FAILURES ===\n____ test_b ____\nE   RuntimeError: CUDA unknown error\n"
+CAPTURED = "---- Captured stderr call ----\n"
+HUNG_UP = "fatal: the remote end hung up unexpectedly"
+NO_METADATA = "Error: Failed to download metadata for repo 'rocm'"
+NOT_EMPTY = "fatal: destination path 'b' already exists and is not an empty directory."
+GTEST = "[ RUN      ] A.B\na.cc:9: Failure\nExpected equality of these values:\n{}\n[  FAILED  ] A.B (3 ms)"
+DEAD_LINK = "UCX  ERROR Transport retry count exceeded on mlx5_0:1/IB"
+RESET = "NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed to 0x1 (GPU Reset Required)"
+NO_REPLY = "curl: (52) Empty reply from server"
+NO_DRIVER = "RuntimeError: Found no NVIDIA driver on your system."
+TIMED_OUT = "TimeoutError: [Errno 110] Connection timed out"
+STEP = "##[group]Run {}\nshell: bash\n##[endgroup]\n"
+
+PAIRS = [
+    (TRACE + "RuntimeError: not enough space in the table", TRACE + "RuntimeError: not enough space in /tmp"),
+    ("what():  insufficient storage for the view", "what():  insufficient storage on the disk"),
+    (TRACE + "RuntimeError: too many requests in a batch", TRACE + "RuntimeError: 429 Too Many Requests"),
+    (TRACE + "ValueError: tag v2 not found", TRACE + "RuntimeError: image team/ci:v2 not found"),
+    (TRACE + "ValueError: network vgg not found", TRACE + "RuntimeError: docker: network ci not found"),
+    (f"fatal: Remote branch v9 not found in upstream origin\n{HUNG_UP}", HUNG_UP),
+    (f"- Status code: 404 for https://rpms.example/repomd.xml\n{NO_METADATA}", NO_METADATA),
+    (f"#9 0.4 {NOT_EMPTY}", NOT_EMPTY),
+    ("a.sh: line 1: /ci/_work/b.sh: Permission denied", "a.sh: line 1: /ci/_work/b.txt: Permission denied"),
+    ("curl: (6) Could not resolve host: None", "curl: (6) Could not resolve host: files.example"),
+    (REPORT + CAPTURED + "CUDA error: an illegal memory access was encountered", REPORT),
+    (
+        GTEST.format("  status\n    Which is: 0\n  hipErrorNoDevice\n    Which is: 100"),
+        GTEST.format("  status\n    Which is: 100\nno ROCm-capable device is detected"),
+    ),
+    (f"[g2:8] *** Process received signal ***\n{DEAD_LINK}", DEAD_LINK),
+    (f"NVRM: Xid (PCI:0000:3b:00): 31, pid=7, MMU Fault\n{RESET}", RESET),
+    (f"+ curl localhost:8000/v2/health\n{NO_REPLY}", f"+ curl https://files.example/a\n{NO_REPLY}"),
+    (f"  Name:   gfx942\n{TRACE}{NO_DRIVER}", TRACE + NO_DRIVER),
+    (TRACE.replace("/w/ops", "/v/torch/distributed") + TIMED_OUT, TRACE + TIMED_OUT),
+    (f"{TRACE}KeyError: 1\nE0902 1 a.cpp:9] agent b went offline", "agent b went offline"),
+    (STEP.format("./a.sh") + "a.cu:1:2: error: odd", STEP.format("'/opt/hooks/a.sh'") + "it went badly"),
+]
+
+
+def verdict(log):
+    return overall_verdict(triage_log([f"{log}\n{FAILED}\n".encode()], source="job.log"))
+
+
+@pytest.mark.parametrize(("mistake", "outage"), PAIRS)
+def test_a_mistake_is_told_from_the_outage_that_it_resembles(mistake, outage):
+    assert verdict(mistake) in ("test", "build")
+    assert verdict(outage) == "infra"
