@@ -1,11 +1,13 @@
 """Ranks on two nodes, and images without Docker, on a real Slurm."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from gpulane.worker.ranks.launcher import LAUNCH
 from support.cli import GPULANE, Done, write_files
 from support.cluster_images import IMAGE, PASSWORD
 from support.containers import LOGIN
@@ -150,12 +152,25 @@ def test_a_rank_that_raises_on_the_second_node_is_the_one_finding(cluster, tmp_p
     cluster.wait_until_empty()
 
 
+def test_a_rank_that_passed_fails_its_node_when_another_nodes_rank_fails_later(tmp_path):
+    script = f"[ $RANK = 0 ] && exit; until [ -e {tmp_path}/rank-0.json ]; do sleep 0.05; done; exit 3"
+    command = [sys.executable, LAUNCH, "rank", tmp_path, "sh", "-c", script]
+    env = {"PATH": os.environ["PATH"], "WORLD_SIZE": "2", "GROUP_WORLD_SIZE": "2"}
+    ranks = [subprocess.Popen(command, env=env | {"RANK": rank}) for rank in "01"]
+    assert [rank.wait() for rank in ranks] == [1, 3]
+    assert [json.loads((tmp_path / f"rank-{n}.json").read_text())["status"] for n in (0, 1)] == [0, 3]
+
+
 def test_a_hang_gives_the_stack_of_every_rank(cluster, tmp_path):
     hang = """
         import os, time, torch, torch.distributed as dist
+        ARRIVED = "arrived-" + os.environ["SLURM_JOB_ID"]
         def stuck_in_a_collective():
+            os.mkdir(ARRIVED)
             dist.all_reduce(torch.ones(1))
         def stuck_elsewhere():
+            while not os.path.exists(ARRIVED):
+                time.sleep(0.1)
             # Slurm's warning of the time limit, which a slow machine cannot bring on by itself.
             os.system("scancel --batch --signal=USR1 $SLURM_JOB_ID")
             time.sleep(3600)

@@ -79,10 +79,8 @@ class Rank:
             self._stopped_at = time.time()
             self._process.terminate()
 
-    def _outlast_peers(self, peers: Peers, status: int) -> None:
+    def _outlast_peers(self, peers: Peers) -> None:
         """Stays until all ranks have ended, since a node whose ranks are gone hears of no failure or hang."""
-        if status != 0:
-            peers.tell(FAILED)
         while not peers.all_are(ENDED) and time.monotonic() < self._peer_failed_at + 4 * PEER_SECONDS:
             self._follow_peers(peers)
             time.sleep(POLL_SECONDS)
@@ -116,10 +114,14 @@ class Rank:
         }
         partial = self._folder / f"rank-{self._number}.partial"
         partial.write_text(json.dumps(facts))
+        if self._peers and status != 0:
+            self._peers.tell(FAILED)  # first, so that whoever sees this rank's end sees its failure too
         partial.replace(partial.with_suffix(f".{ENDED}"))
         if self._peers:
-            self._outlast_peers(self._peers, status)
-        elif status != 0:
+            self._outlast_peers(self._peers)
+            # torchrun succeeds on a node whose own ranks did, and only the first node's status counts.
+            return status or int(self._peers.any_is(FAILED))
+        if status != 0:
             self._wait_for_peers()
         return status
 
