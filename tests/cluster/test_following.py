@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpulane.clients.slurm import SlurmError
 from gpulane.cluster import cancelling, following
 from gpulane.cluster.batch_script import NO_CHECKOUT, Checkout
-from gpulane.cluster.submissions import STARTED, Ending, Submissions
+from gpulane.cluster.submissions import LOG, STARTED, Ending, Submissions
 from gpulane.cluster.work import job_work, preparing_work
 from gpulane.engines.detect import new_manifest
 from gpulane.model.attempts import Failure, Fault, Result
@@ -185,6 +185,37 @@ def test_no_job_starts_after_a_failed_build(world):
         "j1",
     }
     assert len(slurm.requests) == 1
+
+
+def test_one_node_without_the_shared_folder_stops_no_other_job(world):
+    unmounted = {"state": "FAILED", "status": NO_CHECKOUT, "started": False}
+    slurm = world([unmounted, {"ending": Ending()}], jobs=2)
+    assert (slurm.follow(), slurm.causes()) == (set(), [])
+    assert "--exclude=n1" in slurm.requests[2]
+
+
+def test_an_ending_that_shows_later_than_the_log_is_awaited(world):
+    slurm = world([{"records": [Result(test="j0", outcome="passed")]}])
+
+    def write():
+        name = slurm.entries["1"].name
+        slurm.files.path(name, LOG).write_text("gpulane: j0: 1 passed")
+        if slurm.listings == 3:
+            slurm.files.end(name, Ending())
+
+    slurm.before_listing = write
+    assert slurm.follow() == set()
+
+
+def test_a_brief_error_in_unknown_words_abandons_no_job(world):
+    slurm = world()
+
+    def fail_at_first():
+        if slurm.now < 60:
+            raise SlurmError("fatal: Could not establish a configuration source", passing=False)
+
+    slurm.before_listing = fail_at_first
+    assert (slurm.follow(), slurm.causes(), len(slurm.requests)) == (set(), [], 1)
 
 
 def test_after_a_long_outage_resume_finds_the_job(world):

@@ -16,7 +16,7 @@ _PASSING = re.compile(
     r"|Resource temporarily unavailable|Connection (refused|reset)|Communication connection failure"
     r"|Unexpected message received|Protocol authentication error|Transport endpoint|job queue full"
     r"|MaxJobCount|Unable to create job record|(Max|Grp)SubmitJob|Required partition not available"
-    r"|Required node not available",
+    r"|Required node not available|failed to fetch remote configs",
     re.IGNORECASE,
 )
 _SOUND_NODE = re.compile(r"(idle|allocated|mixed|completing|reserved|planned)[^*]*")

@@ -37,6 +37,7 @@ class Observation:
     entry: QueueEntry | None  # None: the controller does not know the job
     accepted: bool = True  # sbatch is known to have taken it
     started: bool = False  # its script got past the checks
+    shared: bool = False  # that of any job on its partition did
     ending: Ending | None = None
     queued: float = 0.0  # seconds since it was first submitted
     in_state: float = 0.0  # seconds since its state last changed
@@ -111,9 +112,12 @@ def _after_early_end(work: Work, entry: QueueEntry, seen: Observation, checkout:
         return Decision("fail", findings.waited_too_long(work, reason))
     unseen = {NO_RESULTS: checkout.out, NO_CHECKOUT: checkout.root, NO_GPULANE: checkout.python}
     if not seen.started and entry.status in unseen:
-        return Decision("stop", findings.not_shared(str(unseen[entry.status]), entry))
+        # If other nodes see the path, this one has lost its mount.
+        finding = findings.not_shared(str(unseen[entry.status]), entry)
+        return Decision("resubmit", finding, entry.nodes) if seen.shared else Decision("stop", finding)
     if not seen.started and (reason in ("JobLaunchFailure", "SystemFailure") or entry.signal):
         return Decision("resubmit", findings.not_launched(entry), entry.nodes)
-    if not (entry.signal or seen.log) and seen.in_state < FILE_SECONDS:
+    # A job exits with 0 only once it has written its ending, which NFS may show later than its log.
+    if not (entry.signal or (entry.status and seen.log)) and seen.in_state < FILE_SECONDS:
         return Decision("wait")
     return Decision("fail", findings.stopped_early(entry, seen.log))

@@ -20,7 +20,7 @@ from gpulane.cluster.records import record_stop
 from gpulane.cluster.submissions import ENDED, STARTED, Submission, Submissions
 from gpulane.cluster.submitting import Submitter
 from gpulane.cluster.work import Work
-from gpulane.model.cluster import QueueEntry
+from gpulane.model.cluster import QueueEntry, SlurmOptions
 from gpulane.model.findings import Finding
 from gpulane.model.plan import Plan
 from gpulane.model.runs import Settings
@@ -56,6 +56,7 @@ class Follower:
     interruptible: Callable[[], AbstractContextManager[None]]  # inside it, a signal raises KeyboardInterrupt
     _all: dict[str, _Followed] = field(default_factory=dict)
     _unwanted: set[str] = field(default_factory=set)  # the ids of jobs to cancel
+    _sharing: set[SlurmOptions] = field(default_factory=set)  # where a job has found the shared paths
     _away_since: float | None = None
 
     def __post_init__(self) -> None:
@@ -168,6 +169,7 @@ class Follower:
         for entry in entries:
             by_name[entry.name].append(entry)
         started, ended = self._files.having(STARTED), self._files.having(ENDED)
+        self._sharing |= {o.work.options for o in self._open if o.submission and o.submission.name in started}
         for one in self._open:
             if one.outcome is None and one.submission and (one.id or one.unsure):
                 name = one.submission.name
@@ -195,6 +197,7 @@ class Follower:
             entry=entry,
             accepted=one.id is not None,
             started=started,
+            shared=one.work.options in self._sharing,
             ending=self._files.ending(name) if ended else None,
             queued=now - one.queued_at,
             in_state=now - one.changed_at,
@@ -248,7 +251,9 @@ class Follower:
         if self._away_since is None:
             self._away_since = now
             say(f"Slurm's controller does not answer, and is asked again: {error}")
-        gives_up = now - self._away_since > OUTAGE_SECONDS or not error.passing
+        # Once Slurm has named a job, its commands are known to work here, whatever they say now.
+        may_return = error.passing or any(one.id for one in self._all.values())
+        gives_up = now - self._away_since > OUTAGE_SECONDS or not may_return
         ended = self._files.having(ENDED)
         for one in self._open:
             name = one.submission.name if one.submission else ""
