@@ -63,6 +63,17 @@ def test_only_one_file_kind_and_label_make_a_group():
     assert [len(group.findings) for group in groups] == [2, *[1] * len(apart), 2]
 
 
+@pytest.mark.parametrize("form", ["terminal", "summary", "comment"])
+def test_each_class_of_exception_is_a_kind_with_its_own_repro(form):
+    said = ["ValueError: a", "KeyError: 'b'", "ValueError: c", "lr.Odd", "lr.Odd: d", "lr.Even (rank 1)"]
+    found = [
+        finding("test/exception", text, tests=(f"test_lr.py::test_{n}",), repro=f"pytest -k case{n}")
+        for n, text in enumerate(said)
+    ]
+    assert [len(group.findings) for group in grouped(found)] == [2, 1, 2, 1]
+    assert re.findall(r"-k case(\d)", FORMS[form](report(*found))) == ["0", "1", "3", "5"]
+
+
 @pytest.mark.parametrize("render", FORMS.values(), ids=FORMS)
 def test_advice_is_said_once_and_nothing_else_is_lost(render):
     found = [failure(name, difference=f"expected {name}, got 0") for name in "abcde"]

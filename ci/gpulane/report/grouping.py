@@ -11,6 +11,7 @@ from gpulane.model.advice import default_action
 from gpulane.model.findings import Finding
 
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
+_EXCEPTION = re.compile(r"([\w.<>]+)(?::\s|$| \()")
 _SOURCE_FILE = re.compile(r"([^\s:()\"']{1,400}\.\w{1,8})[:(]\d")
 
 
@@ -52,10 +53,16 @@ def grouped(findings: Iterable[Finding]) -> list[FindingGroup]:
     groups: dict[object, tuple[str, list[Finding]]] = {}
     for position, finding in enumerate(findings):
         file = _file(finding)
-        kind = (finding.verdict, finding.cause, finding.blocking, finding.retryable)
+        kind = (finding.verdict, finding.cause, _exception(finding), finding.blocking, finding.retryable)
         key = (file, kind, frozenset(finding.labels)) if file else position
         groups.setdefault(key, (file, []))[1].append(finding)
     return [FindingGroup(file, tuple(members)) for file, members in groups.values()]
+
+
+def _exception(finding: Finding) -> str:
+    """Returns the exception's class, where the cause says no more than that there was one."""
+    named = _EXCEPTION.match(finding.summary) if finding.cause == "exception" else None
+    return named[1] if named else ""
 
 
 def _file(finding: Finding) -> str:
