@@ -118,6 +118,10 @@ def test_a_file_needs_a_core_and_both_memories_unless_the_machine_is_idle(gpus, 
     assert bool(allocate(Item(file="b"), [first], resources)) == fits
 
 
+def crash(signal, output):
+    return Failure(kind="crash", type=signal, output=f"{output}\nFatal Python error\n  File x.py in test_oom")
+
+
 @pytest.mark.parametrize(
     ("failure", "fatal", "sign"),
     [
@@ -127,7 +131,11 @@ def test_a_file_needs_a_core_and_both_memories_unless_the_machine_is_idle(gpus, 
         (Failure(message="sqlite3.OperationalError: database is locked"), False, "a lock"),
         (Failure(kind="timeout"), False, "a time-out"),
         (Failure(kind="oom"), False, "memory"),
-        (Failure(kind="crash", output="what(): std::bad_alloc"), True, "memory"),
+        (crash("SIGABRT", "what(): std::bad_alloc"), True, "memory"),
+        (crash("SIGABRT", "terminate called after throwing\nHIP out of memory\nframe 0"), True, "GPU memory"),
+        (crash("SIGABRT", "Free memory: 3 GB\ndouble free or corruption (out)"), True, None),
+        (crash("SIGSEGV", "Free memory: 3 GB"), True, None),
+        (crash("SIGSEGV", "caught CUDA out of memory, halving the batch"), True, None),
         (Failure(kind="crash", output="timed out"), True, None),
         (Failure(message="CUDA error: an illegal memory access was encountered", poisoned=True), True, None),
         (Failure(message="CUDA error: unspecified launch failure", poisoned=True), True, None),

@@ -46,6 +46,7 @@ def sign_of_contention(result: Result, process: RunningProcess, *, fatal: bool =
     text = _what_it_said(failure)
     if on_its_gpu and _follows_a_reset(failure, text, on_its_gpu):
         return GPU_FAULT
+    text = _why_it_aborted(failure) if fatal and not failure.poisoned else text
     sign = next((name for name, words in SIGNS.items() if words.search(text)), None)
     if sign in (GPU_MEMORY, GPU_FAULT):
         return sign if on_its_gpu and (sign == GPU_FAULT or not failure.poisoned) else None
@@ -74,6 +75,15 @@ def _follows_a_reset(failure: Failure, text: str, others: list[RunningProcess]) 
     if failure.measured and failure.measured.gpu_faults:
         return True
     return any(other.poisoned for other in others) and AFTER_A_RESET.search(text) is not None
+
+
+def _why_it_aborted(failure: Failure) -> str:
+    """Returns an abort's own message. What a test printed earlier excuses no fatal signal."""
+    if failure.type != "SIGABRT":
+        return ""
+    said = failure.output.partition("Fatal Python error")[0].rstrip()
+    _, uncaught, exception = said.rpartition("terminate called after")
+    return exception if uncaught else said.rpartition("\n")[2]
 
 
 def _what_it_said(failure: Failure) -> str:
