@@ -15,7 +15,7 @@ from gpulane.model.advice import default_action
 from gpulane.model.findings import CAUSES
 from gpulane.triage.rules.library import built_in_rules, markers
 from gpulane.triage.rules.patterns import contains, matches
-from gpulane.triage.scan.prefilter import fragments, plain_words
+from gpulane.triage.scan.prefilter import fragments
 from gpulane.triage.scan.rulebook import rulebook
 
 RULES = [*markers(), *built_in_rules()]
@@ -94,19 +94,6 @@ PATTERNS = st.recursive(
 def test_a_line_that_matches_holds_a_fragment(pattern, lines):
     whole, cut = re2.compile(pattern), re2.compile("|".join(fragments(pattern)))
     assert [line for line in lines if whole.search(line) and not cut.search(line)] == []
-
-
-@pytest.mark.parametrize(
-    ("fragment", "words"),
-    [
-        (r"\d+ disks? \(all of them\) lost\b", (" (all of them) lost", False)),
-        (r"(?i:the card has)(?i: melted)\d?", ("the card has melted", True)),
-        (r"(?:the card has melted)?ow", None),
-        (r"E\d{3} ", None),
-    ],
-)
-def test_a_fragment_s_plain_words(fragment, words):
-    assert plain_words(fragment) == words
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """The second process saves time, and changes nothing when it fails."""
 
 import os
+import random
 import signal
 import threading
 
 import psutil
 import pytest
 
+from gpulane.triage.scan import read_ahead
 from gpulane.triage.scan.read_ahead import map_ahead
 from gpulane.triage.scan.scanner import LARGE_LOG
 from support.cli import gpulane
@@ -16,7 +18,8 @@ CHUNKS = [bytes([65 + number % 26]) * number for number in range(60)]
 
 @pytest.fixture
 def may_fork(monkeypatch):
-    """Whatever the machine, and whichever threads other tests have left."""
+    """Whatever the machine, and whichever threads other tests have left. The child is never behind."""
+    monkeypatch.setattr(read_ahead._Child, "has_answer", lambda child: True)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1})
     monkeypatch.setattr(threading, "active_count", lambda: 1)
 
@@ -34,6 +37,22 @@ def test_a_child_answers_in_order_and_goes(may_fork):
     assert list(texts) == [chunk.lower() for chunk in CHUNKS]
     (pid,) = set(pids)
     assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("fatal", [None, 25])
+def test_the_parent_works_too_while_the_child_is_behind(may_fork, monkeypatch, seed, fatal):
+    parent, chance = os.getpid(), random.Random(seed)
+    monkeypatch.setattr(read_ahead._Child, "has_answer", lambda child: chance.random() < seed / 5)
+
+    def work(chunk):
+        if fatal and len(chunk) >= fatal and os.getpid() != parent:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return lower(chunk)
+
+    texts, pids = zip(*ahead(work), strict=True)
+    assert list(texts) == [chunk.lower() for chunk in CHUNKS]
+    assert len(set(pids)) == 2
 
 
 def test_a_child_goes_when_the_rest_is_not_wanted(may_fork):

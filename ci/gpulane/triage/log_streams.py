@@ -9,7 +9,6 @@ from itertools import chain
 from typing import IO, Any, cast
 
 import msgspec
-from xopen import xopen
 
 from gpulane.util.errors import InputError
 from gpulane.util.files import decode
@@ -95,7 +94,7 @@ def read_log_file(file: IO[bytes], source: str, budget: Budget | None = None) ->
 
 
 def as_log(head: bytes, chunks: Iterator[bytes], source: str) -> Iterator[bytes]:
-    if head.startswith(_ARCHIVE_MARKS) or _BZIP2.match(head) or is_tar(head):
+    if _is_packed(head) or is_tar(head):
         raise InputError(f"{source}: is a 7z, a RAR, piped, or an archive within an archive; unpack it")
     if is_buildkite_json(head):
         chunks = _buildkite_log(chunks)
@@ -128,13 +127,24 @@ def _buildkite_log(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield from chunks
 
 
+def _unpacking(packed: "io.BufferedReader[Any]") -> io.BufferedIOBase:
+    # xopen is slow to import, and takes any text that starts with "BZh" for bzip2.
+    if not _is_packed(packed.peek(10)):
+        return packed
+    from xopen import xopen
+
+    return cast(io.BufferedIOBase, xopen(packed, "rb", threads=0))
+
+
+def _is_packed(head: bytes) -> bool:
+    return head.startswith(_ARCHIVE_MARKS) or bool(_BZIP2.match(head))
+
+
 def _decompressed(file: IO[bytes], source: str, budget: Budget | None) -> Iterator[bytes]:
     own = Budget(source)
     packed = io.BufferedReader(_CountingReader(file, own))
     try:
-        # xopen takes any text that starts with "BZh" for bzip2.
-        plain = (start := packed.peek(10)).startswith(b"BZh") and not _BZIP2.match(start)
-        with packed if plain else cast(io.BufferedIOBase, xopen(packed, "rb", threads=0)) as stream:
+        with _unpacking(packed) as stream:
             while chunk := stream.read1(_CHUNK):
                 if budget is None or stream is not packed:  # the archive has counted a plain member
                     (budget or own).spend(len(chunk))

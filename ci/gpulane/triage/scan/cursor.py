@@ -6,6 +6,7 @@ from gpulane.triage.scan.lines import Line, parse_line
 
 LONGEST_LINE = 2000
 _FAR = 2000
+_MOST_KEPT = 1000
 
 
 class Block:
@@ -15,6 +16,7 @@ class Block:
         self.data = text.replace(b"\r", b"\n")
         self._text = text
         self._counted, self._number = at, number
+        self._lines: dict[int, Line] = {}  # by their starts: the lines of one traceback read each other
 
     def count_from(self, position: int, number: int) -> None:
         self._counted, self._number = position, number
@@ -32,13 +34,18 @@ class Block:
         return self._number
 
     def line_in(self, start: int, end: int) -> Line:
+        if line := self._lines.get(start):
+            return line
         if end - start <= LONGEST_LINE:
             raw = self.data[start:end].decode("utf-8", "replace")
         else:
             raw = self.data[start : start + LONGEST_LINE].decode("utf-8", "replace")
             if " " in raw:
                 raw = raw.rpartition(" ")[0] + " …"  # half a secret would escape masking
-        return parse_line(self.number_at(start), raw)
+        if len(self._lines) >= _MOST_KEPT:
+            self._lines.clear()
+        line = self._lines[start] = parse_line(self.number_at(start), raw)
+        return line
 
     def cursor_at(self, position: int) -> "LineCursor":
         end = self.data.find(b"\n", position)
@@ -66,13 +73,15 @@ class LineCursor:
                 yield line
 
     def after(self, limit: int) -> Iterator[Line]:
-        cursor = self
+        block, end = self.block, self.end
+        size = len(block.data)
         for _ in range(limit):
-            if cursor.end + 1 >= len(self.block.data):
+            if (start := end + 1) >= size:
                 return
-            cursor = self.block.cursor_at(cursor.end + 1)
-            if cursor.line.body:
-                yield cursor.line
+            if (end := block.data.find(b"\n", start)) < 0:
+                end = size
+            if start < end and (line := block.line_in(start, end)).body:
+                yield line
 
     def text_before(self, size: int) -> bytes:
         return self.block.data[max(0, self.start - size) : self.start]

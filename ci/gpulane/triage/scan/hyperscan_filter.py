@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpulane.triage.rules.patterns import LineFinder, compiled_set, contains
-from gpulane.triage.scan.prefilter import Words, fragments, is_plain, plain_words
+from gpulane.triage.rules.patterns import LineFinder, compiled_set, matcher
+from gpulane.triage.scan.literals import Words, is_plain, required_words
+from gpulane.triage.scan.prefilter import parsed_fragments
 
 # RE2 takes the long s and the Kelvin sign for s and k where case does not count.
 _FOLDED = ("\u017f", "\u212a")
@@ -53,12 +54,17 @@ class HyperscanFilter:
         found = {start: (end, self._of_others(data[start:end])) for start, end in self._finder.lines(data)}
         start = end = -1
         none: _Owners = frozenset()
+        line, tried = b"", set[int]()
         for offset, index in hits:
             if offset > end:
                 start, end = data.rfind(b"\n", 0, offset) + 1, data.find(b"\n", offset)
                 end = len(data) if end < 0 else end
+                line, tried = data[start:end], set()
+            elif index in tried:
+                continue
+            tried.add(index)
             known, (owners, fragment) = found[start][1] if start in found else none, self._owners[index]
-            if not owners <= known and (fragment is None or contains(fragment, data[start:end])):
+            if not owners <= known and (fragment is None or matcher(fragment).Match(line)):
                 found[start] = end, known | owners
         return [(start, *found[start]) for start in sorted(found)]
 
@@ -73,18 +79,19 @@ class HyperscanFilter:
         return _Owners().union(*[self._other_owners[place] for place in self._others.Match(line) or ()])
 
     def _hits(self, text: bytes) -> list[tuple[int, int]] | None:
-        """The end offset and string of each match, in order. None if there are too many."""
+        """The last byte's offset and the string of each match, in order. None if there are too many."""
         found: list[tuple[int, int]] = []
         most = len(text) // _DENSEST + 100
 
         def note(index: int, _start: int, end: int, _flags: int, _context: object) -> bool:
-            found.append((end, index))
+            found.append((end - 1, index))
             return len(found) > most
 
         if not hasattr(self._local, "scratch"):
             self._local.scratch = self._hyperscan.Scratch(self._database)
         with suppress(self._hyperscan.ScanTerminated):
-            self._database.scan(text, match_event_handler=note, scratch=self._local.scratch)
+            ended = text if text.endswith(b"\n") else text + b"\n"  # a string may end with its line
+            self._database.scan(ended, match_event_handler=note, scratch=self._local.scratch)
         return sorted(found) if len(found) <= most else None
 
 
@@ -97,11 +104,12 @@ def scan_filter_for(patterns: Mapping[int, str]) -> HyperscanFilter | None:
     strings = {Words(text, caseless=False): {"": frozenset(patterns)} for text in _FOLDED}
     others: dict[str, _Owners] = {}
     for number, pattern in patterns.items():
-        for fragment in fragments(pattern):
-            words = plain_words(fragment)
-            rules = strings.setdefault(words, {}) if words else others
-            key = "" if words and is_plain(fragment) else fragment
-            rules[key] = rules.get(key, frozenset()) | {number}
+        owner = frozenset([number])
+        for fragment, parts in parsed_fragments(pattern).items():
+            choices = required_words(parts)
+            key = "" if is_plain(parts) and choices else fragment
+            for rules in [strings.setdefault(words, {}) for words in choices] or [others]:
+                rules[key] = rules[key] | owner if key in rules else owner
     try:
         return HyperscanFilter(strings, others)
     except hyperscan.error:

@@ -6,6 +6,7 @@ A thread would not do, since the work holds the GIL. A process pool would pipe e
 import marshal
 import mmap
 import os
+import select
 import socket
 import struct
 import threading
@@ -18,16 +19,17 @@ from typing import Any, Generic, NoReturn, TypeVar
 T = TypeVar("T")
 Work = Callable[[bytes], T]
 
-_AHEAD = 12
+_AHEAD = 8
+_MOST_WAITING = 16
 _SPAN = struct.Struct("qq")
 
 
 def map_ahead(work: Work[T], chunks: Iterable[bytes], *, largest: int) -> Iterator[tuple[bytes, T]]:
     """Yields each chunk with the result of `work`, which must be pure and return what `marshal` can write.
 
-    No chunk may exceed `largest` bytes. What the child cannot do is done here.
+    No chunk may exceed `largest` bytes. What the child cannot do, or has no time for, is done here.
     """
-    rest, waiting = iter(chunks), deque[bytes]()
+    rest, waiting = iter(chunks), deque[tuple[bytes, T | None]]()  # None: the child has it
     # Once glibc has freed a block this large, it stops handing each chunk's memory back to the kernel,
     # only to fault it in again.
     bytes(16 * largest)
@@ -35,15 +37,24 @@ def map_ahead(work: Work[T], chunks: Iterable[bytes], *, largest: int) -> Iterat
     if child:
         try:
             while True:
-                for chunk in islice(rest, _AHEAD - len(waiting)):
-                    waiting.append(chunk)
+                for chunk in islice(rest, min(_AHEAD - child.pending, _MOST_WAITING - len(waiting))):
+                    waiting.append((chunk, None))
                     child.send(chunk)
-                if not waiting or (result := child.receive()) is None:
+                if not waiting:
                     break
-                yield waiting.popleft(), result
+                chunk, result = waiting[0]
+                if result is None and len(waiting) < _MOST_WAITING and not child.has_answer():
+                    own = list(map_here(work, islice(rest, 1)))
+                    waiting += own
+                    if own:
+                        continue
+                if result is None and (result := child.receive()) is None:
+                    break
+                waiting.popleft()
+                yield chunk, result
         finally:
             child.close()
-    yield from map_here(work, chain(waiting, rest))
+    yield from map_here(work, chain((chunk for chunk, _ in waiting), rest))
 
 
 def map_here(work: Work[T], chunks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
@@ -64,13 +75,15 @@ class _Child(Generic[T]):
 
     def __init__(self, work: Work[T], largest: int) -> None:
         self._largest, self._sent = largest, 0
+        self.pending = 0  # how many chunks it has not answered
         self._slots = mmap.mmap(-1, _AHEAD * largest)
         self._connection, theirs = socket.socketpair()
         with theirs:
             self._pid = os.fork()
             if not self._pid:
                 self._serve(work, theirs)
-        self._answers = self._connection.makefile("rb")
+        self._poll = select.poll()
+        self._poll.register(self._connection, select.POLLIN)
 
     def _serve(self, work: Work[Any], connection: socket.socket) -> NoReturn:
         """Serves until the parent hangs up or dies. The parent redoes failed work, and so sees its error."""
@@ -88,19 +101,30 @@ class _Child(Generic[T]):
         start = self._sent % _AHEAD * self._largest
         self._slots[start : start + len(chunk)] = chunk
         self._sent += 1
+        self.pending += 1
         with suppress(OSError):  # `receive` tells that it has gone
             self._connection.sendall(_SPAN.pack(start, len(chunk)))
 
+    def has_answer(self) -> bool:
+        return bool(self._poll.poll(0))
+
     def receive(self) -> T | None:
+        self.pending -= 1
         try:
-            _, length = _SPAN.unpack(self._answers.read(_SPAN.size))
-            result: T = marshal.loads(self._answers.read(length))
+            _, length = _SPAN.unpack(self._read(_SPAN.size))
+            result: T = marshal.loads(self._read(length))
         except (OSError, EOFError, struct.error):
             return None
         return result
 
+    def _read(self, size: int) -> bytes:
+        """Reads with no buffer, which would hide an answer from `has_answer`."""
+        data = b""
+        while len(data) < size and (more := self._connection.recv(size - len(data), socket.MSG_WAITALL)):
+            data += more
+        return data
+
     def close(self) -> None:
-        self._answers.close()
         self._connection.close()
         self._slots.close()
         with suppress(ChildProcessError):  # where the caller ignores SIGCHLD
