@@ -130,7 +130,8 @@ def test_the_log_holds_no_orders_but_gpulanes_own(run):
 
 
 def test_each_finding_is_one_annotation(run):
-    lines = run.reported.stderr.splitlines()
+    *lines, last = run.reported.stderr.splitlines()
+    assert last == "Report: again/report.html"
     assert [bool(re.match(r"::error [^:]*::", line)) for line in lines] == [True] * len(run.findings)
     assert "%250A::warning" in run.reported.stderr
     assert "##[" not in run.reported.stderr

@@ -19,6 +19,7 @@ from gpulane.publish.comment.headline import ICONS, in_words, is_real
 from gpulane.report.formats.annotations import source_line
 from gpulane.report.grouping import Advice, FindingGroup
 from gpulane.report.passes import ComparedFinding
+from gpulane.report.repros import repro_commands
 from gpulane.util.escape import code, code_block, command_lines, one_line, prose, words
 
 _HEADING = 160
@@ -89,10 +90,8 @@ class FindingWriter:
             blocks, links = [*self._finding(finding)], self._details(finding)
         advice = _advice(self._advice.unsaid(finding, action))
         blocks.append(f"{advice} {self._retries(finding)}".strip())
-        if finding.repro and not (finding.verdict == "infra" and finding.tests):
-            too_long = "The command that reproduces it is too long to show. It is in `report.json`."
-            fits = len(finding.repro) <= _MAX_REPRO
-            blocks.append(code_block(command_lines(finding.repro), "sh") if fits else too_long)
+        if not (finding.verdict == "infra" and finding.tests):
+            blocks += dict.fromkeys(map(_command, repro_commands(group.findings, most_members)))
         footer = [words(finding_kind(finding), 40), *links, *self._logs(finding)]
         return "\n\n".join(filter(None, [*blocks, f"<sub>{' · '.join(footer)}</sub>"]))
 
@@ -225,13 +224,19 @@ def _file_name(evidence: Evidence) -> str:
 def _as_one(group: FindingGroup) -> Finding:
     """Merges a group, for the sentences about all of it."""
     evidence = tuple(line for finding in group.findings for line in finding.evidence[:1])
-    whole = replace(group.first, tests=group.tests, jobs=group.jobs, repro=group.repro, evidence=evidence)
+    whole = replace(group.first, tests=group.tests, jobs=group.jobs, evidence=evidence)
     if not isinstance(whole, ComparedFinding):
         return whole
     others = [one.passes_on if isinstance(one, ComparedFinding) else () for one in group.findings]
     return replace(
         whole, passes_on=tuple(one for one in whole.passes_on if all(one in own for own in others))
     )
+
+
+def _command(command: str) -> str:
+    if len(command) > _MAX_REPRO:
+        return "The command that reproduces it is too long to show. It is in `report.json`."
+    return code_block(command_lines(command), "sh")
 
 
 def _advice(action: str) -> str:

@@ -7,6 +7,7 @@ from gpulane.model.differences import shown_difference
 from gpulane.model.findings import Finding
 from gpulane.model.report import JobSummary, Report
 from gpulane.report.grouping import Advice, FindingGroup, grouped
+from gpulane.report.repros import repro_commands
 from gpulane.util.escape import code, code_block, command_lines, one_line, prose, words
 
 # GitHub drops a step summary of more than 1 MiB whole. This leaves room for the step's other output.
@@ -58,8 +59,8 @@ def _group(number: int, group: FindingGroup, advice: Advice) -> Iterator[str]:
     yield from _members(group, own_actions) if len(group.findings) > 1 else _finding(group.first)
     if action := advice.unsaid(group.first, action):
         yield f"**What to do:** {prose(action)}"
-    if group.repro:
-        yield code_block(command_lines(group.repro), "sh")
+    for command in repro_commands(group.findings, MAX_MEMBERS):
+        yield code_block(command_lines(command), "sh")
 
 
 def _members(group: FindingGroup, actions: Sequence[str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from gpulane.model.report import Report
 from gpulane.report.formats.annotations import places
 from gpulane.report.formats.paths import LocalPaths
 from gpulane.report.grouping import Advice, FindingGroup, grouped
+from gpulane.report.repros import repro_commands
 from gpulane.util.escape import command_lines, one_line
 
 MAX_GROUPS = 20
@@ -92,8 +93,8 @@ class _Text:
             lines.append(self._field(label, one_line(phrases.listing(group.jobs, MAX_JOBS), 600)))
         if action := self._advice.unsaid(finding, action):
             lines.append(self._field("action", one_line(action, 1000)))
-        if group.repro:
-            first, *others = command_lines(self._paths.command(group.repro))
+        for command in repro_commands(group.findings, MAX_MEMBERS):
+            first, *others = command_lines(self._paths.command(command))
             lines += [self._field("repro", first), *others]  # an indent could change what they mean
         return lines
 
