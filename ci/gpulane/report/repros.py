@@ -37,15 +37,16 @@ def _around_test(finding: Finding, command: str) -> tuple[str, str, str] | None:
     """Cuts a command around its one test, if pytest could run others beside it."""
     if finding.cause not in _SURVIVED or ORDER_DEPENDENT in finding.labels or len(command) > JOINED_LENGTH:
         return None
-    try:
-        return _cut(command)
-    except ValueError:  # a log's command need not be valid
-        return None
+    return _cut(command)
 
 
 def _cut(command: str) -> tuple[str, str, str] | None:
     pieces = _SHELL_WORD.split(command)  # every second one is a word
-    words = ["".join(shlex.split(word)) for word in pieces[1::2]]
+    try:
+        shlex.split(command)
+        words = ["".join(shlex.split(word)) for word in pieces[1::2]]
+    except ValueError:  # a command from a log may have an open quote
+        return None
     if words[:2] == ["gpulane", "shell"] and words[-2] == "--command":
         if not (inner := _cut(words[-1])):
             return None
