@@ -33,10 +33,6 @@ class FindingGroup(NamedTuple):
     def jobs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(job for finding in self.findings for job in finding.jobs))
 
-    @property
-    def repro(self) -> str | None:
-        return next((finding.repro for finding in self.findings if finding.repro), None)
-
     def split_actions(self) -> tuple[str, list[str]]:
         """Returns the sentences that all the actions share, and what is left of each."""
         actions = [_SENTENCE_END.split(finding.action) for finding in self.findings]
