@@ -10,7 +10,7 @@ from gpulane.report.formats.text import render_text
 from gpulane.report.repros import JOINED_LENGTH, repro_commands
 from support.publishing import finding, report
 
-TESTS = ["t.py::test_a", "t.py::test_b[it's (a) \"b\" $c \\]", "t.py::T::test_c"]
+TESTS = ["t.py::test_a", 't.py::test_b[it\'s (a) "b" $c \\]', "t.py::T::test_c"]
 
 
 def failure(command, kind="test/assertion", test=TESTS[0], **fields):
