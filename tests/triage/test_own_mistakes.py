@@ -19,6 +19,14 @@ NO_REPLY = "curl: (52) Empty reply from server"
 NO_DRIVER = "RuntimeError: Found no NVIDIA driver on your system."
 TIMED_OUT = "TimeoutError: [Errno 110] Connection timed out"
 STEP = "##[group]Run {}\nshell: bash\n##[endgroup]\n"
+CTEST = "    Start 1: gemm\n1/1 Test #1: gemm ....***Failed 1.6 sec\n{}\n"
+RANKS = (
+    "[rank{}]: RuntimeError: CUDA error: all CUDA-capable devices are busy or unavailable\n"
+    "[rank{}]: torch.distributed.DistBackendError: got error: Connection reset by peer"
+)
+SERVER = REPORT.replace("CUDA unknown error", "Server exited unexpectedly.") + CAPTURED
+EXIT_CODE = f"=== FAILURES ===\n____ test_b ____\nE   assert exitcode == 0\n{CAPTURED}"
+NO_HUB = "HTTPError: 503 Server Error: Service Unavailable for url: https://hub.example/m"
 
 PAIRS = [
     (TRACE + "RuntimeError: not enough space in the table", TRACE + "RuntimeError: not enough space in /tmp"),
@@ -43,6 +51,12 @@ PAIRS = [
     (TRACE.replace("/w/ops", "/v/torch/distributed") + TIMED_OUT, TRACE + TIMED_OUT),
     (f"{TRACE}KeyError: 1\nE0902 1 a.cpp:9] agent b went offline", "agent b went offline"),
     (STEP.format("./a.sh") + "a.cu:1:2: error: odd", STEP.format("'/opt/hooks/a.sh'") + "it went badly"),
+    (CTEST.format("touch: a: Read-only file system"), CTEST.format("srun: error: Slurm job 7 has expired")),
+    (CTEST.format("3 values differ") * 20, CTEST.format("no CUDA-capable device is detected") * 20),
+    (RANKS.format(0, 0), RANKS.format(0, 1)),
+    (SERVER + f"Exception in thread Thread-3 (report):\n{TRACE}{NO_HUB}", SERVER + TRACE + NO_HUB),
+    (SERVER + f"'{NO_HUB}' thrown while requesting HEAD /m\nLoading weights", SERVER + TRACE + NO_HUB),
+    (EXIT_CODE + f"{TRACE}{NO_HUB}\n{TRACE}KeyError: 1", EXIT_CODE + TRACE + NO_HUB),
 ]
 
 

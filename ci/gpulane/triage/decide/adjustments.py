@@ -33,6 +33,7 @@ ADJUSTMENTS = (
     Adjustment("hidden-by-ray", "line", by_line.hidden_by_ray),
     Adjustment("only-a-warning", "line", by_line.only_a_warning),
     Adjustment("retry-succeeded", "line", by_peer.retry_succeeded),
+    Adjustment("in-background-thread", "line", by_peer.in_background_thread),
     Adjustment("doubtful-outage", "line", by_line.doubtful_outage),
     Adjustment("survived-fault", "line", by_line.survived_fault),
     Adjustment("limit-outside-the-code", "line", by_line.limit_outside_the_code),

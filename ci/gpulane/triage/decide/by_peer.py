@@ -51,6 +51,8 @@ _SITE_SERVICE = (
     r"|\.git\b"
     r"|no route|unreachable|(?:dial|read|write) tcp|:443\b|slurm|hudson|jenkins|artifactory|nexus|mirror"
 )
+_SERVICE_FAULTS = ("network", "rate-limit", "credentials")
+_THREAD = r"Exception in thread [^\n]*:\r?\n[^\n]*$"
 _PROGRESS = r"^(?:Collecting|Downloading|Using cached|Requirement already satisfied|Successfully)\b"
 
 
@@ -113,7 +115,7 @@ def peer_not_named(match: Match, facts: Facts) -> Classification | None:
 
 def own_server(match: Match, facts: Facts) -> Classification | None:
     """A private address or plain HTTP on an unusual port is a server that the job started."""
-    if not (match.is_outage and match.cause in ("network", "rate-limit", "credentials")):
+    if not (match.is_outage and match.cause in _SERVICE_FAULTS):
         return None
     if not _is_own_peer(match, facts):
         return None
@@ -133,6 +135,16 @@ def _is_own_peer(match: Match, facts: Facts) -> bool:
     return bool(among_ranks or says(_OWN_PORT, text) or says(_OWN_SERVICE, text)) and not says(
         _SITE_SERVICE, text
     )
+
+
+def in_background_thread(match: Match, facts: Facts) -> Classification | None:
+    """A thread that could not reach a service dies alone, and the program goes on."""
+    if not (facts.cursor and match.raised and match.is_outage and match.cause in _SERVICE_FAULTS):
+        return None
+    # What stands above each traceback, the nearest first. A chain begins at the first that is no link.
+    above = reversed(facts.cursor.text_before(12_000).split(b"Traceback (most recent call last)")[:-1])
+    start = next((text[-200:] for text in above if b"above exception" not in text[-300:]), b"")
+    return Classification(match.verdict, match.cause, tentative=True) if contains(_THREAD, start) else None
 
 
 def retry_succeeded(match: Match, facts: Facts) -> Classification | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpulane.triage.decide.adjustments import adjust_step
 from gpulane.triage.decide.failed_tests import explain_test
-from gpulane.triage.decide.relations import TRACEBACK, explains, is_victim, reports
+from gpulane.triage.decide.relations import explains, is_victim, lost_its_peer, only_counts, reports
 from gpulane.triage.decide.wording import is_harmless_warning
 from gpulane.triage.formats.outline import NEARBY, FailedTest, Step
 from gpulane.triage.matches import MACHINE_FAULTS, Signal
@@ -140,13 +140,8 @@ def _symptoms_as_roots(
 def _accounts_for(root: Signal, symptom: Signal) -> bool:
     if root.verdict == "unknown" and symptom.is_code:
         return False
-    if root.cause == "gpu-unavailable" and root.role == "cause" and not root.tentative:
-        # A runner's bare count of failures adds nothing to the test's own word that it found no GPU.
-        bare = "bare-result" in symptom.rule.tags and "failures=" not in symptom.line.body
-        if symptom.line.body.startswith("Result = FAIL"):
-            return True  # as the CUDA samples end
-        if bare and root.match.during_tests and abs(symptom.line.number - root.last_seen) <= TRACEBACK:
-            return True
+    if only_counts(symptom, root) or lost_its_peer(symptom, root):
+        return True
     if root.role == "symptom" or root.tentative or root.tests:
         return (
             root.is_code or bool(root.tests) or not symptom.is_code or "anything" in symptom.rule.explained_by

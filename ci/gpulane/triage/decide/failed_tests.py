@@ -6,7 +6,14 @@ from copy import copy
 from gpulane.triage.decide.adjustments import adjust
 from gpulane.triage.decide.facts import Facts
 from gpulane.triage.decide.guard import guarded
-from gpulane.triage.decide.relations import MESSAGE, explains, is_victim, only_checks_a_process, reports
+from gpulane.triage.decide.relations import (
+    MESSAGE,
+    died_of_a_service,
+    explains,
+    is_victim,
+    only_checks_a_process,
+    reports,
+)
 from gpulane.triage.formats.outline import NEARBY, FailedTest
 from gpulane.triage.matches import MACHINE_FAULTS, Match, Signal
 from gpulane.triage.rules.library import tagged
@@ -68,6 +75,8 @@ def _explains_test(cause: Signal, own: Signal, test: FailedTest) -> bool:
         near = abs(test.line.number - cause.last_seen) <= NEARBY
         return cause.is_code or (cause.verdict == "infra" and fault and near and not cause.tentative)
     if cause in test.output and only_checks_a_process(own, cause):
+        return True
+    if cause in test.output[-1:] and died_of_a_service(own, cause):
         return True
     if cause.verdict == "infra" and cause.cause not in MACHINE_FAULTS:
         # unittest captures nothing, so a server's own traceback stands above the test that started it.

@@ -15,9 +15,8 @@ DAMAGED_FILE = (
     r"|Ran out of input|SafetensorError.*(?:header|incomplete)|data was truncated|filelock\S*Timeout"
 )
 _COMPILE_ERROR = r"Compil\w*(?:Error|Exception)|Error building extension"
-_PROCESS_CHECK = (
-    r"(?:return_?code|exit_?code|\bret|\brc) == 0|failed to (?:start|launch)|did not (?:start|become ready)"
-)
+_EXIT_CHECK = r"(?:return_?code|exit_?code|\bret|\brc) == 0"
+_PROCESS_CHECK = rf"{_EXIT_CHECK}|failed to (?:start|launch)|did not (?:start|become ready)"
 _NO_SUCH_GPU = (
     r"invalid device ordinal|ErrorInvalidDevice\b|_STATUS_NOT_INITIALIZED|\bno (?:gpu |hip )?device\b"
     r"|cannot determine \w+ architecture"
@@ -25,6 +24,10 @@ _NO_SUCH_GPU = (
 NO_GPU_AT_ALL = r"\bno (?:\S+ )?(?:gpus?|devices?|driver)\b|no_?device|lib(?:cuda|nvidia-ml)\.so"
 _REQUEST_AT_FAULT = r"outgoing traffic has been disabled|OfflineMode|\b404 Client Error"
 _EXIT_STATUS = r"^\W*(?:process completed|script returned|exit)"
+_CANNOT_START = (
+    r"^(?:srun|salloc|sbatch|slurmstepd): error|initializing RM connection|error while loading shared libr"
+)
+_PEER_GONE = r"connection (?:closed|reset) by|broken pipe|failed to recv|remote process exited"
 _NO_OUTPUT = r"^FileNotFoundError"
 _WRONG_CALL = r"invalid|not.supported|bad.param|no kernel image|out of memory|alloc|not permitted"
 _GPU_CALL = r"(?:cuda|hip|[nr]ccl|cublas|cudnn|rocblas|miopen)\w*[ _]?(?:error|failure|status)"
@@ -135,6 +138,28 @@ def is_victim(effect: Signal, fault: Signal) -> bool:
     return says(_GPU_CALL, text) and not says(_WRONG_CALL, text) and "on-device" not in effect.rule.tags
 
 
+def only_counts(result: Signal, outage: Signal) -> bool:
+    """Whether a runner's bare count of failures adds nothing to the tests' word that they could not run."""
+    if outage.verdict != "infra" or outage.role != "cause" or outage.tentative:
+        return False
+    if outage.cause != "gpu-unavailable" and not says(_CANNOT_START, outage.line.body):
+        return False
+    if result.line.body.startswith("Result = FAIL"):
+        return True  # as the CUDA samples end
+    bare = "bare-result" in result.rule.tags and "failures=" not in result.line.body
+    among = outage.line.number - TRACEBACK <= result.line.number <= outage.last_seen + TRACEBACK
+    return bare and among and bool(outage.match.during_tests or outage.match.proof)
+
+
+def lost_its_peer(effect: Signal, outage: Signal) -> bool:
+    """Whether a rank only lost touch with another, which died of an outage."""
+    if outage.verdict != "infra" or outage.role != "cause" or outage.tentative or not outage.raised:
+        return False
+    ranks = {effect.line.process, outage.line.process}
+    near = abs(effect.line.number - outage.last_seen) <= 2 * TRACEBACK
+    return near and len(ranks) == 2 and all(ranks) and says(_PEER_GONE, effect.line.body)
+
+
 def only_checks_a_process(effect: Signal, fault: Signal) -> bool:
     """Whether an assertion says only that a process failed, and that process died of the machine."""
     broke = (
@@ -144,6 +169,13 @@ def only_checks_a_process(effect: Signal, fault: Signal) -> bool:
     )
     claim = f"{effect.line.body}\n{effect.frame.source if effect.frame else ''}"
     return bool(broke) and says(_PROCESS_CHECK, claim)
+
+
+def died_of_a_service(effect: Signal, outage: Signal) -> bool:
+    """Whether an assertion only checks the exit code of a process whose last error names a remote server."""
+    remote = outage.verdict == "infra" and outage.raised and not outage.tentative
+    claim = f"{effect.line.body}\n{effect.frame.source if effect.frame else ''}"
+    return bool(remote) and says(r"https://|port=443", outage.line.body) and says(_EXIT_CHECK, claim)
 
 
 def may_report_outage(match: Match) -> bool:

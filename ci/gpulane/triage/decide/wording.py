@@ -18,6 +18,7 @@ _WARNS = (
     rf"{_WARNING_LABEL}|{_CONTINUES_ANYWAY}|^Ign:\d|(?i:\b(?:retrying|will retry|trying again"
     r"|waiting \d+ ?s\w*)\b)"
     r"|failed call to (?:cu|hip)Init|-smi: (?:command )?not found|Driver was not detected"
+    r"|thrown while requesting "
 )
 _ERROR_WORDS = (
     r"error(?:s?\b|[^_])|fatal|fail|exception|critical|panic|abort|\berr\b|^e: |unable to|can(?:no|')t"
