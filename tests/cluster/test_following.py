@@ -92,13 +92,14 @@ class World:
     def live(self):
         return [entry for entry in self.entries.values() if entry.state in ("RUNNING", "PENDING")]
 
-    def follow(self, works=None):
+    def follow(self, works=None, **options):
         follower = following.Follower(
             plan=self.plan,
             checkout=Checkout(root=self.out, out=self.out, python="python"),
             settings=Settings(),
             slurm=self,
             interruptible=contextlib.nullcontext,
+            **options,
         )
         return follower.run(works or [job_work(self.plan, job) for job in self.plan.jobs])
 
@@ -192,6 +193,24 @@ def test_one_node_without_the_shared_folder_stops_no_other_job(world):
     slurm = world([unmounted, {"ending": Ending()}], jobs=2)
     assert (slurm.follow(), slurm.causes()) == (set(), [])
     assert "--exclude=n1" in slurm.requests[2]
+
+
+@pytest.mark.parametrize(
+    ("check", "cause"),
+    [
+        ({"state": "FAILED", "status": NO_CHECKOUT}, "workspace"),
+        ({"state": "COMPLETED"}, "scheduler"),
+        ({"state": "CANCELLED"}, "scheduler"),
+        ({"state": "PENDING"}, "scheduler"),
+    ],
+)
+def test_a_small_job_checks_doubtful_paths_while_the_others_wait(world, check, cause):
+    slurm = world([{"state": "PENDING"}] * 2 + [{**check, "started": False}], jobs=2)
+    slurm.follow(doubts_paths=True)
+    assert (slurm.causes(), slurm.live) == ([("infra", cause)], [])
+    assert (slurm.now < 60) == (cause == "workspace")
+    (request,) = slurm.requests[2:]
+    assert {"--time=1", "--cpus-per-task=1"} <= set(request)
 
 
 def test_an_ending_that_shows_later_than_the_log_is_awaited(world):

@@ -52,6 +52,22 @@ exec {shlex.join(command)} >>{log} 2>&1
 """
 
 
+def check_script(checkout: Checkout) -> str:
+    """Returns a batch script that only looks for the paths, and writes nothing."""
+    folder = shlex.quote(str(Submissions(checkout.out).folder))
+    return f"""#!/bin/sh
+[ -w {folder} ] || exit {NO_RESULTS}
+cd {shlex.quote(str(checkout.root))} || exit {NO_CHECKOUT}
+[ -x {shlex.quote(checkout.python)} ] || exit {NO_GPULANE}
+"""
+
+
+def unseen_path(checkout: Checkout, status: int) -> str | None:
+    """Names the path that a batch script's exit status says its node cannot use."""
+    paths = {NO_RESULTS: str(checkout.out), NO_CHECKOUT: str(checkout.root), NO_GPULANE: checkout.python}
+    return paths.get(status)
+
+
 def withheld(env: Mapping[str, str], plan_text: str) -> list[str]:
     """Names the variables that a job does not inherit. A CI credential stays only if the plan names it."""
     return [

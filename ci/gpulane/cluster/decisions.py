@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpulane.cluster import findings
-from gpulane.cluster.batch_script import DUPLICATE, NO_CHECKOUT, NO_GPULANE, NO_RESULTS, Checkout
+from gpulane.cluster.batch_script import DUPLICATE, Checkout, unseen_path
 from gpulane.cluster.submissions import Ending
 from gpulane.cluster.work import Work
 from gpulane.model.cluster import QueueEntry
@@ -110,10 +110,9 @@ def _after_early_end(work: Work, entry: QueueEntry, seen: Observation, checkout:
         return Decision("fail", findings.out_of_memory(work, entry))
     if state == "DEADLINE" and not seen.started:
         return Decision("fail", findings.waited_too_long(work, reason))
-    unseen = {NO_RESULTS: checkout.out, NO_CHECKOUT: checkout.root, NO_GPULANE: checkout.python}
-    if not seen.started and entry.status in unseen:
+    if not seen.started and (path := unseen_path(checkout, entry.status)):
         # If other nodes see the path, this one has lost its mount.
-        finding = findings.not_shared(str(unseen[entry.status]), entry)
+        finding = findings.not_shared(path, entry)
         return Decision("resubmit", finding, entry.nodes) if seen.shared else Decision("stop", finding)
     if not seen.started and (reason in ("JobLaunchFailure", "SystemFailure") or entry.signal):
         return Decision("resubmit", findings.not_launched(entry), entry.nodes)

@@ -15,6 +15,7 @@ from gpulane.cluster import findings
 from gpulane.cluster.batch_script import Checkout
 from gpulane.cluster.cancelling import cancel_jobs
 from gpulane.cluster.decisions import WAITING_STATES, Decision, Observation, chief_entry, decide, is_live
+from gpulane.cluster.path_checks import WAIT_SECONDS, PathChecks
 from gpulane.cluster.progress import QueueProgress, waiting_for
 from gpulane.cluster.records import record_stop
 from gpulane.cluster.submissions import ENDED, STARTED, Submission, Submissions
@@ -54,6 +55,7 @@ class Follower:
     settings: Settings
     slurm: Slurm
     interruptible: Callable[[], AbstractContextManager[None]]  # inside it, a signal raises KeyboardInterrupt
+    doubts_paths: bool = False  # one of them is on this machine's own disk
     _all: dict[str, _Followed] = field(default_factory=dict)
     _unwanted: set[str] = field(default_factory=set)  # the ids of jobs to cancel
     _sharing: set[SlurmOptions] = field(default_factory=set)  # where a job has found the shared paths
@@ -62,6 +64,7 @@ class Follower:
     def __post_init__(self) -> None:
         self._files, self._progress = Submissions(self.checkout.out), QueueProgress()
         self._submitter = Submitter(self.slurm, self.plan, self.checkout, self.settings.args)
+        self._checks = PathChecks(self._submitter, self.checkout)
 
     def run(self, works: Sequence[Work]) -> set[str]:
         """Returns the ids of the jobs whose work did not succeed. Whatever stops it cancels their jobs."""
@@ -178,10 +181,24 @@ class Follower:
                 if decision.action != "wait":
                     self._unwanted.update(entry.id for entry in by_name[name] if is_live(entry))
                 self._act(one, decision, refusal=bool(seen.entry and seen.entry.state in WAITING_STATES))
+        if self.doubts_paths:
+            self._check_paths(entries)
         if self._unwanted and self._open:
             with contextlib.suppress(SlurmError):
                 self.slurm.cancel(sorted(self._unwanted))
                 self._unwanted.clear()
+
+    def _check_paths(self, entries: Sequence[QueueEntry]) -> None:
+        for options, finding in self._checks.failed(entries).items():
+            if options not in self._sharing:
+                self._stop(options, finding)
+        long_ago = time.monotonic() - WAIT_SECONDS
+        waiting = [one.work for one in self._open if one.id and one.queued_at < long_ago]
+        self._checks.start([work for work in waiting if work.options not in self._sharing])
+
+    def _stop(self, options: SlurmOptions, finding: Finding) -> None:
+        for one in [one for one in self._open if one.work.options == options]:
+            self._fail(one, finding)
 
     def _observe(
         self, one: _Followed, name: str, entry: QueueEntry | None, started: bool, ended: bool
@@ -220,8 +237,7 @@ class Follower:
         elif decision.action == "resubmit" and len(submission.notes) < MOST_RESUBMISSIONS:
             self._resubmit(one, submission, finding, decision.avoid)
         elif decision.action == "stop":
-            for other in [other for other in self._open if other.work.options == one.work.options]:
-                self._fail(other, finding)
+            self._stop(one.work.options, finding)
         elif refusal and submission.excluded and one.cause and not finding.retryable:
             self._when_no_other_node(one, submission, one.cause)
         else:
@@ -280,7 +296,7 @@ class Follower:
     def _cancel_the_rest(self) -> None:
         rest = self._open
         names = {one.submission.name for one in rest if one.submission and (one.id or one.unsure)}
-        ids = self._unwanted | {one.id for one in rest if one.id}
+        ids = self._unwanted | {one.id for one in rest if one.id} | set(self._checks.live)
         is_gone = not (names or ids) or cancel_jobs(self.slurm, ids, names)
         ended = self._files.having(ENDED)
         for one in rest:

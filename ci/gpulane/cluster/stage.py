@@ -45,7 +45,7 @@ def run_on_cluster(
     with_tests: bool = True,
 ) -> set[str]:
     """Submits and follows the jobs, or only their builds. Returns the ids of those that did not end."""
-    _warn_of_local_folders([checkout.root, checkout.out])
+    is_local = _warn_of_local_folders([checkout.root, checkout.out, Path(checkout.python).parent])
     blocked: set[str] = set()
     preparing: list[Work] = []
     if plan.images or plan.builds:
@@ -59,7 +59,12 @@ def run_on_cluster(
     after = {job.id: work.name for work in preparing for job in work.jobs}
     tests = [job_work(plan, job, after.get(job.id)) for job in jobs if with_tests and job.id not in blocked]
     follower = Follower(
-        plan=plan, checkout=checkout, settings=settings, slurm=Slurm(), interruptible=interruptible
+        plan=plan,
+        checkout=checkout,
+        settings=settings,
+        slurm=Slurm(),
+        interruptible=interruptible,
+        doubts_paths=is_local,
     )
     return blocked | follower.run([*preparing, *tests])
 
@@ -77,9 +82,9 @@ def _preparing(
     for job in jobs:
         build, image = build_of(plan.builds, job.target), image_of(plan.images, job.target)
         if build and build.name in unbuilt:
-            served[f"build-{build.name}"].append(job)
+            served[f"build.{build.name}"].append(job)
         elif image and with_tests:
-            served[f"image-{image.name}"].append(job)
+            served[f"image.{image.name}"].append(job)
     for name, own in served.items():
         build, image = build_of(plan.builds, own[0].target), image_of(plan.images, own[0].target)
         options = plan.targets[own[0].target].slurm
@@ -95,11 +100,12 @@ def _preparing(
     return works
 
 
-def _warn_of_local_folders(folders: Collection[Path]) -> None:
-    """Only a node can be sure, since this machine may be the one that serves the folder to the others."""
+def _warn_of_local_folders(folders: Collection[Path]) -> bool:
+    """Says whether any is on a local disk. Only a node can be sure, since this machine may serve the disk."""
     types = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
     for folder in map(Path, map(os.path.realpath, folders)):
         kind = next((types[str(path)] for path in (folder, *folder.parents) if str(path) in types), "")
         if kind in _LOCAL_TYPES:
-            say(f"{folder} is on this machine's own disk ({kind}); each job first checks that it is shared")
-            return
+            say(f"{folder} is on this machine's own disk ({kind}); a node will check that it is shared")
+            return True
+    return False
