@@ -187,3 +187,13 @@ def test_cleaning_in_parts_is_cleaning_the_whole(text):
 def test_reading_ahead_loses_nothing(chunks, size):
     longer, again = cleaning.is_longer(iter(chunks), size)
     assert (longer, list(again)) == (sum(map(len, chunks)) > size, chunks)
+
+
+@given(st.lists(st.text("a \n", max_size=20).map(str.encode), max_size=8))
+def test_chunks_are_cut_alike_however_they_arrive(chunks):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cleaning, "CHUNK_SIZE", 6)
+        cut, whole = list(cleaning.rechunk(chunks)), list(cleaning.rechunk([b"".join(chunks)]))
+    assert cut == whole
+    assert b"".join(cut) == b"".join(chunks)
+    assert all(len(chunk) <= 6 and (chunk.endswith(b"\n") or b"\n" not in chunk) for chunk in cut[:-1])

@@ -8,7 +8,7 @@ import threading
 import psutil
 import pytest
 
-from gpulane.triage.scan import read_ahead
+from gpulane.triage.scan import head_start, read_ahead
 from gpulane.triage.scan.read_ahead import map_ahead
 from gpulane.triage.scan.scanner import LARGE_LOG
 from support.cli import gpulane
@@ -88,8 +88,29 @@ def test_work_is_done_here_when_no_process_can_start(may_fork, monkeypatch):
     assert list(ahead(lower)) == [lower(chunk) for chunk in CHUNKS]
 
 
+@pytest.mark.parametrize(
+    ("size", "work", "expected"),
+    [
+        (11, lambda: ({1: "a"}, "compiled"), "compiled"),
+        (10, lambda: ({1: "a"}, "compiled"), None),
+        (11, lambda: ({1: "other"}, "compiled"), None),
+        (11, lambda: 1 / 0, None),
+    ],
+)
+def test_a_head_start_counts_only_for_a_large_file_and_the_same_rules(
+    may_fork, monkeypatch, tmp_path, size, work, expected
+):
+    monkeypatch.setattr(head_start, "LARGE_LOG", 10)
+    (tmp_path / "log").write_bytes(b"." * size)
+    head_start.compile_ahead(work, ["--json", "a\0b", str(tmp_path), str(tmp_path / "log")])
+    assert head_start.compiled_ahead({1: "a"}) == expected
+
+
 def test_the_command_reads_a_large_log_in_two_processes(tmp_path):
     lines = LARGE_LOG // 64
     log = (b"\x1b[32m" + b"." * 64 + b"\r\n") * lines + b"tar: a: No space left on device\n"
+    (tmp_path / "job.log").write_bytes(log)
+    report = gpulane("triage", "job.log", "--json", cwd=tmp_path).json
+    assert report["findings"][0]["evidence"][0]["line"] == lines + 1
     report = gpulane("triage", "--json", cwd=tmp_path, stdin=log).json
     assert report["findings"][0]["evidence"][0]["line"] == lines + 1

@@ -109,6 +109,10 @@ def main() -> None:
     # Only the command that is called is imported.
     called = [name for name in sys.argv[1:] if name != "--verbose"][:1]
     try:
+        if called == ["triage"]:
+            from gpulane.cli.commands.triage import start_early
+
+            start_early(sys.argv[1:])
         make_app([name for name in called if name in COMMANDS] or COMMANDS)(prog_name="gpulane")
     except InputError as error:
         print_error(str(error))

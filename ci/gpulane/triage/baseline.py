@@ -33,7 +33,7 @@ def read_baseline(chunks: Iterable[bytes]) -> Baseline:
     """Reads a passing run's log. Of a huge one, only the first million different lines count."""
     keys: set[int] = set()
     for chunk in rechunk(chunks):
-        for raw in set(plain_text(bytes(chunk)).splitlines()):
+        for raw in set(plain_text(chunk).splitlines()):
             keys.add(_key(parse_line(0, raw[:LONGEST_LINE].decode(errors="replace"))))
         if len(keys) > _MOST_LINES:
             break

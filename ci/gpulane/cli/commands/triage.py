@@ -57,6 +57,19 @@ def triage(
         raise typer.Exit(EXIT_CODES[report.verdict])
 
 
+def start_early(args: Sequence[str]) -> None:
+    """Prepares for a large log while the arguments are yet to be parsed. A wrong guess changes no result."""
+    from gpulane.triage.scan.head_start import compile_ahead
+
+    def work() -> object:
+        from gpulane.triage.scan.hyperscan_filter import compile_rules
+        from gpulane.triage.scan.rulebook import rulebook
+
+        return rulebook().wanted, compile_rules(rulebook().wanted)
+
+    compile_ahead(work, args)
+
+
 def triage_paths(
     paths: Sequence[str],
     *,

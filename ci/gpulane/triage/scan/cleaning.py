@@ -22,22 +22,26 @@ def is_longer(chunks: Iterable[bytes], size: int) -> tuple[bool, Iterator[bytes]
     return size < 0, chain((ahead.popleft() for _ in range(len(ahead))), rest)
 
 
-def rechunk(chunks: Iterable[bytes]) -> Iterator[memoryview]:
+def rechunk(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Regroups bytes into chunks of at most CHUNK_SIZE, which end at a line break where there is one."""
-    held: list[bytes] = []
+    held: list[bytes | memoryview] = []
     size = 0
     for chunk in chunks:
-        held.append(chunk)
-        size += len(chunk)
-        if size > CHUNK_SIZE:
-            text, start = b"".join(held), 0
-            while (stop := start + CHUNK_SIZE) < size:
-                cut = text.rfind(b"\n", start, stop) + 1 or text.rfind(b" ", start, stop) + 1 or stop
-                yield memoryview(text)[start:cut]
-                start = cut
-            held, size = [text[start:]], size - start
+        start = 0
+        while size + len(chunk) - start > CHUNK_SIZE:
+            stop = start + CHUNK_SIZE - size
+            cut = chunk.rfind(b"\n", start, stop) + 1
+            if not cut and held:  # the place to cut may be in what is held
+                chunk, held, size = b"".join([*held, chunk]), [], 0
+                continue
+            cut = cut or chunk.rfind(b" ", start, stop) + 1 or stop
+            yield b"".join([*held, memoryview(chunk)[start:cut]])
+            held, size, start = [], 0, cut
+        if start < len(chunk):
+            held.append(memoryview(chunk)[start:])
+            size += len(chunk) - start
     if size:
-        yield memoryview(b"".join(held))
+        yield b"".join(held)
 
 
 def plain_text(text: bytes) -> bytes:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from gpulane.triage.rules.patterns import LineFinder, compiled_set, matcher
+from gpulane.triage.scan.cursor import LONGEST_LINE
+from gpulane.triage.scan.head_start import compiled_ahead
 from gpulane.triage.scan.literals import Words, is_plain, required_words
 from gpulane.triage.scan.prefilter import parsed_fragments
 
@@ -19,26 +21,18 @@ _FOLDED = ("\u017f", "\u212a")
 _DENSEST = 16
 
 _Owners = frozenset[int]  # the numbers of rules
+# Hyperscan's database; for each of its strings, the rules, and what a line must also match unless the string
+# is a whole fragment; and the other fragments with their rules. `marshal` can write it.
+Compiled = tuple[bytes, list[tuple[_Owners, str | None]], dict[str, _Owners]]
 
 
 class HyperscanFilter:
-    def __init__(self, strings: Mapping[Words, dict[str, _Owners]], others: Mapping[str, _Owners]) -> None:
-        """Compiles the plain strings and the other fragments, each with the rules that it was cut from."""
+    def __init__(self, compiled: Compiled) -> None:
         import hyperscan
 
+        database, self._owners, others = compiled
         self._hyperscan: Any = hyperscan
-        self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
-        self._database.compile(
-            [words.text.encode() for words in strings],
-            ids=list(range(len(strings))),
-            flags=[hyperscan.HS_FLAG_CASELESS if words.caseless else 0 for words in strings],
-            literal=True,
-        )
-        # For each string, its rules, and what a line must also match unless the string is a whole fragment.
-        self._owners = [
-            (_Owners().union(*rules.values()), None if "" in rules else "|".join(rules))
-            for rules in strings.values()
-        ]
+        self._database = self._hyperscan.loadb(database, hyperscan.HS_MODE_BLOCK)
         self._other_owners = list(others.values())
         self._finder, self._others = LineFinder(others), compiled_set(others)
         self._local = threading.local()  # threads cannot share scratch space
@@ -64,7 +58,10 @@ class HyperscanFilter:
                 continue
             tried.add(index)
             known, (owners, fragment) = found[start][1] if start in found else none, self._owners[index]
-            if not owners <= known and (fragment is None or matcher(fragment).Match(line)):
+            if owners <= known:
+                continue
+            # A long line that is wanted anyway is not worth reading again for each string in it.
+            if fragment is None or (known and len(line) > LONGEST_LINE) or matcher(fragment).Match(line):
                 found[start] = end, known | owners
         return [(start, *found[start]) for start in sorted(found)]
 
@@ -96,7 +93,12 @@ class HyperscanFilter:
 
 
 def scan_filter_for(patterns: Mapping[int, str]) -> HyperscanFilter | None:
-    """Compiles numbered patterns. None if Hyperscan is missing, or refuses this processor."""
+    """The filter for numbered patterns. None if Hyperscan is missing, or refuses this processor."""
+    compiled = compiled_ahead(patterns) or compile_rules(patterns)
+    return HyperscanFilter(compiled) if compiled else None
+
+
+def compile_rules(patterns: Mapping[int, str]) -> Compiled | None:
     try:
         import hyperscan
     except ImportError:
@@ -111,6 +113,17 @@ def scan_filter_for(patterns: Mapping[int, str]) -> HyperscanFilter | None:
             for rules in [strings.setdefault(words, {}) for words in choices] or [others]:
                 rules[key] = rules[key] | owner if key in rules else owner
     try:
-        return HyperscanFilter(strings, others)
+        database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
+        database.compile(
+            [words.text.encode() for words in strings],
+            ids=list(range(len(strings))),
+            flags=[hyperscan.HS_FLAG_CASELESS if words.caseless else 0 for words in strings],
+            literal=True,
+        )
     except hyperscan.error:
         return None
+    owners = [
+        (_Owners().union(*rules.values()), None if "" in rules else "|".join(rules))
+        for rules in strings.values()
+    ]
+    return hyperscan.dumpb(database), owners, others

@@ -3,18 +3,20 @@
 A thread would not do, since the work holds the GIL. A process pool would pipe each chunk there and back.
 """
 
+import gc
 import marshal
 import mmap
 import os
 import select
 import socket
 import struct
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, Generic, NoReturn, TypeVar
+
+from gpulane.triage.scan.head_start import may_fork
 
 T = TypeVar("T")
 Work = Callable[[bytes], T]
@@ -62,9 +64,7 @@ def map_here(work: Work[T], chunks: Iterable[bytes]) -> Iterator[tuple[bytes, T]
 
 
 def _start_child(work: Work[T], largest: int) -> "_Child[T] | None":
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    # Another thread could hold a lock at the moment of the fork.
-    if cores > 1 and threading.active_count() == 1:
+    if may_fork():
         with suppress(OSError):
             return _Child(work, largest)
     return None
@@ -88,6 +88,7 @@ class _Child(Generic[T]):
     def _serve(self, work: Work[Any], connection: socket.socket) -> NoReturn:
         """Serves until the parent hangs up or dies. The parent redoes failed work, and so sees its error."""
         try:
+            gc.freeze()  # a collection would copy every page of the parent's objects
             self._connection.close()
             requests = connection.makefile("rb")
             while request := requests.read(_SPAN.size):

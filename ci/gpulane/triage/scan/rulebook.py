@@ -42,10 +42,14 @@ class Rulebook:
     def look_up(self, body: str) -> Meaning:
         return self.meaning(self.match(body))
 
+    @property
+    def wanted(self) -> dict[int, str]:
+        """The patterns whose lines a scan must find, by their rules' numbers."""
+        return {index: rule.pattern for index, rule in enumerate(self._all) if rule.verdict != "ignore"}
+
     def scan_filter(self) -> HyperscanFilter | None:
         if not self._filters:
-            wanted = {index: rule.pattern for index, rule in enumerate(self._all) if rule.verdict != "ignore"}
-            self._filters.append(scan_filter_for(wanted))
+            self._filters.append(scan_filter_for(self.wanted))
         return self._filters[0]
 
     def is_wanted(self, line: bytes) -> bool:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from gpulane.triage.scan.cleaning import CHUNK_SIZE, is_longer, plain_text, rechunk
 from gpulane.triage.scan.cursor import LONGEST_LINE, Block, LineCursor
+from gpulane.triage.scan.head_start import LARGE_LOG
 from gpulane.triage.scan.hyperscan_filter import HyperscanFilter
 from gpulane.triage.scan.lines import Line
 from gpulane.triage.scan.read_ahead import map_ahead, map_here
 from gpulane.triage.scan.rulebook import Meaning, Rulebook
 
-LARGE_LOG = 16 << 20  # about where Hyperscan starts to repay its cost
 CONTEXT = 1 << 16  # how far a line can see beyond its chunk
 
 _FRAME = re.compile(rb'File "[^"\n]{1,400}", line \d+, in ')
@@ -48,7 +48,7 @@ class Scan:
         book = self._book
         large, chunks = is_longer(chunks, LARGE_LOG)
         scan_filter = book.scan_filter() if large else None
-        texts = (plain_text(bytes(chunk)) for chunk in rechunk(chunks))
+        texts = (plain_text(chunk) for chunk in rechunk(chunks))
         scanned = (self._options.map if large else map_here)(partial(_scan, book, scan_filter), texts)
         for block, offset, number, hits in _with_context(scanned):
             self._block = block
