@@ -68,3 +68,10 @@ def verdict(log):
 def test_a_mistake_is_told_from_the_outage_that_it_resembles(mistake, outage):
     assert verdict(mistake) in ("test", "build")
     assert verdict(outage) == "infra"
+
+
+@pytest.mark.parametrize(("target", "expected"), [("kernels/gemm.cpp", "build"), ("test/check-ops", "test")])
+def test_an_exception_in_a_build_s_command_is_the_build_s(target, expected):
+    assert (
+        verdict(f"FAILED: {target}\n{TRACE}KeyError: 1\nninja: build stopped: subcommand failed.") == expected
+    )

@@ -48,6 +48,7 @@ ADJUSTMENTS = (
     Adjustment("after-own-crash", "step", by_step.after_own_crash),
     Adjustment("check-of-gpu-call", "step", by_step.check_of_gpu_call),
     Adjustment("in-package-build", "step", by_step.in_package_build),
+    Adjustment("in-build-command", "step", by_step.in_build_command),
     Adjustment("in-lint-step", "step", by_step.in_lint_step),
     Adjustment("compiler-crash", "step", by_step.compiler_crash),
     Adjustment("run-time-compiler", "step", by_step.run_time_compiler),

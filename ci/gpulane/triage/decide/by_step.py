@@ -108,6 +108,24 @@ def in_package_build(match: Match, facts: Facts) -> Classification | None:
     return as_build(match) if near else None
 
 
+def in_build_command(match: Match, facts: Facts) -> Classification | None:
+    """An exception between Ninja's word of a failed command and its last line is a code generator's."""
+    if not (match.verdict == "test" and match.raised and facts.step) or facts.step.tests:
+        return None
+    ninja = [other.line for other in facts.neighbours if "build-system" in other.rule.tags]
+    number = match.line.number
+    opened = any(
+        0 < number - line.number <= 2 * TRACEBACK
+        and line.body.startswith("FAILED: ")
+        and not says("test|check", line.body)
+        for line in ninja
+    )
+    closed = any(line.number > number and line.body.startswith("ninja: build stopped") for line in ninja)
+    return (
+        Classification("build", "oom" if match.cause == "oom" else "compile") if opened and closed else None
+    )
+
+
 def in_lint_step(match: Match, facts: Facts) -> Classification | None:
     """A linter's complaint can read like a failed check, or like a type checker's as a compiler's."""
     if not (facts.step and match.cause in ("assertion", "compile") and is_lint_command(facts.step.title)):
