@@ -75,3 +75,66 @@ def test_an_exception_in_a_build_s_command_is_the_build_s(target, expected):
     assert (
         verdict(f"FAILED: {target}\n{TRACE}KeyError: 1\nninja: build stopped: subcommand failed.") == expected
     )
+
+
+def gpus(count):
+    return "".join(f"GPU {index}: NVIDIA H100 (UUID: GPU-{index}f)\n" for index in range(count))
+
+
+NO_GPU = TRACE + "RuntimeError: No CUDA GPUs are available"
+DIRTY = "+ git merge main\nerror: Your local changes to the following files would be overwritten by merge:"
+STUB = TRACE + "RuntimeError: CUDA error: CUDA driver is a stub library"
+REFUSED = "+ pip install -r r.txt\nERROR: HTTP error 403 while getting https://{}/ops-9.whl"
+SEGMENT = "NCCL WARN Error while attaching to shared memory segment /dev/shm/nccl-x (size 9), error: {}"
+HANG = "+ pytest tests\ntests/test_a.py ..\n{}\nCancelling nested steps due to timeout"
+NFS = "nfs: server files not responding, still trying"
+LIT = "FAIL: Ops :: a.mlir (1 of 9)\n{}\na.mlir:9:11: error: CHECK: expected string not found in input\n{}"
+NO_DEVICE = "'hipInit(0)' failed with 'hipErrorNoDevice'"
+CONTAINER_HOOK = STEP.format("'/home/runner/k8s/index.js'")
+SCRIPT_FAILED = "##[error]Error: failed to run script step: command terminated with non-zero exit code"
+SLOW_SERVER = SERVER.replace(
+    "RuntimeError: Server exited unexpectedly", "TimeoutError: Server failed to start"
+)
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (f"{gpus(8)}+ export CUDA_VISIBLE_DEVICES=8\n{NO_GPU}", "test"),
+        (f"{gpus(8)}+ export CUDA_VISIBLE_DEVICES=7\n{NO_GPU}", "infra"),
+        (f"{gpus(7)}+ export CUDA_VISIBLE_DEVICES=7\n{NO_GPU}", "infra"),
+        (f"{gpus(1)}CUDA_VISIBLE_DEVICES=3\n{NO_GPU}", "infra"),
+        (f"+ export CUDA_VISIBLE_DEVICES=8\n{NO_GPU}", "infra"),
+        (f"+ sed -i s/a/b/ setup.py\n{DIRTY}", "build"),
+        (f"+ git fetch\n{DIRTY}", "infra"),
+        ("(raylet) a worker ran out of luck\nError: node 10.0.0.2 is offline", "unknown"),
+        ("ERROR executor 3 was lost", "unknown"),
+        ("(raylet) started\nAgent gpu-3 was lost", "infra"),
+        (STUB, "unknown"),
+        (f"NVIDIA-SMI has failed because it couldn't communicate with the driver.\n{STUB}", "infra"),
+        (REFUSED.format("wheels.s3.amazonaws.com"), "unknown"),
+        (REFUSED.format("pypi.example"), "infra"),
+        (SEGMENT.format("No such file or directory") + f"\n{TRACE}RuntimeError: NCCL error", "test"),
+        (SEGMENT.format("No space left on device") + f"\n{TRACE}RuntimeError: NCCL error", "infra"),
+        (f"device 0: ROCm 6.4 (gfx942)\n{TRACE}{NO_DRIVER}", "test"),
+        (f"built with ROCm 6.4\n{TRACE}{NO_DRIVER}", "infra"),
+        (f"+ curl http://server/health\n{NO_REPLY}", "test"),
+        (f"+ curl http://files.example/health\n{NO_REPLY}", "infra"),
+        ("ERROR: failed to connect to s3 - unexpected keyword argument 'region'", "unknown"),
+        ("ERROR: failed to connect to s3 - the connection was dropped", "infra"),
+        (f"rank 1: wrong value at 7: expected 3, got 0\n{DEAD_LINK}", "test"),
+        (f"rank 1: 0 wrong values\n{DEAD_LINK}", "infra"),
+        (HANG.format(NFS), "infra"),
+        (HANG.format("LustreError: 167-0: This client was evicted by fs-OST0001"), "infra"),
+        (HANG.format(f"{NFS}\nnfs: server files OK"), "test"),
+        (HANG.format(f"{NFS}\ntests/test_a.py::test_b PASSED"), "test"),
+        (LIT.format(NO_DEVICE, ""), "infra"),
+        (LIT.format("", "// CHECK: hipErrorNoDevice"), "test"),
+        (SLOW_SERVER + TRACE + NO_HUB, "infra"),
+        (f"{SLOW_SERVER}{TRACE}{NO_HUB}\n{TRACE}KeyError: 1", "test"),
+        (CONTAINER_HOOK + "the worker died on a null pointer\n" + SCRIPT_FAILED, "test"),
+        (CONTAINER_HOOK + "it went badly", "infra"),
+    ],
+)
+def test_the_evidence_around_an_outage_s_words_decides(log, expected):
+    assert verdict(log) == expected

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from gpulane.triage.decide import by_line, by_machine, by_peer, by_step
+from gpulane.triage.decide import by_line, by_machine, by_own_doing, by_peer, by_step
 from gpulane.triage.decide.facts import Classification, Facts
 from gpulane.triage.formats.outline import Step
 from gpulane.triage.matches import Match, Signal
@@ -31,11 +31,15 @@ ADJUSTMENTS = (
     Adjustment("own-server", "line", by_peer.own_server),
     Adjustment("raised-by-test", "line", by_line.raised_by_test),
     Adjustment("hidden-by-ray", "line", by_line.hidden_by_ray),
+    Adjustment("mask-out-of-range", "line", by_own_doing.mask_out_of_range),
+    Adjustment("dirtied-by-the-job", "line", by_own_doing.dirtied_by_the_job),
+    Adjustment("node-of-own-cluster", "line", by_own_doing.node_of_own_cluster),
     Adjustment("only-a-warning", "line", by_line.only_a_warning),
     Adjustment("retry-succeeded", "line", by_peer.retry_succeeded),
     Adjustment("in-background-thread", "line", by_peer.in_background_thread),
     Adjustment("doubtful-outage", "line", by_line.doubtful_outage),
     Adjustment("survived-fault", "line", by_line.survived_fault),
+    Adjustment("file-server-came-back", "line", by_line.file_server_came_back),
     Adjustment("limit-outside-the-code", "line", by_line.limit_outside_the_code),
     Adjustment("limit-by-activity", "line", by_line.limit_by_activity),
     Adjustment("raised-by-engine", "line", by_line.raised_by_engine),
@@ -47,6 +51,7 @@ ADJUSTMENTS = (
     Adjustment("after-wrong-request", "step", by_step.after_wrong_request),
     Adjustment("after-own-crash", "step", by_step.after_own_crash),
     Adjustment("check-of-gpu-call", "step", by_step.check_of_gpu_call),
+    Adjustment("check-of-missing-output", "step", by_step.check_of_missing_output),
     Adjustment("in-package-build", "step", by_step.in_package_build),
     Adjustment("in-build-command", "step", by_step.in_build_command),
     Adjustment("in-lint-step", "step", by_step.in_lint_step),

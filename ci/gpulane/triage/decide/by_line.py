@@ -5,7 +5,7 @@ import re
 from gpulane.triage.decide.activity import latest_activity, running_command
 from gpulane.triage.decide.errands import hung_errand
 from gpulane.triage.decide.facts import Classification, Facts, as_build, as_clue, as_rule
-from gpulane.triage.decide.relations import NO_GPU_AT_ALL
+from gpulane.triage.decide.relations import NO_GPU_AT_ALL, STALLED_FILE_SERVER
 from gpulane.triage.decide.simulated_faults import (
     is_mocked_refusal,
     is_provoked,
@@ -120,6 +120,14 @@ def survived_fault(match: Match, facts: Facts) -> Classification | None:
         return None
     passed = contains(_A_PASS, facts.cursor.text_after(20_000))
     return Classification(match.verdict, match.cause, tentative=True) if passed else None
+
+
+def file_server_came_back(match: Match, facts: Facts) -> Classification | None:
+    """A file server that answered again, or after which tests passed, did not hang the job."""
+    if not (facts.cursor and match.is_outage and says(STALLED_FILE_SERVER, match.line.body)):
+        return None
+    back = contains(rf"{_A_PASS}|nfs: server \S+ OK|Connection restored to", facts.cursor.text_after(20_000))
+    return Classification(match.verdict, match.cause, tentative=True) if back else None
 
 
 def limit_outside_the_code(match: Match, facts: Facts) -> Classification | None:

@@ -42,7 +42,10 @@ _OWN_PORT = (
     r"|HTTPConnectionPool\(host='[^']+)"
     r"(?::| port |', |', port=)\d{4,5}\b"
 )
-_OWN_SERVICE = r"for url: http://[\w-]+/|InferenceServerException"
+_OWN_SERVICE = (
+    r"for url: http://[\w-]+/|InferenceServerException"
+    r"|http://[^\s/.]+/(?:health\w*|ready\w*|ping|generate|metrics|v1/(?:chat|completions|models))\b"
+)
 _RANKS_FRAME = r"/torch/distributed/|/jax/_src/distributed|/zmq/"
 _RECEIVING_FILES = r"/s3transfer/|/pip/_internal/(?:index|network)/"
 # These are the site's own registries, proxies and file servers, or show that no route leads to the machine.

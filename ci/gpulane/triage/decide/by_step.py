@@ -24,6 +24,11 @@ _RUN_TIME_COMPILER = (
 _DEAD_LINK = r"retry count(?:er)? exceeded|RETRY_EXC|completion .*(?:error|status)[ =]12\b|RTE has lost comm"
 # A process also aborts when it is the one that lost its link, or its GPU.
 _GAVE_UP = r"[nr]ccl|terminate called|launch fail|unknown error"
+_WRONG_RESULT = (
+    r"\b(?:wrong|incorrect) (?:value|result|answer)s? (?:at|in|on|for)\b"
+    r"|\b(?:data|value|result) mismatch (?:at|in|on)\b"
+    r"|(?:data|result) (?:validation|verification) failed"
+)
 _NEEDS_RESET = r"recovery action|reset required|requires (?:a GPU )?reset"
 _OWN_XID = r"\bXid\b"
 _CHECK_REPORT = 6  # lines
@@ -71,12 +76,35 @@ def after_own_crash(match: Match, facts: Facts) -> Classification | None:
     if says(_DEAD_LINK, match.line.body):
         own = any(
             other.cause in ("crash", "oom") and not says(_GAVE_UP, other.line.body) for other in earlier
+        ) or any(
+            0 < match.line.number - line.number <= MESSAGE and _is_wrong_result(line)
+            for line in (facts.step.tail if facts.step else ())
         )
     else:
         own = says(_NEEDS_RESET, match.line.body) and any(
             says(_OWN_XID, other.line.body) for other in earlier
         )
     return as_clue(match) if own else None
+
+
+def _is_wrong_result(line: Line) -> bool:
+    return not is_warning(line) and says(_WRONG_RESULT, line.body) and not says(_GAVE_UP, line.body)
+
+
+def check_of_missing_output(match: Match, facts: Facts) -> Classification | None:
+    """FileCheck misses the output of a program which has just said that it has no GPU."""
+    if "expected string not found in input" not in match.line.body or not facts.step:
+        return None
+    # lit names a failed test above its output.
+    start = max(
+        (test.line.number for test in facts.step.tests if test.line.number < match.line.number), default=0
+    )
+    for other in facts.neighbours:
+        above = max(start, match.line.number - MESSAGE) < other.line.number < match.line.number
+        lost = other.is_outage and other.cause in ("gpu-unavailable", "gpu-hardware")
+        if above and lost and not other.tentative and not says(r"\bCHECK\b|\bRUN\b", other.line.body):
+            return as_rule(other.rule)._replace(proof=other.line)
+    return None
 
 
 def check_of_gpu_call(match: Match, facts: Facts) -> Classification | None:

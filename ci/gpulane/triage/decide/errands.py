@@ -41,6 +41,8 @@ _MISTAKE = (
 )
 # Actions puts the path of a machine's own hook in quotes, and shows it as a step.
 _RUNNER_HOOK = r"^(?:Run )?'/\S+\.(?:sh|js)'\s*$"
+# A container hook is shown in the same way, but runs the job's own script, and passes on its exit code.
+_SCRIPT_FAILED = r"failed to run script step: .*(?:non-zero exit code|exit code [1-9])"
 _BEFORE_ANY_STEP = r"Prepare workflow directory|Waiting for a runner to pick up"
 # A GPU's report, or the end of a transfer.
 _FINISHED = (
@@ -71,7 +73,7 @@ def hung_errand(limit: bytes, before: bytes) -> Rule | None:
 def failed_errand(title: str, output: bytes, errors: bytes) -> Rule | None:
     """The outage behind a failed step that no rule explains, if the step was an errand."""
     if contains(_RUNNER_HOOK, title.encode(errors="replace")):
-        return tagged("runner-set-up")
+        return None if contains(_SCRIPT_FAILED, output) else tagged("runner-set-up")
     if contains(_MISTAKE, errors):
         return None
     if not title and contains(_BEFORE_ANY_STEP, output) and b"Complete job name" not in output:

@@ -14,6 +14,7 @@ DAMAGED_FILE = (
     r"file too short|invalid ELF|unexpected (?:pos|EOF|end of)|BadZipFile|PytorchStream"
     r"|Ran out of input|SafetensorError.*(?:header|incomplete)|data was truncated|filelock\S*Timeout"
 )
+STALLED_FILE_SERVER = r"LustreError: .*was evicted|nfs: server \S+ not responding"
 _COMPILE_ERROR = r"Compil\w*(?:Error|Exception)|Error building extension"
 _EXIT_CHECK = r"(?:return_?code|exit_?code|\bret|\brc) == 0"
 _PROCESS_CHECK = rf"{_EXIT_CHECK}|failed to (?:start|launch)|did not (?:start|become ready)"
@@ -46,8 +47,19 @@ def explains(cause: Signal, effect: Signal) -> bool:
             since = effect.line.number - cause.last_seen
             return cause.line.number < effect.line.number and (not cause.tentative or since <= 2 * MESSAGE)
         return not (cause.tentative and cause.cause == "gpu-unavailable" and effect.cause == "crash")
-    if effect.role != "symptom":
-        return False
+    if _hangs_on_files(effect, cause):
+        return True
+    return effect.role == "symptom" and _explains_symptom(cause, effect)
+
+
+def _hangs_on_files(effect: Signal, outage: Signal) -> bool:
+    """Whether time ran out just after a file server went away, on which every reader waits."""
+    after = outage.line.number < effect.line.number <= outage.last_seen + TRACEBACK
+    stalled = after and effect.rule.cause == "timeout" and outage.match.is_outage and not outage.tentative
+    return stalled and says(STALLED_FILE_SERVER, outage.line.body)
+
+
+def _explains_symptom(cause: Signal, effect: Signal) -> bool:
     if "waiting" in cause.rule.tags:
         near = abs(effect.line.number - cause.last_seen) <= 2 * MESSAGE
         return near and effect.rule.cause == "timeout" and not effect.is_code
@@ -172,10 +184,10 @@ def only_checks_a_process(effect: Signal, fault: Signal) -> bool:
 
 
 def died_of_a_service(effect: Signal, outage: Signal) -> bool:
-    """Whether an assertion only checks the exit code of a process whose last error names a remote server."""
+    """Whether an error says only that a process failed, whose last error names a remote server."""
     remote = outage.verdict == "infra" and outage.raised and not outage.tentative
     claim = f"{effect.line.body}\n{effect.frame.source if effect.frame else ''}"
-    return bool(remote) and says(r"https://|port=443", outage.line.body) and says(_EXIT_CHECK, claim)
+    return bool(remote) and says(r"https://|port=443", outage.line.body) and says(_PROCESS_CHECK, claim)
 
 
 def may_report_outage(match: Match) -> bool:

@@ -16,6 +16,8 @@ _TEST_CODE_WORDS = (
     r"\bexpect|assert|\bshould\b|\bwant\b|mock|\b(?:fake|dummy|simulated|injected) |\btest_|_test\b|::test"
     r"|\btest\w*\.test|localhost|127\.0\.0\.\d|0\.0\.0\.0|\[::1?\]|testserver|\.(?:invalid|test)\b"
 )
+# A tool caught a mistake in its own code or a library's, and gave it as the reason. The last is a KeyError.
+_CAUGHT_MISTAKE = r"unexpected keyword argument|has no attribute|cannot import name| - '[a-z\d]+_\w+'$"
 # These name a condition without stating it: `--dirty`, `timeout=10`.
 _SETTINGS = re.compile(r"(?i)(?:^|\s)--\w\S*|timeout\w*[=:] ?\d|ca-certificates")
 
@@ -37,7 +39,7 @@ class Family(Data, frozen=True, kw_only=True):
         """Whether a line is of this family. The lines in `context` may name the subject for it."""
         if not (says(self.condition, _SETTINGS.sub(" ", text)) and says(self.subject, f"{text}\n{context}")):
             return False
-        if self.verdict == "infra" and says(_TEST_CODE_WORDS, f"{text}\n{context}"):
+        if self.verdict == "infra" and says(f"{_TEST_CODE_WORDS}|{_CAUGHT_MISTAKE}", f"{text}\n{context}"):
             return False
         return not (self.unless and says(self.unless, f"{text}\n{context}"))
 
