@@ -49,10 +49,9 @@ class Stepper:
             return BisectStep(candidate=candidate, obstacles=(error.finding,))
         except InputError as error:  # today's config may not fit an old commit
             return BisectStep(candidate=candidate, obstacles=(make_finding("unknown", None, str(error)),))
-        run = _read(candidate, report, subject, folder)
-        if any(map(_is_missing, run.failures)):
+        if _is_missing(report):
             return BisectStep(candidate=candidate, obstacles=(self._no_such_test(subject),))
-        return run
+        return _read(candidate, report, subject, folder)
 
     def _no_such_test(self, subject: Subject) -> Finding:
         action = "Check its name with `pytest --collect-only -q`."
@@ -96,9 +95,13 @@ def _read(candidate: str, report: Report, subject: Subject, folder: Path) -> Bis
     )
 
 
-def _is_missing(failure: Finding) -> bool:
+def _is_missing(report: Report) -> bool:
     """Whether the test does not exist. As a failure, this would blame the commit that renamed it."""
-    return failure.verdict == "unknown" and any("ERROR: not found: " in e.text for e in failure.evidence)
+    failures = [(case.test, case.failure) for case in report.cases if case.failure]
+    return bool(failures) and all(
+        "::" not in test and failure.kind == "exit" and "ERROR: not found: " in failure.output
+        for test, failure in failures
+    )
 
 
 def _for_journal(finding: Finding, folder: Path) -> Finding:
