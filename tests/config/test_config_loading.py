@@ -192,7 +192,7 @@ def test_errors_come_together_and_without_their_consequences():
         suite.b = { paths = "t", targets = "h100" }
     """)
     keys = [line.split(": ")[1] for line in error.splitlines()[1:]]
-    assert keys == ["image.rocm.dockerfil", "suite.a.shards", "target.gfx942.build", "suite.b.targets"]
+    assert keys == ["suite.a.shards", "image.rocm.dockerfil", "target.gfx942.build", "suite.b.targets"]
 
 
 def test_an_error_does_not_repeat_a_variables_value():
