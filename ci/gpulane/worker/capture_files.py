@@ -11,6 +11,7 @@ from .output import LOG_HEAD, LOG_TAIL, gap
 
 NAMES = ("stdout", "stderr", "a fixture's stdout", "a fixture's stderr")  # such as capfd's
 LOWEST_DESCRIPTOR = 100  # out of the way of tests that expect the low ones to be free
+CRASH_BEGINS = b"Fatal Python error"
 PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 
 
@@ -62,6 +63,8 @@ class CaptureFiles:
             start = self._followed[file]
             if self._repeated is None and (length := min(size, LOG_HEAD) - start) > 0:
                 data = os.pread(file, length, start)
+                if CRASH_BEGINS in data and any(os.fstat(held).st_size for held in self._of_fixtures):
+                    data = data.partition(CRASH_BEGINS)[0]  # `rest` puts the stack after what they hold
                 # Whole lines only, or the other file's output could cut a secret in two.
                 data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
                 if data and not select([pipe], [], [], 0)[0]:
