@@ -191,9 +191,10 @@ def test_an_artifact_whose_name_is_not_text(project):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_build_does_not_outlive_gpulane(project, number):
-    project.configure('[build.it]\nrun = "sleep 600 & echo $! > p; mv p pid; wait"', HOST_TARGET, SUITE)
+    run = "sleep 600 & echo $! > pid; echo began $((6 * 7)); wait"
+    project.configure(f'[build.it]\nrun = "{run}"', HOST_TARGET, SUITE)
     with project.started("build") as process:
-        project.wait_for("pid", process)
+        assert any("began 42" in line for line in process.stderr)  # so gpulane has finished starting it
         sleeper = psutil.Process(int((project.root / "pid").read_text()))
         process.send_signal(number)
         stdout = process.communicate(timeout=30)[0]

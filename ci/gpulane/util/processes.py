@@ -21,8 +21,8 @@ OnOutput = Callable[[bytes], None]
 
 KILLED = 128 + signal.SIGKILL
 
-# Its input ends when gpulane does, even by SIGKILL. It then kills the process group that it was given.
-_GUARD = ["/bin/sh", "-c", 'read -r _; kill -9 "-$1"', "sh"]
+# Its input ends when gpulane does, even by SIGKILL. It then kills the process group that it was sent.
+_GUARD = ["/bin/sh", "-c", 'read -r group || exit; read -r _; kill -9 "-$group"']
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -eo pipefail -c "$1"; exec sh -ec "$1"'
 _POLL_SECONDS = 0.2
 _KILL_SECONDS = 0.5  # a process that is stuck in a GPU driver never dies
@@ -75,10 +75,14 @@ def run_process(
     started, stdout, stderr = time.monotonic(), bytearray(), bytearray()
     with ExitStack() as cleanup:
         errors = subprocess.STDOUT if on_output else subprocess.PIPE
+        guard = _popen(_GUARD, {}, None, subprocess.DEVNULL)  # first, or the command would run unguarded
+        cleanup.callback(_release, guard)
         process = start_process(argv, env, cwd=cwd, stderr=errors, label=label)
         cleanup.callback(_release, process)
         _running.add(process)
-        cleanup.callback(_release, _popen([*_GUARD, str(process.pid)], {}, None, subprocess.DEVNULL))
+        assert guard.stdin
+        with suppress(BrokenPipeError):
+            guard.stdin.write(b"%d\n" % process.pid)
         assert process.stdin
         with suppress(BrokenPipeError), process.stdin:
             process.stdin.write(stdin)
