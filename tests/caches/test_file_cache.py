@@ -9,6 +9,7 @@ from gpulane.util.cache import FileCache
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
+    monkeypatch.delenv("GPULANE_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return FileCache("values")
 
