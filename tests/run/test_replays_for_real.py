@@ -42,9 +42,13 @@ FILES = {
     """,
     "guarded/test_held_guard.py": "LEAKS = []\ndef test_x(): assert 0\ndef test_spills(): LEAKS.append(1)",
     "guarded/test_held_clean.py": """
+        import os, pytest
         MADE = []
         def test_makes(): MADE.append(1); assert 0, "makes"
         def test_needs(): assert MADE
+        def test_skips_once():
+            if not os.path.exists("skipped"):
+                os.mkdir("skipped"); pytest.skip()
     """,
     "same/conftest.py": """
         def pytest_sessionfinish(session, exitstatus):
@@ -132,6 +136,10 @@ def test_nor_one_that_checks_only_when_no_test_failed(result):
     assert finding_of(result, "test_held_guard.py")["blocking"]
     assert not finding_of(result, "test_makes")["blocking"]
     assert (result.outcomes["test_makes"], result.outcomes["test_needs"]) == ("failure", "passed")
+
+
+def test_a_replay_for_a_hook_s_sake_turns_no_skip_into_a_pass(result):
+    assert result.outcomes["test_skips_once"] == "skipped"
 
 
 def test_a_hook_that_sets_the_same_status_again_is_no_failure(result):

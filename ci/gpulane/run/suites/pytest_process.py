@@ -193,7 +193,7 @@ class PytestProcess:
             result = replace(result, repeatable=False)
         if result.failure:
             self.failed[result.test] = part
-        if result.failure or result.test not in self._assignment.expected:
+        if result.failure or not self._assignment.expected:  # a replay for a hook's sake improves no outcome
             yield self._placed(result)
 
     def _on_end(self, ended: Ended) -> Iterator[BodyRecord]:
