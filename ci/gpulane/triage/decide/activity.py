@@ -17,6 +17,15 @@ _LINTERS = (
 )
 _CHECKS = r"(?i)(?:^|[ /:_-])(?:check|validate|verify|audit)(?:$|[ .:_-])"
 _COMMAND = r"(?m)(?:^|Z |\] |:\d\d )(\+ |\$ | > |\+\+ \w+ \[.*\]\$ |\[command\]|##\[group\]Run )(.*)"
+_LAUNCHERS = r"^(?:\w+=\S* |(?:timeout|srun|mpiexec|numactl|time|env|stdbuf) (?:-\S+ |\d\S* )*)*"
+_OWN_PROGRAM = (
+    rf"{_LAUNCHERS}(?:(?:\./|(?:\S*/)?build/)(?:\S*/)?[\w-]+(?: |$)|(?:\S*/)?python[\d.]* (?:-u )?\S+\.py\b"
+    r"|(?:bash |sh )?\S*(?:test|bench)\S*\.sh\b)"
+)
+_HELPER = (
+    r"(?i)^\S*(?:configure|gradlew|bootstrap)|(?:setup|install|fetch|download|upload|publish|deploy|build_"
+    r"|submit|wait|clean|sync|check|lint|prepare|provision|launch)"
+)
 _SIGNS: dict[Activity, str] = {
     "compiling": (
         r"\] (?:Building|Linking|Compiling|Generating) "
@@ -84,3 +93,9 @@ def running_command(text: bytes) -> bytes:
     # Actions echoes a script's lines, and then its settings.
     settings = text[last.end() :].split(b"\n", 3)[1:3]
     return bytes(last[2]) if any(b"shell: " in line or line.endswith(b"with:") for line in settings) else b""
+
+
+def runs_own_program(text: bytes) -> bool:
+    """Whether the last traced command runs a program of the project's, and not a helper of its CI."""
+    found = expression(_OWN_PROGRAM).match(running_command(text))
+    return bool(found) and not contains(_HELPER, found[0])

@@ -2,7 +2,7 @@
 
 import re
 
-from gpulane.triage.decide.activity import latest_activity, running_command
+from gpulane.triage.decide.activity import latest_activity, running_command, runs_own_program
 from gpulane.triage.decide.errands import hung_errand
 from gpulane.triage.decide.facts import Classification, Facts, as_build, as_clue, as_rule
 from gpulane.triage.decide.relations import NO_GPU_AT_ALL, STALLED_FILE_SERVER
@@ -142,8 +142,11 @@ def limit_by_activity(match: Match, facts: Facts) -> Classification | None:
     """Gives a time or memory limit to the build or the tests, by which of them was running."""
     if not (facts.cursor and match.verdict == "unknown" and match.cause):
         return None
-    if activity := latest_activity(facts.cursor.text_before(8000) + match.line.text.encode()):
+    before = facts.cursor.text_before(8000)
+    if activity := latest_activity(before + match.line.text.encode()):
         return Classification("test" if activity == "testing" else "build", match.cause)
+    if match.cause == "timeout" and runs_own_program(before):
+        return Classification("test", "timeout")
     if match.cause == "oom" and "any-sender" not in match.rule.tags:
         return Classification("test", "oom")
     return Classification("unknown", None)
@@ -151,9 +154,13 @@ def limit_by_activity(match: Match, facts: Facts) -> Classification | None:
 
 def raised_by_engine(match: Match, facts: Facts) -> Classification | None:
     """An action or Jenkins raised the exception, rather than the project."""
-    if not (facts.cursor and match.raised and match.is_generic) or match.frame or match.role == "clue":
+    if not (facts.cursor and match.raised) or match.frame or match.role == "clue":
         return None
     below = facts.cursor.text_after(300)
+    if match.cause == "oom" and match.line.body.startswith("java.") and contains(_ENGINE_FRAME, below):
+        return Classification("infra", "agent-lost")
+    if not match.is_generic:
+        return None
     if match.line.annotated and _HOOK_FAILED in below and "exit code" not in match.line.body:
         # The runner's container hook says this of a step's failure too, but then gives its exit code.
         return as_rule(tagged("runner-set-up"), "symptom")._replace(proof=match.line)

@@ -2,8 +2,8 @@
 
 import re
 
-from gpulane.triage.decide.facts import Classification, Facts, as_rule
-from gpulane.triage.matches import Match
+from gpulane.triage.decide.facts import Classification, Facts, as_clue, as_rule
+from gpulane.triage.matches import MACHINE_FAULTS, Match
 from gpulane.triage.rules.library import tagged
 from gpulane.triage.rules.patterns import contains, says
 
@@ -20,6 +20,16 @@ _REWRITES_SOURCES = (
     r"|clang-format (?:\S+ )*-i\b|pre-commit run)"
 )
 _DIRTY_TREE = r"local changes|overwritten by|unstaged changes|or stash them"
+# A variable that was never expanded, or that held Python's or JavaScript's word for nothing.
+_UNFILLED = (
+    r"(?:url\W{1,3}https?://|access 'https?://"
+    r"|(?:host|manifest for|denied for|reference|metadata for)\W{1,3})"
+    r"[^\s'\"]*(?:\$[({][A-Za-z_]|\$%7B|\{\{)|: '/(?:None|null|undefined)[/']"
+)
+_COMMAND = re.compile(rf"{_TRACED}(.*)".encode())
+_NO_NETWORK = r"--net(?:work)?[ =]none\b|--disable-socket\b|\bunshare -\w*n"
+_STUBS = rf"{_TRACED}(?:export )?LD_LIBRARY_PATH=['\"]?[^\s:]*/stubs\b"
+_GIVES_BACK = rf"Relinquishing job allocation|{_TRACED}scancel "
 _CLUSTER_MEMBER = (
     r"^\W*(?:error\W+)?(?:the )?(?:node|executor) |lost (?:connection|contact) \w+ (?:the )?node"
 )
@@ -49,6 +59,37 @@ def dirtied_by_the_job(match: Match, facts: Facts) -> Classification | None:
         _REWRITES_SOURCES, facts.cursor.text_before(_REACH)
     )
     return Classification("build", "configure") if ours else None
+
+
+def unfilled_address(match: Match, facts: Facts) -> Classification | None:
+    """What could not be reached has a placeholder in its name, so the script asked for it wrongly."""
+    if not match.is_outage or match.cause in MACHINE_FAULTS or not says(_UNFILLED, match.line.body):
+        return None
+    return as_rule(tagged("provoked")) if match.raised else Classification("build", "configure")
+
+
+def cut_off_by_the_job(match: Match, facts: Facts) -> Classification | None:
+    """The running command took the network away from what it ran."""
+    if not (facts.cursor and match.is_outage and match.cause == "network"):
+        return None
+    commands = _COMMAND.findall(facts.cursor.text_before(_REACH))
+    if not ("SocketBlockedError" in match.line.body or (commands and contains(_NO_NETWORK, commands[-1]))):
+        return None
+    return as_rule(tagged("provoked")) if match.raised else Classification("build", "configure")
+
+
+def stubs_on_the_path(match: Match, facts: Facts) -> Classification | None:
+    """The script put the toolkit's stub of the driver before the real one."""
+    if not (facts.cursor and match.is_outage and match.raised and match.cause == "gpu-unavailable"):
+        return None
+    return as_rule(tagged("provoked")) if contains(_STUBS, facts.cursor.text_before(_REACH)) else None
+
+
+def allocation_given_back(match: Match, facts: Facts) -> Classification | None:
+    """`salloc` also calls an allocation revoked when the job is done with it."""
+    if not (facts.cursor and match.is_outage and "has been revoked" in match.line.body):
+        return None
+    return as_clue(match) if contains(_GIVES_BACK, facts.cursor.text_before(400)) else None
 
 
 def node_of_own_cluster(match: Match, facts: Facts) -> Classification | None:

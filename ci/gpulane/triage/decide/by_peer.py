@@ -75,6 +75,15 @@ def during_download(match: Match, facts: Facts) -> Classification | None:
     return None
 
 
+def announced_download(match: Match, facts: Facts) -> Classification | None:
+    """A loosely worded network error stands just below a line that says what was being downloaded."""
+    if not (facts.cursor and match.is_outage and match.cause == "network" and "loose" in match.rule.tags):
+        return None
+    above = next((line.body for line in facts.cursor.before(2)), "")
+    fetching = says(r"\b(?:download|fetch|clon|pull)ing\b.*https://", above) and not says(_LOCAL, above)
+    return as_rule(tagged("download-traceback"), "cause") if fetching else None
+
+
 def damaged_download(match: Match, facts: Facts) -> Classification | None:
     """A download broke off, whatever tool made it, or a file in a cache of downloads is damaged."""
     cursor, raised, frame = facts.cursor, match.raised, match.frame
@@ -96,7 +105,7 @@ def damaged_download(match: Match, facts: Facts) -> Classification | None:
         if receiving or says(_RECEIVING_FILES, frame.file) or says(_FAILED_TO_DOWNLOAD, text):
             return as_rule(tagged("download-traceback"))
     cached = says(DAMAGED_FILE, text) and contains(
-        _DOWNLOAD_CACHE, traceback_above(cursor)[-600:] + text.encode()
+        _DOWNLOAD_CACHE, traceback_above(cursor)[-600:] + text.encode() + cursor.text_after(300)
     )
     return as_rule(tagged("damaged-cache")) if cached else None
 

@@ -29,6 +29,7 @@ _WRONG_RESULT = (
     r"|\b(?:data|value|result) mismatch (?:at|in|on)\b"
     r"|(?:data|result) (?:validation|verification) failed"
 )
+_LAST_WORDS = r"^(?:panic|what\(\)): "  # the uncaught exceptions of Go and C++
 _NEEDS_RESET = r"recovery action|reset required|requires (?:a GPU )?reset"
 _OWN_XID = r"\bXid\b"
 _CHECK_REPORT = 6  # lines
@@ -44,12 +45,17 @@ _BY_ACTIVITY: dict[Activity, tuple[Literal["build", "test"], str]] = {
 def outage_in_exception(match: Match, facts: Facts) -> Classification | None:
     """An exception outside any test, which no rule knows, describes an outage and names where it is."""
     raised = match.raised
-    if raised is None or match.verdict != "test" or match.during_tests or not may_report_outage(match):
+    if match.verdict != "test" or match.during_tests:
         return None
-    family = outage_in(raised.text)
-    if family is None or not (family.anchor and says(family.anchor, raised.text)):
+    if raised:
+        text = raised.text if may_report_outage(match) else ""
+    else:
+        testing = facts.step is None or facts.step.tests or facts.step.machine.work_began
+        text = match.line.body if not testing and says(_LAST_WORDS, match.line.body) else ""
+    family = outage_in(text) if text else None
+    if family is None or not (family.anchor and says(family.anchor, text)):
         return None
-    checked = raised.type in _ARGUMENT_ERRORS and family.cause not in ("network", "rate-limit")
+    checked = raised and raised.type in _ARGUMENT_ERRORS and family.cause not in ("network", "rate-limit")
     return None if checked else as_rule(family.rule)
 
 

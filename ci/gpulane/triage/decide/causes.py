@@ -5,13 +5,21 @@ from collections.abc import Sequence
 
 from gpulane.triage.decide.adjustments import adjust_step
 from gpulane.triage.decide.failed_tests import explain_test
-from gpulane.triage.decide.relations import explains, is_victim, lost_its_peer, only_counts, reports
+from gpulane.triage.decide.relations import (
+    explains,
+    is_victim,
+    lost_its_peer,
+    only_counts,
+    reports,
+)
+from gpulane.triage.decide.victims import misses_the_index, shares_the_fault, stopped_by
 from gpulane.triage.decide.wording import is_harmless_warning
 from gpulane.triage.formats.outline import NEARBY, FailedTest, Step
 from gpulane.triage.matches import MACHINE_FAULTS, Signal
 from gpulane.triage.rules.library import rank
 
 _LOOSE_REACH = 30  # lines; loose wording counts only this close to the failure
+_MOST_FAULTS = 4  # each is compared with every failed test
 _RETRYING = re.compile(r"(?i)retr(?:y|ies)|attempt|again|sleeping|waiting")
 
 
@@ -24,19 +32,33 @@ def root_causes(step: Step) -> list[Signal]:
     tests = _failed_tests(step)
     starts = [0, *(test.line.number for test in tests)]
     explained = (explain_test(test, nearby, start) for test, start in zip(tests, starts, strict=False))
-    roots = sorted(explained, key=_is_uninformative)
+    roots = sorted(_with_shared_faults(list(explained), step), key=_is_uninformative)
     quoted = {root.line for root in roots}
+    quoted.update(line for root in roots if root.cause in MACHINE_FAULTS for line in root.support)
     roots += _unexplained(
-        [s for s in signals if s.role == "cause" and s.line not in quoted], [*signals, *later]
+        [s for s in signals if s.role == "cause" and s.line not in quoted], [*signals, *later], step
     )
     roots = _without_survived_outages(roots, step)
     symptoms = [signal for signal in signals if signal.role == "symptom" and not signal.tentative]
     if later and not roots and any(symptom.cause in ("crash", "timeout") for symptom in symptoms):
         roots = later[:1]
-    roots += _symptoms_as_roots(symptoms, roots, signals)
+    roots += _symptoms_as_roots(symptoms, roots, signals, step)
     roots = _without_consequences(roots or _trailing_warning(signals, step), step)
     # A broken machine upsets much else, so it is the first thing to put right.
     return sorted(roots, key=lambda root: root.cause not in MACHINE_FAULTS)
+
+
+def _with_shared_faults(roots: list[Signal], step: Step) -> list[Signal]:
+    """Gives an outage that failed one test the other tests that it broke in other words."""
+    faults = [] if step.parallel else [root for root in roots if root.match.is_outage][:_MOST_FAULTS]
+    kept = []
+    for root in roots:
+        if fault := next((fault for fault in faults if shares_the_fault(root, fault)), None):
+            fault.tests += root.tests
+            fault.add_support(root.line)
+        else:
+            kept.append(root)
+    return kept
 
 
 def _trailing_warning(signals: Sequence[Signal], step: Step) -> list[Signal]:
@@ -98,13 +120,14 @@ def _without_survived_outages(roots: list[Signal], step: Step) -> list[Signal]:
     return kept
 
 
-def _unexplained(causes: Sequence[Signal], signals: Sequence[Signal]) -> list[Signal]:
+def _unexplained(causes: Sequence[Signal], signals: Sequence[Signal], step: Step) -> list[Signal]:
     roots: dict[Signal, None] = {}
     outages = [signal for signal in signals if signal.verdict == "infra"]
     for signal in causes:
         if signal.tentative:
             continue
-        root = _outage_behind(signal, outages) or signal
+        beside = (outage for outage in outages if stopped_by(signal, outage, step.tail))
+        root = _outage_behind(signal, outages) or next(beside, signal)
         root.add_support(signal.line)
         roots[root] = None
     return list(roots)
@@ -114,20 +137,25 @@ def _outage_behind(effect: Signal, outages: Sequence[Signal]) -> Signal | None:
     for outage in sorted(outages, key=lambda signal: signal.tentative):
         near = outage.line.number - NEARBY <= effect.line.number <= outage.last_seen + NEARBY
         if (near or outage.cause == "gpu-hardware") and (
-            explains(outage, effect) or reports(effect, outage) or is_victim(effect, outage)
+            explains(outage, effect)
+            or reports(effect, outage)
+            or is_victim(effect, outage)
+            or misses_the_index(effect, outage)
         ):
             return outage
     return None
 
 
 def _symptoms_as_roots(
-    symptoms: Sequence[Signal], roots: Sequence[Signal], signals: Sequence[Signal]
+    symptoms: Sequence[Signal], roots: Sequence[Signal], signals: Sequence[Signal], step: Step
 ) -> list[Signal]:
     """Picks root causes from the symptoms that nothing accounts for."""
     warnings = [signal for signal in signals if signal.tentative]
     found = list(roots)
     for symptom in sorted(symptoms, key=lambda signal: rank(signal.rule)):
-        fitting = [root for root in found if _accounts_for(root, symptom)]
+        fitting = [
+            root for root in found if _accounts_for(root, symptom) or stopped_by(symptom, root, step.tail)
+        ]
         # Where parallel branches are mixed, its own branch's cause comes first.
         root = min(fitting, key=lambda root: root.jobs != symptom.jobs, default=None)
         if root is None:

@@ -3,10 +3,14 @@
 Whatever goes wrong in such an errand is the machine's or a service's, unless it was asked for wrongly.
 """
 
+from collections.abc import Sequence
+from itertools import takewhile
+
 from gpulane.model.rules import Rule
 from gpulane.triage.decide.activity import running_command
+from gpulane.triage.decide.victims import OPTIONAL_SERVICE
 from gpulane.triage.rules.library import tagged
-from gpulane.triage.rules.patterns import contains
+from gpulane.triage.rules.patterns import contains, says
 
 GPU_TOOLS = r"(?:(?:nvidia|rocm|amd)-smi|rocminfo|rocm_agent_enumerator|dcgmi|clinfo|hipInfo)"
 _WRAPPERS = r"^(?:(?:sudo|time|retry|timeout \S+) )*(?:\S*/)?"
@@ -16,7 +20,7 @@ _TRANSFER = (
     r"|git (?:-\S+ (?:\S+ )?)*(?:clone|fetch|submodule update|lfs (?:pull|fetch))|apt(?:-get)? update"
     r"|aws s3 (?:cp|sync)|(?:gsutil(?: -m)?|gcloud storage) (?:cp|rsync)|rclone (?:copy|sync)"
     r"|(?:hf|huggingface-cli) download|(?:wget|curl) .*https://|(?:login|setup-[\w-]+)(?:-action)?@"
-    r"|(?:checkout|download-artifact|upload-artifact|cache)@)[^;&|]*$"
+    r"|(?:checkout|download-artifact|upload-artifact|cache|[\w-]+-(?:runner|credentials))@)[^;&|]*$"
 )
 # A step's name, where the engine says that its time ran out.
 _NAMED = r"(?i)(?:action|step) '"
@@ -30,6 +34,9 @@ _TRANSFERRING = (
     r"|\[Waiting for headers\]|\b[0-9a-f]{12}: (?:Pulling fs layer|Waiting|Downloading|Retrying)"
     r"|Downloading (?:https?://|\S+\.whl )|HTTP request sent, awaiting response\.\.\. *$|> git (?:fetch"
     r"|clone) |(?:Fetching \d+ files|Downloading shards|\.(?:safetensors|gguf|bin)): +\d\d?%\|)"
+)
+_FAILED_REQUEST = (
+    r"(?:\b(?:429|50[0234])\b|timed out|connection (?:reset|broken|error)).*(?:https://|port=443)"
 )
 _ENGINE_TALK = r"(?i)cancel|interrupt|timeout|terminated|^\s*$|\[Pipeline\]"
 # The job asked for what does not exist, or asked wrongly.
@@ -65,9 +72,17 @@ def hung_errand(limit: bytes, before: bytes) -> Rule | None:
     named = b"" if contains(_NAMED_WORK, limit) else limit
     if contains(_GPU_QUERY, command) or contains(_NAMED_QUERY, named):
         return tagged("hung-query")
-    said = (line for line in reversed(before[-2000:].split(b"\n")) if not contains(_ENGINE_TALK, line))
-    moving = contains(_TRANSFER, command) or contains(_NAMED_TRANSFER, named)
+    lines = before[-2000:].split(b"\n")[::-1]
+    said = (line for line in lines if not contains(_ENGINE_TALK, line))
+    moving = contains(_TRANSFER, command) or contains(_NAMED_TRANSFER, named) or _kept_retrying(lines)
     return tagged("hung-download") if moving or contains(_TRANSFERRING, next(said, b"")) else None
+
+
+def _kept_retrying(lines: Sequence[bytes]) -> bool:
+    """Whether the last lines, given last first, show only a remote service that failed again and again."""
+    texts = (line.decode(errors="replace") for line in lines)
+    run = takewhile(lambda text: says(rf"{_FAILED_REQUEST}|\bretr(?:y|ies)|{_ENGINE_TALK}", text), texts)
+    return sum(says(_FAILED_REQUEST, text) and not says(OPTIONAL_SERVICE, text) for text in run) > 1
 
 
 def failed_errand(title: str, output: bytes, errors: bytes) -> Rule | None:

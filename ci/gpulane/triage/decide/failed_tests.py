@@ -11,12 +11,15 @@ from gpulane.triage.decide.relations import (
     died_of_a_service,
     explains,
     is_victim,
+    may_report_outage,
     only_checks_a_process,
     reports,
 )
+from gpulane.triage.decide.victims import gives_no_reason, is_firm, waited_for_a_service
 from gpulane.triage.formats.outline import NEARBY, FailedTest
 from gpulane.triage.matches import MACHINE_FAULTS, Match, Signal
 from gpulane.triage.rules.library import tagged
+from gpulane.triage.rules.vocabulary import follows_from
 
 
 def explain_test(test: FailedTest, nearby: Sequence[Signal] = (), start: int = 0) -> Signal:
@@ -29,12 +32,35 @@ def explain_test(test: FailedTest, nearby: Sequence[Signal] = (), start: int = 0
     if "unexplained-test" in own.rule.tags and fitting:
         earlier = [s for s in fitting if s.is_code == best.is_code and s.line.number <= test.line.number]
         best = _first_of_last_group(earlier, start) if earlier else best
+    if best is own or "wrapper" in best.rule.tags:
+        best = _outage_said_last(own, test, nearby) or best
+    elif best.is_code and "unbacked-page" in best.rule.tags:
+        best = next((fault for fault in candidates if is_victim(best, fault)), best)
     root = copy(best)
     root.support = list(best.support)
     root.match = adjust(guarded(best.match, test=test), "test", Facts(test=test))
     root.tests, root.repro = [test.name] if test.name else [], test.repro or best.repro
-    root.add_support(own.line, *test.reports[::-1])
+    effects = [] if root.is_code else [signal.line for signal in fitting if signal.is_code]
+    root.add_support(own.line, *effects, *test.reports[::-1])
     return root
+
+
+def _outage_said_last(own: Signal, test: FailedTest, nearby: Sequence[Signal]) -> Signal | None:
+    """The outage that a test printed last, if its own error gives no reason and it printed no other."""
+    said = [signal for signal in test.output if "counts-failures" not in signal.rule.tags]
+    if any(signal.is_code and not gives_no_reason(signal.match) for signal in said):
+        return None
+    outages = [signal for signal in said if signal.match.is_outage and signal.role == "cause"]
+    if outages and (final := outages[-1]) is said[-1] and is_firm(final):
+        # A service's error names its server, or else it may be the test's own.
+        real = final.cause not in ("network", "rate-limit", "credentials") or "https://" in final.line.body
+        follows = may_report_outage(own.match) and follows_from(final.cause, own.line.body)
+        if real and (gives_no_reason(own.match) or (follows and final.cause == "network")):
+            return final
+    # Without capture, the output stands above the line that names the test.
+    above = (signal for signal in nearby if 0 < test.line.number - signal.last_seen <= MESSAGE)
+    last = (outages or sorted(above, key=lambda signal: signal.last_seen))[-3:]
+    return last[-1] if waited_for_a_service(own, last) else None
 
 
 def _first_of_last_group(signals: Sequence[Signal], start: int) -> Signal:

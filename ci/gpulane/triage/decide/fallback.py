@@ -9,6 +9,7 @@ from gpulane.triage.decide.activity import (
     is_lint_command,
     is_testing,
     latest_activity,
+    runs_own_program,
 )
 from gpulane.triage.decide.adjustments import adjust
 from gpulane.triage.decide.by_step import telling_line
@@ -64,7 +65,7 @@ def apply_fallback(roots: list[Signal], step: Step, book: Rulebook) -> list[Sign
     activity = "linting" if step.failed and is_lint_command(step.title) else latest_activity(output)
     if activity is None and any(line.annotated and says(_PLACE_IN_SOURCE, line.body) for line in said):
         activity = "linting"
-    found = _classify_by_words(said, output, activity) or _classify_script(said, step)
+    found = _classify_by_words(said, output, activity) or _classify_script(said, output, step)
     if found is None or (found.verdict != "infra" and found.cause not in ("assertion", "regression")):
         found = _classify_errand(said, output, step) or found  # no code of the project's ran in an errand
     if found is None or (step.parallel and found.verdict == "infra"):
@@ -172,7 +173,7 @@ def _classify_errand(lines: Sequence[Line], output: bytes, step: Step) -> Signal
     return _signal(rule, (errors or said or lines)[-1]) if rule else None
 
 
-def _classify_script(lines: Sequence[Line], step: Step) -> Signal | None:
+def _classify_script(lines: Sequence[Line], output: bytes, step: Step) -> Signal | None:
     """Judges a failed script whose words say nothing by what it was for."""
     said = [line for line in lines if not says(EXIT_NOTICE, line.body)]
     if not (step.failed and said):
@@ -180,8 +181,11 @@ def _classify_script(lines: Sequence[Line], step: Step) -> Signal | None:
     last = next(filter(is_error, reversed(said)), said[-1])
     if says(_MISSING_PROGRAM, last.body):
         return _signal(tagged("by-activity"), last, "installing")
-    checking = is_check_command(step.title) and not says(_SHELL_ERROR, last.body)
-    return _signal(tagged("by-activity"), last, "linting") if checking else None
+    if says(_SHELL_ERROR, last.body):
+        return None
+    if is_check_command(step.title):
+        return _signal(tagged("by-activity"), last, "linting")
+    return _signal(tagged("by-activity"), last, "testing") if runs_own_program(output) else None
 
 
 def _outage_counts(

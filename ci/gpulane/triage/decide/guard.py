@@ -1,6 +1,7 @@
 """The last check before anything is called infra. No root cause becomes a finding without it."""
 
 from gpulane.triage.decide.adjustments import reclassified
+from gpulane.triage.decide.by_machine import VENDORS_TOOL
 from gpulane.triage.decide.facts import as_rule
 from gpulane.triage.decide.simulated_faults import can_be_infra, is_in_library, is_mocked_refusal, names_fault
 from gpulane.triage.formats.outline import FailedTest, Step
@@ -88,7 +89,11 @@ def _by_machine(match: Match, step: Step) -> str | None:
         return None
     if step.gpus_hidden and ("no-device" in match.rule.tags or says(r"no_?device", match.line.body)):
         return f"the job hid the GPUs itself, at line {step.gpus_hidden.number}"
-    if step.mostly_passed and match.raised and not match.proof:
+    if "occupied" in match.rule.tags and match.raised and step.some_passed:
+        return "the job's own tests had used the GPU"
+    trouble = step.machine.driver_trouble
+    confirmed = trouble and trouble.number > match.line.number and says(VENDORS_TOOL, trouble.body)
+    if step.mostly_passed and match.raised and not (match.proof or confirmed):
         return "next to all the other tests passed"
     amd = None if step.machine.has_nvidia_gpu else step.machine.amd_gpu
     if amd and match.raised and says(_NO_NVIDIA, match.line.body):

@@ -9,7 +9,7 @@ from gpulane.triage.rules.vocabulary import follows_from
 MESSAGE = 12
 TRACEBACK = 40
 
-_MISTAKE = r"cannot import name|device-side assert|Sanitizer|(?:Attribute|Index|Key|Name|Syntax|Type)Error"
+MISTAKE = r"cannot import name|device-side assert|Sanitizer|(?:Attribute|Index|Key|Name|Syntax|Type)Error"
 DAMAGED_FILE = (
     r"file too short|invalid ELF|unexpected (?:pos|EOF|end of)|BadZipFile|PytorchStream"
     r"|Ran out of input|SafetensorError.*(?:header|incomplete)|data was truncated|filelock\S*Timeout"
@@ -17,7 +17,7 @@ DAMAGED_FILE = (
 STALLED_FILE_SERVER = r"LustreError: .*was evicted|nfs: server \S+ not responding"
 _COMPILE_ERROR = r"Compil\w*(?:Error|Exception)|Error building extension"
 _EXIT_CHECK = r"(?:return_?code|exit_?code|\bret|\brc) == 0"
-_PROCESS_CHECK = rf"{_EXIT_CHECK}|failed to (?:start|launch)|did not (?:start|become ready)"
+PROCESS_CHECK = rf"{_EXIT_CHECK}|failed to (?:start|launch)|did not (?:start|become ready)"
 _NO_SUCH_GPU = (
     r"invalid device ordinal|ErrorInvalidDevice\b|_STATUS_NOT_INITIALIZED|\bno (?:gpu |hip )?device\b"
     r"|cannot determine \w+ architecture"
@@ -29,9 +29,10 @@ _CANNOT_START = (
     r"^(?:srun|salloc|sbatch|slurmstepd): error|initializing RM connection|error while loading shared libr"
 )
 _PEER_GONE = r"connection (?:closed|reset) by|broken pipe|failed to recv|remote process exited"
+_WORN_OUT = r"uncorrect|double.bit|off the bus|lost from bus"
 _NO_OUTPUT = r"^FileNotFoundError"
-_WRONG_CALL = r"invalid|not.supported|bad.param|no kernel image|out of memory|alloc|not permitted"
-_GPU_CALL = r"(?:cuda|hip|[nr]ccl|cublas|cudnn|rocblas|miopen)\w*[ _]?(?:error|failure|status)"
+WRONG_CALL = r"invalid|not.supported|bad.param|no kernel image|out of memory|alloc|not permitted"
+GPU_CALL = r"(?:cuda|hip|[nr]ccl|cublas|cudnn|rocblas|miopen)\w*[ _]?(?:error|failure|status)"
 WRITE_FAILURE = (
     r"\bwrit(?:e|ing)\b|output file|temporary (?:file|dir)|truncated|final (?:close|link)|can't close"
     r"|unable to execute command|failed due to signal|submit a bug report|unexpected pos"
@@ -45,6 +46,9 @@ def explains(cause: Signal, effect: Signal) -> bool:
         if "time-limit" in effect.rule.tags:
             # Only what came before a time limit can have used up the time.
             since = effect.line.number - cause.last_seen
+            if since < 0 and cause.cause == "gpu-hardware":
+                # The kernel's log is read afterwards. A kernel that hangs can cause a reset, but not these.
+                return not cause.tentative and says(_WORN_OUT, cause.line.body)
             return cause.line.number < effect.line.number and (not cause.tentative or since <= 2 * MESSAGE)
         return not (cause.tentative and cause.cause == "gpu-unavailable" and effect.cause == "crash")
     if _hangs_on_files(effect, cause):
@@ -60,7 +64,10 @@ def _hangs_on_files(effect: Signal, outage: Signal) -> bool:
 
 
 def _explains_symptom(cause: Signal, effect: Signal) -> bool:
-    if "waiting" in cause.rule.tags:
+    if "waiting" in cause.rule.tags or "FailedScheduling" in cause.line.body:
+        if "The operation was canceled" in effect.line.body:
+            # Actions says no more than this when a job's time runs out.
+            return 0 < effect.line.number - cause.last_seen <= 2
         near = abs(effect.line.number - cause.last_seen) <= 2 * MESSAGE
         return near and effect.rule.cause == "timeout" and not effect.is_code
     if cause.cause == "gpu-unavailable" and effect.verdict == "build":
@@ -126,12 +133,14 @@ def is_victim(effect: Signal, fault: Signal) -> bool:
         or not effect.is_code
     ):
         return False
-    if "in-source" in effect.rule.tags or says(_MISTAKE, effect.line.body):
-        return False
-    if effect.cause == "assertion":
+    if "in-source" in effect.rule.tags or says(MISTAKE, effect.line.body):
         return False
     text = effect.line.body
     after = fault.line.number < effect.line.number <= fault.last_seen + TRACEBACK
+    if after and fault.cause in MACHINE_FAULTS and "INTERNALERROR>" in effect.line.text:
+        return True  # pytest's own machinery broke
+    if effect.cause == "assertion":
+        return False
     if fault.cause == "gpu-unavailable":
         return says(_NO_SUCH_GPU, text)
     if after and fault.cause in MACHINE_FAULTS and says(_NO_OUTPUT, text):
@@ -139,15 +148,18 @@ def is_victim(effect: Signal, fault: Signal) -> bool:
     if fault.cause == "disk-full":
         # A run-time compiler's exception quotes the compiler's output beside itself.
         quotes = abs(fault.line.number - effect.line.number) <= MESSAGE and says(_COMPILE_ERROR, text)
-        return quotes or (
-            after and (effect.cause in ("import", "compile", "link") or says(DAMAGED_FILE, text))
+        # A write to a mapped file that finds no room is a bus error, in any process that shares the disk.
+        mapped = (
+            "unbacked-page" in effect.rule.tags and abs(fault.line.number - effect.line.number) <= MESSAGE
         )
+        damaged = after and (effect.cause in ("import", "compile", "link") or says(DAMAGED_FILE, text))
+        return quotes or mapped or damaged
     if fault.cause != "gpu-hardware":
         return False
     if after and effect.cause in ("crash", "import", "compile"):
         return True
     # The hardware is often examined only afterwards. A kernel's bad access may then be what broke it.
-    return says(_GPU_CALL, text) and not says(_WRONG_CALL, text) and "on-device" not in effect.rule.tags
+    return says(GPU_CALL, text) and not says(WRONG_CALL, text) and "on-device" not in effect.rule.tags
 
 
 def only_counts(result: Signal, outage: Signal) -> bool:
@@ -160,7 +172,8 @@ def only_counts(result: Signal, outage: Signal) -> bool:
         return True  # as the CUDA samples end
     bare = "bare-result" in result.rule.tags and "failures=" not in result.line.body
     among = outage.line.number - TRACEBACK <= result.line.number <= outage.last_seen + TRACEBACK
-    return bare and among and bool(outage.match.during_tests or outage.match.proof)
+    fatal = "Check failed: " in outage.line.body
+    return bare and among and bool(outage.match.during_tests or outage.match.proof or fatal)
 
 
 def lost_its_peer(effect: Signal, outage: Signal) -> bool:
@@ -180,14 +193,14 @@ def only_checks_a_process(effect: Signal, fault: Signal) -> bool:
         and not fault.tentative
     )
     claim = f"{effect.line.body}\n{effect.frame.source if effect.frame else ''}"
-    return bool(broke) and says(_PROCESS_CHECK, claim)
+    return bool(broke) and says(PROCESS_CHECK, claim)
 
 
 def died_of_a_service(effect: Signal, outage: Signal) -> bool:
     """Whether an error says only that a process failed, whose last error names a remote server."""
     remote = outage.verdict == "infra" and outage.raised and not outage.tentative
     claim = f"{effect.line.body}\n{effect.frame.source if effect.frame else ''}"
-    return bool(remote) and says(r"https://|port=443", outage.line.body) and says(_PROCESS_CHECK, claim)
+    return bool(remote) and says(r"https://|port=443", outage.line.body) and says(PROCESS_CHECK, claim)
 
 
 def may_report_outage(match: Match) -> bool:

@@ -12,7 +12,10 @@ _MISTAKES = frozenset(
     ("AttributeError", "IndexError", "KeyError", "NameError", "SyntaxError", "TypeError", "UnboundLocalError")
 )
 
-_SIMULATED = r"(?i)(?:^|[^/\w.-])(?:simulated|fake|mock(?:ed)?|injected|intentional|deliberate)(?:$|[^/\w.-])"
+_SIMULATED = (
+    r"(?i)(?:^|[^/\w.-])(?:simulat(?:ed|ing)|fake|mock(?:ed)?|inject(?:ed|ing:)|intentional|deliberate)"
+    r"(?:$|[^/\w.-])"
+)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _WITHOUT = r"(?:no|without|missing|invalid|bad|wrong|expired) "
 _REFUSED = (

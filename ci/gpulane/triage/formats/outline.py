@@ -85,6 +85,7 @@ class Step:
     recovered_at: int = 0  # the last line that shows that it had got past what came before
     machine: MachineReport = field(default_factory=MachineReport)
     mostly_passed: bool = False  # its runner went through every test, and next to none failed
+    some_passed: bool = False  # by its runner's count
     gpus_hidden: Line | None = None  # where it set a visibility variable to no GPU
     later_faults: list[Signal] = field(default_factory=list)  # of the hardware, which later steps reported
     _counts: Counter[str] = field(default_factory=Counter)

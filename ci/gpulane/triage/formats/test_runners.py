@@ -15,8 +15,12 @@ from gpulane.triage.scan.lines import Line
 
 _PHASE = re.compile(r"ERROR (?:at \w+ of|collecting) ")
 _COUNTS = re.compile(r"(\d+) failed, (\d+) passed")
+_PASSED = re.compile(r"\b[1-9]\d* passed")
+_RAN = re.compile(rb"Ran (\d{1,9}) tests in ")
+_RESULTS = re.compile(r"(\w[\w ]{0,20})=(\d{1,9})")
 _NEXT_TO_ALL = 30  # passes for each failure
 _NAMES_GPU = re.compile(rb"(?i)::.*(?<!no_)(?<!without_)(?:gpu|cuda|rocm)")
+_LOST_GPU = re.compile(r"device handle|off the bus|\blost\b|RmInitAdapter")
 _HARMLESS_SECTIONS = re.compile(r"RERUNS|warnings summary|PASSES|XFAILURES|XPASSES|slowest")
 
 
@@ -52,6 +56,19 @@ def _is_amid_passes(name: str, cursor: LineCursor) -> bool:
     )
 
 
+def _mostly_passed(summary: LineCursor) -> bool:
+    """Whether pytest's or unittest's summary shows a whole run in which next to no test failed."""
+    above, text = summary.text_before(300), summary.line.body
+    if counts := _COUNTS.search(text):
+        return int(counts[2]) >= _NEXT_TO_ALL * int(counts[1]) and b"stopping after" not in above
+    ran = _RAN.search(above)
+    if not (ran and text.startswith("FAILED (")):
+        return False
+    results = {kind: int(count) for kind, count in _RESULTS.findall(text)}
+    failed = results.get("failures", 0) + results.get("errors", 0)
+    return int(ran[1]) - sum(results.values()) >= _NEXT_TO_ALL * failed
+
+
 def _passes(text: bytes) -> list[bytes]:
     if b" PASSED" not in text and b" OK ]" not in text:
         return []
@@ -82,7 +99,8 @@ class Sessions:
 
     def add(self, signal: Signal) -> None:
         process = signal.line.process
-        if signal.cause == "gpu-unavailable" and signal.role == "cause":
+        lost = signal.cause == "gpu-hardware" and _LOST_GPU.search(signal.line.body)
+        if (signal.cause == "gpu-unavailable" or lost) and signal.role == "cause":
             self.step.machine.driver_trouble = signal.line
         if len(self._last_raised) + len(self._links) + len(self._ignoring) > 4096:
             self._last_raised, self._links, self._ignoring = {}, {}, set()
@@ -201,11 +219,8 @@ class Sessions:
 
     def on_tests_failed(self, marker: Rule, cursor: LineCursor) -> None:
         self.leave_test()
-        counts = _COUNTS.search(cursor.line.body)
-        stopped = b"stopping after" in cursor.text_before(300)
-        self.step.mostly_passed = bool(
-            counts and int(counts[2]) >= _NEXT_TO_ALL * int(counts[1]) and not stopped
-        )
+        self.step.mostly_passed = _mostly_passed(cursor)
+        self.step.some_passed = bool(_PASSED.search(cursor.line.body))
         started = self._started
         if self.step.tests and self.step.tests[-1].raised and not self.step.parallel:
             # The runner has said why each test failed. The rest came from tests that passed.

@@ -20,6 +20,8 @@ _TEST_CODE_WORDS = (
 _CAUGHT_MISTAKE = r"unexpected keyword argument|has no attribute|cannot import name| - '[a-z\d]+_\w+'$"
 # These name a condition without stating it: `--dirty`, `timeout=10`.
 _SETTINGS = re.compile(r"(?i)(?:^|\s)--\w\S*|timeout\w*[=:] ?\d|ca-certificates")
+# A repository or file can have any name. Only a registry's path says what the server is.
+_URL_PATH = re.compile(r"(https?://[^\s/]+/(?:v2/)?)\S*")
 
 
 class Family(Data, frozen=True, kw_only=True):
@@ -37,7 +39,10 @@ class Family(Data, frozen=True, kw_only=True):
 
     def fits(self, text: str, context: str = "") -> bool:
         """Whether a line is of this family. The lines in `context` may name the subject for it."""
-        if not (says(self.condition, _SETTINGS.sub(" ", text)) and says(self.subject, f"{text}\n{context}")):
+        plain = _URL_PATH.sub(r"\1", text)
+        if not (
+            says(self.condition, _SETTINGS.sub(" ", plain)) and says(self.subject, f"{plain}\n{context}")
+        ):
             return False
         if self.verdict == "infra" and says(f"{_TEST_CODE_WORDS}|{_CAUGHT_MISTAKE}", f"{text}\n{context}"):
             return False
