@@ -9,6 +9,7 @@ from gpulane.triage.decide.adjustments import adjust
 from gpulane.triage.decide.facts import Facts
 from gpulane.triage.decide.simulated_faults import can_be_infra
 from gpulane.triage.formats.buildkit import is_cache_miss, is_in_a_finished_vertex
+from gpulane.triage.formats.diffs import is_diff_context
 from gpulane.triage.formats.python import NO_DRIVER, continuation, innermost_frame, parse_exception
 from gpulane.triage.matches import Frame, Match, Raised, Signal
 from gpulane.triage.rules.library import tagged
@@ -27,6 +28,8 @@ def recognise(
     """The signal that a line gives, if any. `rules` are those that it matches."""
     line = cursor.line
     if (rules and rules[0].verdict == "ignore") or is_cache_miss(cursor) or is_in_a_finished_vertex(cursor):
+        return None
+    if is_diff_context(cursor):
         return None
     if raised := parse_exception(line.body, certain=certain or line.raised):
         return _exception(book, cursor, raised)

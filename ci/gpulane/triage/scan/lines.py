@@ -65,11 +65,15 @@ class Line(NamedTuple):
         return "##[error]" in self.text[: len(self.text) - len(self.body)]
 
 
-def parse_line(number: int, raw: str) -> Line:
+def without_timestamp(raw: str) -> str:
     columns = _COLUMNS.match(raw) if "\t" in raw else None
     start = columns.end() if columns else 0
     stamp = _STAMP.match(raw, start)
-    text = raw[stamp.end() if stamp else start :].strip()
+    return raw[stamp.end() if stamp else start :]
+
+
+def parse_line(number: int, raw: str) -> Line:
+    text = without_timestamp(raw).strip()
     if not text.isprintable():
         text = _CONTROLS.sub("", text)
     prefix = _PREFIX.match(text)
