@@ -126,3 +126,8 @@ def test_the_deciding_cause(name, engine):
     log, cause = LOGS[name]
     first = triage_log([ENGINES[engine].format(log).encode()], source="job.log")[0]
     assert f"{first.verdict}/{first.cause}" == cause
+
+
+def test_the_name_of_a_test_that_bun_passed_is_no_evidence():
+    log = b"(pass) watcher > inspects OOMKilled [0.5ms]\nerror: expect(received).toBe(expected)\n"
+    assert [finding.cause for finding in triage_log([log], source="job.log")] == ["assertion"]

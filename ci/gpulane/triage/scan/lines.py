@@ -37,7 +37,7 @@ _DECORATIONS = (
     rf"\[?[IWE]\d{{3,4}} {_CLOCK} +(?:\d+ +)?[\w./<>-]+:\d+\](?: \[[\d/_]+\])?",  # glog, torch
     rf"\[?{_DATE_TIME}(?: [A-Z]{{2}}\d+)*\]?(?:[ :|-]+\[?{_LEVEL}\]?[ :|-]+)?",
     r"\[(?!Pipeline\]|ERROR\]|FAIL|Errno|doctest)\w[^\]]{0,60}\]:?(?= |\[)",  # a branch, a host, a log level
-    r"\([a-z][\w-]{0,30}\)(?= )",  # Ray's daemons, a conda environment
+    r"\((?!(?:pass|skip|todo)\))[a-z][\w-]{0,30}\)(?= )",  # Ray, a conda environment; not Bun's results
     r"[\w.-]{1,60}+>(?= )",  # Nix, Bazel
     r"(?=[\w.-]++ ++\|)[\w.-]{1,60}[-_]\d+ +\|",  # docker compose
     r"std(?:err|out):",  # Jenkins' git plug-in, accelerate
