@@ -6,6 +6,7 @@ The workloads are compile, networkx (as an installed package) and long. Two more
 and checkout, which is networkx as the project's own code. Plain pytest always runs.
 The rows are xdist, cold (with no local cache), warm, session (`isolation = "none"`, one worker) and
 workers (`--workers 2`). No runner writes bytecode, so none gains from the one before it.
+The runners take turns, and each figure is the median of --repeats.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from parity import outcomes
 from workloads import INSTALLED, Sizes, write
@@ -82,7 +84,7 @@ def measure(row: str, root: Path, path: str) -> Measured:
     return Measured(wall, cpu, outcomes(root / "out/junit.xml"))
 
 
-def compare(workload: str, rows: list[str], sizes: Sizes) -> bool:
+def compare(workload: str, rows: list[str], sizes: Sizes, repeats: int) -> bool:
     """Prints a line for each row, and returns whether all had pytest's outcomes."""
     with tempfile.TemporaryDirectory() as folder:
         root, agree = Path(folder), True
@@ -91,21 +93,28 @@ def compare(workload: str, rows: list[str], sizes: Sizes) -> bool:
             measure("pytest", root, path if sizes.backend == "inductor" else f"{path}/test_00.py")
         if "warm" in rows and "cold" not in rows:
             measure("cold", root, path)
-        plain = measure("pytest", root, path)
-        print(f"{workload}: {len(plain.outcomes)} tests")
-        for row in ("pytest", *rows):
-            result = plain if row == "pytest" else measure(row, root, path)
-            names = result.outcomes.keys() | plain.outcomes.keys()
-            differ = sorted(name for name in names if result.outcomes.get(name) != plain.outcomes.get(name))
-            print(
-                f"  {TITLES[row]:38} {result.wall:6.1f} s  {result.wall / plain.wall:5.2f} x pytest"
-                f"  {result.cpu:6.1f} s of CPU  {len(differ)} outcomes differ",
-                flush=True,
-            )
-            for name in differ[:10]:
-                print(f"    {name}: {result.outcomes.get(name)}, and {plain.outcomes.get(name)} under pytest")
-            agree &= not differ
-        return agree and bool(plain.outcomes)
+        turns = [{row: measure(row, root, path) for row in ("pytest", *rows)} for _ in range(repeats)]
+    expected, plain = turns[0]["pytest"].outcomes, median(turn["pytest"].wall for turn in turns)
+    print(f"{workload}: {len(expected)} tests")
+    for row in ("pytest", *rows):
+        runs = [turn[row] for turn in turns]
+        walls = [run.wall for run in runs]
+        differ = {
+            name: run.outcomes.get(name)
+            for run in runs
+            for name in run.outcomes.keys() | expected.keys()
+            if run.outcomes.get(name) != expected.get(name)
+        }
+        print(
+            f"  {TITLES[row]:38} {median(walls):6.1f} s ({min(walls):.1f} to {max(walls):.1f})"
+            f"  {median(walls) / plain:5.2f} x pytest  {median(run.cpu for run in runs):6.1f} s of CPU"
+            f"  {len(differ)} outcomes differ",
+            flush=True,
+        )
+        for name in sorted(differ)[:10]:
+            print(f"    {name}: {differ[name]}, and {expected.get(name)} under pytest")
+        agree &= not differ
+    return agree and bool(expected)
 
 
 def selection(text: str) -> tuple[str, list[str]]:
@@ -127,11 +136,12 @@ def main() -> None:
     parser.add_argument("--networkx", default="", metavar="FOLDER", help="run only this part of it")
     parser.add_argument("--long-tests", type=int, default=60)
     parser.add_argument("--trivial-tests", type=int, default=100_000)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     sizes = Sizes(args.files, args.backend, args.device, args.networkx, args.long_tests, args.trivial_tests)
     compileall.compile_dir(Path(gpulane.__file__).parent, quiet=1)  # as pip does, and has done for pytest
     chosen = args.workloads or [selection(name) for name in ("compile", "networkx", "long")]
-    agreed = [compare(workload, rows, sizes) for workload, rows in chosen]
+    agreed = [compare(workload, rows, sizes, args.repeats) for workload, rows in chosen]
     sys.exit(not all(agreed))
 
 
