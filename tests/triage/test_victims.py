@@ -198,3 +198,24 @@ def test_its_look_alike_is_the_code_s(kind):
 )
 def test_a_failure_outside_any_test(log, expected):
     assert verdict(log) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("[notice] To update, run: pip install --upgrade pip", "test"),
+        (
+            "You should consider upgrading via the '/v/bin/python -m pip install --upgrade pip' command.",
+            "test",
+        ),
+        ("wandb:  $ pip install wandb --upgrade", "test"),
+        ("+ pip install --upgrade flash-attn", "build"),
+    ],
+)
+def test_advice_to_upgrade_is_no_installation(line, expected):
+    assert verdict(f"{line}\nslurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.") == expected
+
+
+def test_a_compiler_that_was_killed_lacked_memory():
+    log = b"[9/11] Building CUDA object a.cu.o\nFAILED: [code=9] a.cu.o\n"
+    assert [finding.cause for finding in triage_log([log], source="job.log")] == ["oom"]

@@ -1,5 +1,6 @@
 """Tells from a step's output whether it was compiling, installing or testing."""
 
+import re
 from typing import Literal
 
 from gpulane.triage.rules.patterns import contains, expression
@@ -25,6 +26,10 @@ _OWN_PROGRAM = (
 _HELPER = (
     r"(?i)^\S*(?:configure|gradlew|bootstrap)|(?:setup|install|fetch|download|upload|publish|deploy|build_"
     r"|submit|wait|clean|sync|check|lint|prepare|provision|launch)"
+)
+# pip and many libraries print this as they start or end, whatever the job does.
+_UPGRADE_ADVICE = re.compile(
+    rb"(?:run:?|via the|with|\w: +\$)\s+\W?(?:\S+ -m )?pip install (?:\S+ )?(?:--upgrade|-U)"
 )
 _SIGNS: dict[Activity, str] = {
     "compiling": (
@@ -74,6 +79,8 @@ def is_check_command(command: str) -> bool:
 def latest_activity(text: bytes) -> Activity | None:
     """The activity of the last line that shows one. Building a test counts as compiling."""
     seen: list[tuple[int, Activity]] = []
+    if b"pip install" in text:
+        text = _UPGRADE_ADVICE.sub(b"", text)
     for activity, signs in _SIGNS.items():
         ends = [found.end() for found in expression(signs).finditer(text)]
         if ends:
