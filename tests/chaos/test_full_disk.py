@@ -31,6 +31,26 @@ MEETS_A_FULL_DISK_IN_ITS_RETRY = """
                 while True:
                     file.write(bytes(1 << 20))
 """
+FILL = """
+    import os, pathlib
+    def fill_once():
+        if not pathlib.Path("filled").exists():
+            pathlib.Path("filled").touch()
+            with open(os.environ["FILLER"], "wb", buffering=0) as file:
+                while True:
+                    file.write(bytes(1 << 20))
+"""
+# The next claim needs another block of the disk, as happens in any long file.
+TAKES_THE_LAST_BLOCK = """
+    import contextlib, os, pathlib, fill, pytest
+    @pytest.mark.parametrize("number", range(4))
+    def test_it(number):
+        for claims in pathlib.Path(os.environ["FILLER"]).parent.rglob("*.claims"):
+            with claims.open("ab") as file:
+                file.write(b"\\n" * (-file.tell() % os.statvfs(claims).f_bsize))
+        with contextlib.suppress(OSError):
+            fill.fill_once()
+"""
 
 
 @pytest.fixture
@@ -54,6 +74,25 @@ def test_a_resumed_run_tries_again_what_met_the_full_results_disk(folder, filler
     assert gpulane("run", ".", "--out", out, cwd=tmp_path, env={"FILLER": str(filler)}).code == 1
     filler.write_bytes(b"")
     assert gpulane("run", "--resume", out, "--json", cwd=tmp_path).json["verdict"] == "passed"
+
+
+def test_a_claim_that_meets_a_full_disk_is_blamed_on_no_test(folder, filler, tmp_path):
+    out, env = folder / "disk/claims", {"FILLER": str(filler)}
+    write_files(tmp_path, {"test_it.py": TAKES_THE_LAST_BLOCK, "fill.py": FILL})
+    done = gpulane("run", "test_it.py", "--workers", "2", "--out", out, "--json", cwd=tmp_path, env=env)
+    assert (done.json["verdict"], done.json["findings"][0]["cause"]) == ("infra", "disk-full")
+    filler.write_bytes(b"")
+    resumed = gpulane("run", "--resume", out, "--json", cwd=tmp_path, env=env).json
+    assert (resumed["verdict"], resumed["counts"]["passed"]) == ("passed", 4)
+
+
+def test_a_resumed_run_collects_again_what_met_the_full_results_disk(folder, filler, tmp_path):
+    out, env = folder / "disk/collecting", {"FILLER": str(filler)}
+    source = "import fill\nprint('more than a block ' * 400)\nfill.fill_once()\ndef test_it(): pass\n"
+    write_files(tmp_path, {"test_it.py": source, "fill.py": FILL})
+    assert gpulane("run", "test_it.py", "--out", out, cwd=tmp_path, env=env).code == 1
+    filler.write_bytes(b"")
+    assert gpulane("run", "--resume", out, "--json", cwd=tmp_path, env=env).json["verdict"] == "passed"
 
 
 @pytest.mark.parametrize("full_from_the_start", [True, False])

@@ -224,6 +224,7 @@ class Ended(_Event, frozen=True, tag="ended"):
     stack: str = ""
     pytest_status: int | None = None  # None: pytest did not get to its end
     poisoned: bool = False
+    claims_errno: int | None = None  # it left tests undone, as it could not write its claims
     checks_session: bool = False  # a hook may fail the session as a whole
     hook_failed: bool = False  # one did, though failed tests had already set the exit status
     interruption: Failure | None = None  # the KeyboardInterrupt or `pytest.exit` that ended the session

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpulane.model.attempts import Attempt, Collection, Fault, PieceEnd, Result
+from gpulane.model.attempts import Attempt, Collection, Failure, Fault, PieceEnd, Result
 from gpulane.model.plan import Item, Job
 from gpulane.model.project import Suite
 from gpulane.results.rounds import rounds_at
@@ -92,8 +92,14 @@ def _parts(earlier: EarlierAttempts, anew: list[str]) -> Iterable[FilePart]:
     for name, own in items.items():
         round_ = rounds_at(name, attempts)[-1] if attempts else []
         records = [record for position in round_ for record in by_attempt[position].get(name, ())]
-        failures = (record.failure for record in records if isinstance(record, Result) and record.failure)
-        if round_ and (round_[0] <= damaged or any(map(earlier.explainer.may_be_spoilt, failures))):
+        in_doubt = (
+            earlier.explainer.may_be_spoilt(record.failure)
+            or _met_a_full_results_disk(record.failure, attempts[position].source, earlier)
+            for position in round_
+            for record in by_attempt[position].get(name, ())
+            if isinstance(record, Result) and record.failure
+        )
+        if round_ and (round_[0] <= damaged or any(in_doubt)):
             anew.append(name)
             records = []
         parts = {item.piece: FilePart(item) for item in own}
@@ -109,18 +115,18 @@ def _must_run_again(test: str, tries: Tries, earlier: EarlierAttempts) -> bool:
     if test not in tries.by_test or test in earlier.on_faulty_gpu:
         return True
     failures = tries.uncleared(tries.by_test[test])
-    if failures and _met_a_full_results_disk(failures[-1], earlier):
+    if failures and _met_a_full_results_disk(failures[-1].failure, failures[-1].source, earlier):
         return True
     if any(failed.repeat and not tries.is_spoilt(failed) for failed in failures):
         return False
     return any(failed.repeat != "retry" and tries.is_spoilt(failed) for failed in failures)
 
 
-def _met_a_full_results_disk(failed: Try, earlier: EarlierAttempts) -> bool:
+def _met_a_full_results_disk(failure: Failure | None, source: str, earlier: EarlierAttempts) -> bool:
     """A disk that fills during a test counts against it, though another program may have taken the room."""
-    if not failed.failure or earlier.explainer.cause_by_words(failed.failure) != "disk-full":
+    if not failure or earlier.explainer.cause_by_words(failure) != "disk-full":
         return False
-    records = (record for one in earlier.attempts if one.source == failed.source for record in one.records)
+    records = (record for one in earlier.attempts if one.source == source for record in one.records)
     return any(isinstance(r, Fault) and r.finding and r.finding.cause == "disk-full" for r in records)
 
 

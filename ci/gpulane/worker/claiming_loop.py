@@ -35,6 +35,8 @@ class ClaimingLoop:
         if self._has_rival(session.config):  # its loop runs all that it is given
             session.items[:] = [self._items[test] for test in iter(self._picker.take_own, None)]
         yield
+        if error := self._claims.error:
+            self._frames.send("exit-facts", facts={"claims_errno": error.errno})
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if session.config.option.collectonly or self._has_rival(session.config):

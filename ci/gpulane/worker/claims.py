@@ -29,17 +29,21 @@ class Claims:
         self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
         self._owners: dict[bytes, int] = {}
         self._read = 0
+        self.error: OSError | None = None  # why this process can claim no more
 
     def take(self, name: str, process: int) -> bool:
         """Claims something for a process, and says whether it now has it."""
         key = _key(name)
-        if key not in self._owners:
-            self._append([key], process)
+        if key not in self._owners and not self.error:
+            try:
+                self._append([key], process)
+            except OSError as error:  # raised inside pytest, it would count against a test
+                self.error = error
         return self._owners.get(key) == process
 
     def is_free(self, name: str) -> bool:
         """Answers as of the latest `refresh`."""
-        return _key(name) not in self._owners
+        return not self.error and _key(name) not in self._owners
 
     def release(self, process: int, done: Iterable[str]) -> None:
         """Frees all that a process had claimed, except for the tests that are done."""

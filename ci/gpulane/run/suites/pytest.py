@@ -1,6 +1,7 @@
 """Runs a pytest suite: starts what the scheduler assigns, and records what the workers report."""
 
 import itertools
+import os
 import shlex
 from collections import defaultdict
 from contextlib import closing
@@ -143,6 +144,8 @@ class _PytestRun:
             self._scheduler.requeue(assignment)
             return
         self._record(assignment, process, ended)
+        if number := ended.claims_errno:
+            raise OSError(number, os.strerror(number), process.task.claims)
         shared = self._sharing.had_neighbours(assignment)
         clashed = self._sharing.end(assignment, ended)
         self._helpers.leave(assignment, made_progress=process.made_progress)
