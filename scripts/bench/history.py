@@ -194,7 +194,10 @@ def bench(folder: Path, tests: int, runs: int, repeats: int) -> None:
         measure(label, arguments, project.root, repeats)
     findings = json.loads((folder / "report" / "report.json").read_text())["findings"]
     labels = Counter(label for finding in findings for label in finding["labels"] for _ in finding["tests"])
-    print(f"Labels, of {FAILURES_OF_EACH_KIND} expected each: {dict(labels)}")
+    # A test that was flaky before, and now fails every try, is new too.
+    expected = {"new": 2 * FAILURES_OF_EACH_KIND, "on-base": FAILURES_OF_EACH_KIND}
+    if labels != expected:
+        sys.exit(f"The labels are {dict(labels)}, and should be {expected}")
 
 
 def main() -> None:

@@ -64,6 +64,8 @@ def output_of(element: Element) -> str:
 
 
 def properties_of(element: Element) -> Properties:
+    if element.child(PropertyList) is None:  # several times as quick as the loop, and few tests have any
+        return ()
     entries = (entry for group in element.iterchildren(PropertyList) for entry in group)
     return tuple((entry.name, entry.value or "") for entry in entries if entry.name)
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import lru_cache
 
 # The name of the root element of the files that gpulane writes, and the prefix of their properties.
 OWN_NAME = "gpulane"
@@ -14,6 +15,7 @@ def is_own(property_name: str) -> bool:
     return property_name.startswith(f"{OWN_NAME}.")
 
 
+@lru_cache
 def dotted(file: str) -> str:
     return file.removesuffix(".py").replace("/", ".").lstrip(".")
 
