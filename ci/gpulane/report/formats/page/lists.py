@@ -26,6 +26,10 @@ class File:
     def counts(self) -> Counts:
         return count_outcomes(self.cases)
 
+    @property
+    def failed(self) -> list[Case]:
+        return [case for case in self.cases if case.failed]
+
 
 def files_of(report: Report) -> list[File]:
     """Lists the files that ran. A file's time is that of its own processes, or else of its tests."""
