@@ -6,6 +6,7 @@ import tempfile
 import unittest
 
 import pytest
+from _pytest.config import get_config
 
 from gpulane.worker.ranks.escaping import held_error, may_excuse_errors
 
@@ -94,7 +95,7 @@ def test_an_earlier_tear_down_s_error_is_found_while_a_later_one_runs(request):
     ]
 
 
-def test_a_hook_that_turns_errors_into_skips_is_seen(pytestconfig):
+def test_a_hook_that_turns_errors_into_skips_is_seen():
     class Plugin:
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_call(self):
@@ -103,9 +104,7 @@ def test_a_hook_that_turns_errors_into_skips_is_seen(pytestconfig):
             except MemoryError:
                 pytest.skip("out of memory")
 
-    assert not may_excuse_errors(pytestconfig)
-    pytestconfig.pluginmanager.register(plugin := Plugin())
-    try:
-        assert may_excuse_errors(pytestconfig)
-    finally:
-        pytestconfig.pluginmanager.unregister(plugin)
+    config = get_config()  # with pytest's own plugins only
+    assert not may_excuse_errors(config)
+    config.pluginmanager.register(Plugin())
+    assert may_excuse_errors(config)

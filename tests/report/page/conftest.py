@@ -6,7 +6,9 @@ from support.services import unavailable
 
 # Playwright keeps an event loop running in this thread, which must not outlast these tests.
 @pytest.fixture(scope="module")
-def browser():
+def browser(pytestconfig):
+    if pytestconfig.getoption("quick"):  # Playwright does not survive a skip in the middle of its start
+        pytest.skip("not quick")
     if not find_chromium():
         unavailable("Chromium is not installed; run scripts/services.d/page")
     with chromium() as browser:
