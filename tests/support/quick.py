@@ -3,6 +3,7 @@
 No test is marked. One is skipped at the moment when it tries either, so the choice cannot go stale.
 """
 
+import multiprocessing.util
 import sys
 
 import pytest
@@ -24,6 +25,8 @@ class Quick:
     def __init__(self):
         self.watching = self.tried = False
         sys.addaudithook(self.audit)
+        spawn = multiprocessing.util.spawnv_passfds  # it raises no audit event
+        multiprocessing.util.spawnv_passfds = lambda *given: self.audit("os.fork", given) or spawn(*given)
 
     def audit(self, event, arguments):
         if self.watching and event in EVENTS:
