@@ -61,11 +61,16 @@ def dirtied_by_the_job(match: Match, facts: Facts) -> Classification | None:
     return Classification("build", "configure") if ours else None
 
 
+def _self_inflicted(match: Match) -> Classification:
+    """Blames the test if it raised the error, and otherwise the script."""
+    return as_rule(tagged("provoked")) if match.raised else Classification("build", "configure")
+
+
 def unfilled_address(match: Match, facts: Facts) -> Classification | None:
     """What could not be reached has a placeholder in its name, so the script asked for it wrongly."""
     if not match.is_outage or match.cause in MACHINE_FAULTS or not says(_UNFILLED, match.line.body):
         return None
-    return as_rule(tagged("provoked")) if match.raised else Classification("build", "configure")
+    return _self_inflicted(match)
 
 
 def cut_off_by_the_job(match: Match, facts: Facts) -> Classification | None:
@@ -75,7 +80,7 @@ def cut_off_by_the_job(match: Match, facts: Facts) -> Classification | None:
     commands = _COMMAND.findall(facts.cursor.text_before(_REACH))
     if not ("SocketBlockedError" in match.line.body or (commands and contains(_NO_NETWORK, commands[-1]))):
         return None
-    return as_rule(tagged("provoked")) if match.raised else Classification("build", "configure")
+    return _self_inflicted(match)
 
 
 def stubs_on_the_path(match: Match, facts: Facts) -> Classification | None:
