@@ -219,3 +219,15 @@ def test_advice_to_upgrade_is_no_installation(line, expected):
 def test_a_compiler_that_was_killed_lacked_memory():
     log = b"[9/11] Building CUDA object a.cu.o\nFAILED: [code=9] a.cu.o\n"
     assert [finding.cause for finding in triage_log([log], source="job.log")] == ["oom"]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "ci.sh: line 9: syntax error near unexpected token `fi'",
+        "ci.sh: line 9: ARCH: unbound variable",
+        "groovy.lang.MissingPropertyException: No such property: image for class: groovy.lang.Binding",
+    ],
+)
+def test_an_earlier_outage_does_not_excuse_a_mistake_in_a_script(mistake):
+    assert verdict(f"{NO_HOST.format('files.example')}\nusing the cached copy\n{mistake}") == "build"
